@@ -1,0 +1,42 @@
+#pragma once
+
+#include <sys/uio.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "evfs/base/result.h"
+#include "evfs/base/task.h"
+
+namespace evfs {
+
+// The most buffers in one read or write.
+inline constexpr size_t kMaxIoBuffers = 256;
+
+// Storage with a volatile write cache. Owning poller only.
+//
+// Offsets, buffer addresses and buffer lengths are multiples of kPageBytes. The buffers and their
+// list must outlive the task. Any number of tasks may be in flight; they finish in any order, and
+// may do so without suspending. A transfer is whole or it fails.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual uint64_t size_bytes() const = 0;
+
+  virtual Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) = 0;
+  // Success means visible to reads. A power cut may drop or tear it until a Flush() returns.
+  virtual Task<Status> Write(uint64_t offset_bytes, std::span<const iovec> buffers) = 0;
+  // Makes durable every write that had finished when it was called.
+  virtual Task<Status> Flush() = 0;
+
+  // Submits what is queued and schedules the tasks that are done. Never blocks, and is cheap when
+  // nothing is in flight. Returns whether it did anything.
+  virtual bool Poll() = 0;
+  // After a Poll() that returned false, this descriptor becomes readable when there is more to do.
+  virtual int wait_fd() const = 0;
+  virtual size_t in_flight() const = 0;
+};
+
+}  // namespace evfs

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <sys/uio.h>
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "evfs/base/result.h"
+#include "evfs/base/task.h"
+
+namespace evfs {
+
+// Ids are reused as soon as a blob is deleted.
+using BlobId = uint64_t;
+
+struct BlobInfo {
+  BlobId id = 0;
+  uint64_t clusters = 0;
+  // What the blob is for: up to 256 bytes, any bytes, kept in an xattr.
+  std::string label;
+};
+
+// An SPDK Blobstore of thick blobs with clusters of kClusterBytes. Owning poller only.
+//
+// Create, Resize, Delete and SetSuperBlob are atomic in a power cut and durable when they return.
+// Those of different blobs may overlap; those of one blob must not. Reads and writes may overlap
+// a resize of their blob, within the clusters that it keeps. New clusters hold arbitrary bytes.
+// After a failed metadata write, every later metadata change fails.
+class BlobStore {
+ public:
+  virtual ~BlobStore() = default;
+
+  // Clusters that blobs can own, and those of them that none does.
+  virtual uint64_t total_clusters() const = 0;
+  virtual uint64_t free_clusters() const = 0;
+
+  virtual std::vector<BlobInfo> List() const = 0;
+  virtual std::optional<BlobId> super_blob() const = 0;
+  virtual Task<Status> SetSuperBlob(BlobId id) = 0;
+
+  // ENOSPC changes nothing. `clusters` may be 0; `label` may not be empty.
+  virtual Task<Result<BlobId>> Create(std::string label, uint64_t clusters) = 0;
+  virtual Task<Status> Resize(BlobId id, uint64_t clusters) = 0;
+  virtual Task<Status> Delete(BlobId id) = 0;
+
+  // As on a Device. A transfer may cross clusters; one past the blob's end gives EINVAL.
+  virtual Task<Status> Read(BlobId id, uint64_t offset_bytes, std::span<const iovec> buffers) = 0;
+  virtual Task<Status> Write(BlobId id, uint64_t offset_bytes, std::span<const iovec> buffers) = 0;
+  virtual Task<Status> Flush() = 0;
+
+  // Must finish before destruction, with nothing else in flight. It frees all that the store holds
+  // even when it fails. A store that was loaded and never changed leaves the device untouched.
+  virtual Task<Status> Close() = 0;
+};
+
+}  // namespace evfs

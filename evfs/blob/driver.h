@@ -1,0 +1,41 @@
+// The seam between EvFS and what it runs on: a reactor and a blob store.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "evfs/base/result.h"
+#include "evfs/base/task.h"
+#include "evfs/bdev/device.h"
+#include "evfs/blob/blob_store.h"
+
+namespace evfs {
+
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  virtual std::string_view name() const = 0;
+
+  // Turns the calling thread into a reactor that calls `poller` until it returns false. The poller
+  // calls Device::Poll() and RunScheduled() itself. Once per process.
+  virtual Status Run(const std::function<bool()>& poller) = 0;
+  // Whether the driver has no work of its own queued, so that the poller may sleep.
+  virtual bool idle() const = 0;
+
+  // Inside Run() only. `device` must outlive the store.
+  virtual Task<Result<std::unique_ptr<BlobStore>>> Format(Device& device) = 0;
+  // EMEDIUMTYPE if the device holds no store of ours, EUCLEAN if the store is damaged. Messages
+  // do not name the device.
+  virtual Task<Result<std::unique_ptr<BlobStore>>> Load(Device& device) = 0;
+};
+
+// The drivers in this build, the default first.
+std::vector<std::string_view> BuiltDrivers();
+
+// An empty name picks the default.
+Result<std::unique_ptr<Driver>> MakeDriver(std::string_view name);
+
+}  // namespace evfs

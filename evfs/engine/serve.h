@@ -1,0 +1,28 @@
+// Running an engine. Each function here takes over the calling thread and the process's driver, so
+// a process calls one of them, once.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include "evfs/base/result.h"
+#include "evfs/base/settings.h"
+
+namespace evfs {
+
+// Makes an empty volume on `settings.device`. See OpenBlankDevice() for the other arguments.
+Status FormatDevice(const Settings& settings, std::optional<uint64_t> size_bytes, bool force);
+
+struct ServeOptions {
+  // Leave a few seconds after the last program does.
+  bool leave_when_unused = false;
+  // Called once the volume is recovered and programs can attach.
+  std::function<void()> on_ready;
+};
+
+// Serves the volume until it is asked to stop, by its socket, SIGINT or SIGTERM. Success means that
+// all is durable. EBUSY if another process holds the device.
+Status Serve(const Settings& settings, const ServeOptions& options);
+
+}  // namespace evfs
