@@ -1,0 +1,61 @@
+# The chores. How things are compiled is in mk/build.mk.
+
+comma := ,
+BUILD ?= build$(if $(SANITIZE),/sanitize-$(subst $(comma),-,$(SANITIZE)))
+JOBS ?= $(shell nproc)
+
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+.DEFAULT_GOAL := all
+.DELETE_ON_ERROR:
+.PHONY: all help test unit demo bench lint format clean
+
+-include mk/spdk.mk
+include mk/build.mk
+
+# Chores that install packages build in a second make, which sees what the first installed.
+PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
+
+all: $(PRODUCT) ## Build the evfs command and libevfs.so; installs nothing
+	@echo "Built $(PRODUCT) with drivers: $(DRIVERS)"
+
+help: ## Show this list
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 14
+	@echo
+	@echo "BUILD=DIR         where to build (build)"
+	@echo "SPDK_DIR=DIR      a built SPDK, or 'none' for the builtin driver alone"
+	@echo "FILTER=PATTERN    tests to run, as for --gtest_filter"
+	@echo "SANITIZE=LIST     'address,undefined' or 'thread'; runs the engine's tests only"
+	@echo "BENCH_ARGS=FLAGS  flags for the benchmark; try --help"
+	@echo "JOBS=N            compilers to run at once ($(JOBS))"
+	@echo "V=1               show commands"
+
+test: ## Install missing packages, build, and run every test
+	@scripts/packages.sh install build test
+	@$(MAKE) $(PARALLEL) $(if $(SANITIZE),$(UNIT_TESTS),all tests)
+	@scripts/run-tests.sh '$(or $(FILTER),*)' $(UNIT_TESTS) $(if $(SANITIZE),,$(E2E_TESTS))
+
+unit: $(CHOSEN_TESTS) ## Run UNIT=FILES alone, linked with WITH=FOLDERS or all the engine
+	@scripts/run-tests.sh '$(or $(FILTER),*)' $<
+
+demo: ## Install missing packages, build, and run fio on EvFS and on the kernel
+	@scripts/packages.sh install build demo
+	@$(MAKE) $(PARALLEL) all
+	@scripts/demo.sh $(BUILD)
+
+bench: ## Measure EvFS against the kernel's file system
+	@$(MAKE) $(PARALLEL) all $(BENCH)
+	@$(BENCH) $(BENCH_ARGS)
+
+lint: ## Check format, include direction, shell scripts and clang-tidy
+	@scripts/packages.sh check build test lint
+	@scripts/sources.sh | xargs clang-format-19 --dry-run --Werror
+	@scripts/check-includes.sh
+	@shellcheck .ci/run scripts/*.sh
+	@$(MAKE) $(PARALLEL) --keep-going --output-sync tidy
+	@echo "Lint passed"
+
+format: ## Rewrite the sources in the project's style
+	@scripts/sources.sh | xargs clang-format-19 -i
+
+clean: ## Remove what was built
+	rm -rf $(BUILD)

@@ -1,0 +1,159 @@
+# What is built, from which files, with which flags. Files are found by wildcard.
+
+CXXFLAGS ?= -O2 -g1
+Q := $(if $(V),,@)
+DRIVERS := $(if $(HAVE_SPDK),spdk )builtin
+
+COMMON_CXXFLAGS := -std=c++20 -I. -Wall -Wextra -Werror -pthread
+SANITIZE_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
+  -fno-omit-frame-pointer)
+
+ENGINE_CXXFLAGS = $(COMMON_CXXFLAGS) $(CXXFLAGS) $(SANITIZE_FLAGS)
+ENGINE_LDFLAGS = -pthread $(SANITIZE_FLAGS) $(LDFLAGS)
+ENGINE_LIBS = $(if $(HAVE_SPDK),$(SPDK_LIBS)) -luring -lisal -lfmt
+GTEST_LIBS := -lgmock -lgtest_main -lgtest
+
+# The library loads into other people's programs, so it brings no C++ runtime with it.
+PRELOAD_CXXFLAGS := -fPIC -fno-exceptions -fno-rtti -fvisibility=hidden \
+  -ftls-model=initial-exec -flto
+PRELOAD_LDFLAGS := -shared -static-libstdc++ -static-libgcc -Wl,-z,now \
+  -Wl,--version-script=evfs/posix/exports.map
+PRELOAD_LIBS := -lZydis
+-include mk/preload.mk
+
+# Sources
+
+spdk_named = $(foreach file,$1,$(if $(findstring spdk,$(notdir $(file))),$(file)))
+buildable = $(if $(HAVE_SPDK),$1,$(filter-out $(call spdk_named,$1),$1))
+sources_in = $(call buildable,$(sort $(wildcard $(1:=/*.cc) $(1:=/*/*.cc))))
+objects = $(patsubst %,$(BUILD)/obj/%.o,$1)
+
+ENGINE_SOURCES := $(call sources_in,$(addprefix evfs/,base shm bdev blob cache fs engine))
+CLI_SOURCES := $(call sources_in,evfs/cli)
+PRELOAD_DIRS := evfs/posix evfs/client evfs/shm
+PRELOAD_SOURCES := $(call sources_in,$(PRELOAD_DIRS)) $(wildcard $(PRELOAD_DIRS:=/*.S))
+PRELOAD_OBJECTS := $(PRELOAD_SOURCES:%=$(BUILD)/pic/%.o)
+UNIT_SOURCES := $(call sources_in,tests/unit tests/sim)
+SUPPORT_SOURCES := $(call sources_in,tests/support)
+E2E_SOURCES := $(or $(E2E),$(call sources_in,tests/e2e)) $(SUPPORT_SOURCES)
+BENCH_SOURCES := $(call sources_in,bench) tests/support/process.cc
+PROGRAM_SOURCES := $(call sources_in,tests/programs)
+PROGRAM_NAMES := $(sort $(foreach file,$(PROGRAM_SOURCES), \
+  $(basename $(word 3,$(subst /, ,$(file))))))
+CHOSEN_SOURCES := $(sort $(UNIT) $(if $(WITH), \
+  $(call sources_in,evfs/base $(filter-out %.cc,$(WITH))) $(filter %.cc,$(WITH)), \
+  $(ENGINE_SOURCES) $(call sources_in,tests/sim)))
+
+# Products
+
+PRODUCT := $(BUILD)/evfs $(BUILD)/libevfs.so
+ENGINE_ARCHIVE := $(BUILD)/obj/engine.a
+UNIT_TESTS := $(BUILD)/tests/unit_tests
+E2E_TESTS := $(BUILD)/tests/e2e_tests
+CHOSEN_TESTS := $(BUILD)/tests/chosen_tests
+CHOSEN_ARCHIVE := $(BUILD)/obj/chosen.a
+PROGRAMS := $(PROGRAM_NAMES:%=$(BUILD)/tests/programs/%)
+BENCH := $(BUILD)/evfs-bench
+
+.PHONY: tests packages FORCE
+tests: $(UNIT_TESTS) $(E2E_TESTS) $(PROGRAMS) $(BENCH)
+
+packages:
+	@scripts/packages.sh check build
+
+# $(BUILD)/stamps/NAME holds the text of stamp_NAME and is rewritten only when that changes, so what
+# depends on it is rebuilt when a flag changes or a source file goes away.
+stamp = $(BUILD)/stamps/$1
+stamp_engine = $(CXX) $(ENGINE_CXXFLAGS)
+stamp_preload = $(CXX) $(COMMON_CXXFLAGS) $(CXXFLAGS) $(PRELOAD_CXXFLAGS)
+stamp_spdk = $(HAVE_SPDK) $(SPDK_CFLAGS)
+stamp_link = $(ENGINE_LDFLAGS) $(ENGINE_LIBS) $(PRELOAD_LDFLAGS) $(PRELOAD_LIBS) $(ENGINE_SOURCES) \
+  $(CLI_SOURCES) $(PRELOAD_SOURCES) $(UNIT_SOURCES) $(E2E_SOURCES) $(BENCH_SOURCES) \
+  $(PROGRAM_SOURCES)
+stamp_chosen = $(CHOSEN_SOURCES)
+
+$(foreach name,engine preload spdk link chosen,$(call stamp,$(name))): $(call stamp,%): FORCE | packages
+	@mkdir -p $(@D)
+	@echo '$(subst ','\'',$(strip $(stamp_$*)))' > $@.new
+	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
+
+# Compiling
+
+SPDK_SOURCES := $(call spdk_named,$(ENGINE_SOURCES) $(UNIT_SOURCES))
+SPDK_AWARE_SOURCES := evfs/blob/driver.cc $(UNIT_SOURCES) $(SUPPORT_SOURCES)
+$(call objects,$(SPDK_SOURCES) $(SPDK_AWARE_SOURCES)): $(call stamp,spdk)
+
+# Flags that the source file $1 needs beyond those of its kind.
+file_flags = $(if $(filter $1,$(SPDK_SOURCES)),$(SPDK_CFLAGS)) \
+  $(if $(and $(HAVE_SPDK),$(filter $1,$(SPDK_AWARE_SOURCES))),-DEVFS_HAVE_SPDK)
+
+# These wait for other programs, so optimising them would only slow the build.
+$(call objects,$(E2E_SOURCES)): private OPTIMISE := -O0
+
+$(BUILD)/obj/%.o: % $(call stamp,engine)
+	@mkdir -p $(@D)
+	@echo "CXX $<"
+	$(Q)$(CXX) $(ENGINE_CXXFLAGS) $(OPTIMISE) $(call file_flags,$<) -MMD -MP -c $< -o $@
+
+$(BUILD)/pic/%.o: % $(call stamp,preload)
+	@mkdir -p $(@D)
+	@echo "CXX $< (library)"
+	$(Q)$(stamp_preload) -MMD -MP -c $< -o $@
+
+-include $(shell find $(BUILD)/obj $(BUILD)/pic -name '*.d' 2>/dev/null)
+
+# Linking
+
+define link
+@mkdir -p $(@D)
+@echo "LINK $@"
+$(Q)$(CXX) $(ENGINE_LDFLAGS) $(filter %.o,$^) $(filter %.a,$^) $1 -o $@
+endef
+
+$(ENGINE_ARCHIVE): $(call objects,$(ENGINE_SOURCES)) $(call stamp,link)
+$(CHOSEN_ARCHIVE): $(call objects,$(filter-out $(UNIT),$(CHOSEN_SOURCES))) $(call stamp,chosen)
+$(ENGINE_ARCHIVE) $(CHOSEN_ARCHIVE):
+	@rm -f $@
+	$(Q)$(AR) qcs $@ $(filter %.o,$^)
+
+$(BUILD)/evfs: $(call objects,$(CLI_SOURCES)) $(ENGINE_ARCHIVE)
+	$(call link,$(ENGINE_LIBS))
+
+$(BUILD)/libevfs.so: $(PRELOAD_OBJECTS) evfs/posix/exports.map $(call stamp,link)
+	@echo "LINK $@"
+	$(Q)$(stamp_preload) $(PRELOAD_LDFLAGS) $(LDFLAGS) $(PRELOAD_OBJECTS) $(PRELOAD_LIBS) -o $@
+
+$(UNIT_TESTS): $(call objects,$(UNIT_SOURCES)) $(ENGINE_ARCHIVE)
+	$(call link,$(GTEST_LIBS) $(ENGINE_LIBS))
+
+$(CHOSEN_TESTS): $(call objects,$(UNIT)) $(CHOSEN_ARCHIVE) $(call stamp,link)
+	$(if $(UNIT),,$(error name the tests to run: make unit UNIT=tests/unit/NAME_test.cc))
+	$(call link,$(GTEST_LIBS) $(ENGINE_LIBS))
+
+$(E2E_TESTS): $(call objects,$(E2E_SOURCES)) $(call stamp,link)
+	$(call link,$(GTEST_LIBS) -lfmt)
+
+$(BENCH): $(call objects,$(BENCH_SOURCES)) $(call stamp,link)
+	$(call link,-lfmt)
+
+# A test program NAME links with libs_NAME too.
+libs_leveldb_check := -lleveldb
+
+$(foreach name,$(PROGRAM_NAMES),$(eval $(BUILD)/tests/programs/$(name): $(call objects, \
+  $(filter tests/programs/$(name).cc tests/programs/$(name)/%,$(PROGRAM_SOURCES)))))
+$(PROGRAMS): $(call stamp,link)
+	$(call link,$(libs_$(@F)) -lfmt)
+
+# clang-tidy: one target for each file, so that they run in parallel. tidy/FILE checks one.
+
+TIDY_SOURCES := $(sort $(filter %.cc,$(ENGINE_SOURCES) $(CLI_SOURCES) $(PRELOAD_SOURCES) \
+  $(UNIT_SOURCES) $(E2E_SOURCES) $(BENCH_SOURCES) $(PROGRAM_SOURCES)))
+
+.PHONY: tidy $(TIDY_SOURCES:%=tidy/%)
+tidy: $(TIDY_SOURCES:%=tidy/%)
+	$(if $(HAVE_SPDK),,@echo "clang-tidy left out, for want of SPDK:" \
+	  $(filter %.cc,$(call spdk_named,$(shell scripts/sources.sh))))
+
+$(TIDY_SOURCES:%=tidy/%): tidy/%:
+	@echo "TIDY $*"
+	$(Q)clang-tidy-19 --quiet $* -- -std=c++20 -I. -fno-caret-diagnostics $(call file_flags,$*)

@@ -1,0 +1,53 @@
+#!/bin/bash
+# Checks for, or installs, the Debian packages that a chore needs.
+#
+#   packages.sh check|install GROUP...      groups: build demo test lint
+set -euo pipefail
+
+# Each entry is PACKAGE:PROOF, where the proof is a command, or a <header> for the compiler to find.
+declare -A groups=(
+  [build]="g++:g++ pkg-config:pkg-config liburing-dev:<liburing.h> libisal-dev:<isa-l/crc.h>
+    libfmt-dev:<fmt/core.h> libcli11-dev:<CLI/CLI.hpp> nlohmann-json3-dev:<nlohmann/json.hpp>
+    libzydis-dev:<Zydis/Zydis.h> libzycore-dev:<Zycore/Types.h>"
+  [demo]="fio:fio"
+  [test]="libgtest-dev:<gtest/gtest.h> libgmock-dev:<gmock/gmock.h> libleveldb-dev:<leveldb/db.h>
+    fio:fio rocksdb-tools:db_bench util-linux:setpriv"
+  [lint]="clang-format-19:clang-format-19 clang-tidy-19:clang-tidy-19 shellcheck:shellcheck"
+)
+
+present() {
+  if [[ $1 == \<* ]]; then
+    printf '#if !__has_include(%s)\n#error\n#endif\n' "$1" | g++ -E -x c++ - &>/dev/null
+  else
+    command -v "$1" >/dev/null
+  fi
+}
+
+action=$1
+shift
+missing=()
+for group in "$@"; do
+  for entry in ${groups[$group]}; do
+    present "${entry#*:}" || missing+=("${entry%%:*}")
+  done
+done
+((${#missing[@]} > 0)) || exit 0
+
+as_root=()
+((EUID == 0)) || as_root=(sudo)
+
+if [[ $action == check ]]; then
+  echo "Packages are missing; install them with:" "${as_root[@]}" "apt-get install ${missing[*]}" >&2
+  exit 1
+fi
+for tool in apt-get "${as_root[@]}"; do
+  if ! present "$tool"; then
+    echo "Cannot install packages without $tool; install these as root: ${missing[*]}" >&2
+    exit 1
+  fi
+done
+
+echo "Installing Debian packages with" "${as_root[@]}" "apt-get: ${missing[*]}"
+"${as_root[@]}" apt-get update -qq
+"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+  apt-get install -y -qq --no-install-recommends "${missing[@]}"
