@@ -1,0 +1,53 @@
+// The commons: one region per engine that every attached program can write. The engine believes
+// nothing in it; garbage here can delay or reorder writes in flight and spoil file offsets.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "evfs/base/cpu.h"
+#include "evfs/shm/cell.h"
+#include "evfs/shm/view.h"
+
+namespace evfs::shm {
+
+inline constexpr uint32_t kMaxDescriptions = 1 << 20;
+
+// What dup() and fork() share of an open file. Numbered from 1, and handed out with
+// CallKind::kGrantDescriptions.
+struct alignas(kCacheLineBytes) Description {
+  // These four are the clients' alone.
+  std::atomic<uint64_t> offset_bytes;
+  std::atomic<uint32_t> open_flags;
+  std::atomic<uint32_t> client_state;
+  std::atomic<uint64_t> client_word;
+  // The client changes it at each reuse, so that a late append cannot touch the next user's.
+  Cell<uint32_t> serial;
+
+  // Where the latest applied append with this description and serial ended. The engine stores it;
+  // read it once the file is settled. On a line of its own, so that it does not slow the writer.
+  alignas(kCacheLineBytes) Cell<uint64_t> append_end_bytes;
+};
+
+struct Commons {
+  // Bumped with every call, so that a poller that is letting writes gather stops doing so.
+  alignas(kCacheLineBytes) std::atomic<uint32_t> doorbell;
+
+  // Per lane: bumped before a write is published, which gives its ticket, and again after.
+  struct alignas(kCacheLineBytes) Counter {
+    std::atomic<uint64_t> value;
+  } counters[kLanes];
+
+  Description descriptions[kMaxDescriptions];
+
+  // Per frame: set by readers and cleared by eviction. It runs on to the region's end.
+  Cell<uint8_t>& touched(FrameId frame) {
+    return reinterpret_cast<Cell<uint8_t>*>(this + 1)[frame];
+  }
+
+  static uint64_t BytesFor(uint32_t frames) {
+    return RoundUp(sizeof(Commons) + frames + 1, kPageBytes);
+  }
+};
+
+}  // namespace evfs::shm

@@ -1,0 +1,179 @@
+// What a program puts in its ring, and what it gets back.
+//
+// The engine checks structure (kinds, existence, emptiness, loops, limits) and gives the errno that
+// Linux would. It checks no permission, open mode or sticky bit: the client does, with the caller's
+// ids. A call on a freed inode gives ENOENT. A call takes effect after every write, by any thread,
+// that returned before it was made.
+#pragma once
+
+#include <cstdint>
+
+#include "evfs/base/units.h"
+#include "evfs/shm/node.h"
+
+namespace evfs::shm {
+
+enum class Op : uint8_t {
+  // The rest of the ring is unused; the next descriptor is at its start.
+  kWrap = 1,
+  // The payload is the data, at most kMaxWriteBytes. There is no reply.
+  kWrite,
+  // The payload is a Call, then its `name`, then its `other_name`.
+  kCall,
+};
+
+inline constexpr uint32_t kMaxWriteBytes = 256 * kKiB;
+
+// kWrite: the engine picks the offset, and stores where it ended in the Description.
+inline constexpr uint8_t kWriteAppend = 1;
+// kWrite: `cost_pages` came out of the channel's allowance, so it must not fail for space.
+inline constexpr uint8_t kWriteCovered = 2;
+
+struct Descriptor {
+  Op op = Op::kCall;
+  uint8_t flags = 0;
+  uint16_t cost_pages = 0;
+  uint32_t payload_bytes = 0;
+  NodeId node;
+  uint64_t offset_bytes = 0;
+  uint64_t ticket = 0;
+  // The caller's CLOCK_REALTIME_COARSE, for the times that the event sets.
+  int64_t time_ns = 0;
+  // For appends and for locks that belong to an open file. 0 for none.
+  uint32_t description = 0;
+  uint32_t description_serial = 0;
+};
+static_assert(sizeof(Descriptor) == 48);
+
+// Below, `node`, `offset` and `description` are the Descriptor's, "the buffer" is `length_bytes` of
+// the channel's buffer from `buffer_offset`, and "gives" names Reply::value.
+enum class CallKind : uint16_t {
+  // Returns once `node` is settled.
+  kSettle = 1,
+  // The outcome of the channel's latest kWrite, which was to `node`. Takes kCallSync.
+  kVerdict,
+  // Fills the buffer from `offset`; gives the byte count, short only at the end of the file. With
+  // kCallDirect and page-aligned arguments, the device writes to the buffer itself.
+  kRead,
+  // Writes the buffer at `offset` and waits for the device. Page-aligned arguments bypass the
+  // cache. Gives the offset at which it ended. Takes kCallAppend and kCallSync.
+  kWriteDirect,
+  // Sets the size to `offset`.
+  kTruncate,
+  // fallocate(`mode`, `offset`, `length_bytes`).
+  kAllocate,
+  // posix_fadvise(`offset`, `length_bytes`, `mode`); length 0 runs to the end of the file.
+  kAdvise,
+  // lseek(`offset`, `mode`) for SEEK_DATA and SEEK_HOLE; gives the offset.
+  kSeek,
+  // fsync of any kind of inode; fdatasync with kCallDataOnly.
+  kSync,
+  // sync_file_range with the flags in `mode`.
+  kSyncRange,
+  // syncfs.
+  kSyncVolume,
+  // Fills the buffer with a VolumeUsage.
+  kUsage,
+
+  // Makes `name` in directory `node`, with `mode` (type included, umask applied), `uid`, `gid` and
+  // `device`; a symlink's target is `other_name`. A setgid directory passes on its group. Gives
+  // Reply::node. With kCallOpen, also stores it in Reference number `reference`, and then an empty
+  // `name` makes a file without one.
+  kMake,
+  // Gives `other` the further name `name` in directory `node`. Only a file that was made without
+  // a name may gain one while it has none.
+  kLink,
+  kUnlink,
+  kRemoveDirectory,
+  // From `name` in `node` to `other_name` in `other`, with renameat2's flags in `mode`.
+  kRename,
+  // Fills the buffer with linux_dirent64 records, "." and ".." first, from the position `offset`
+  // (0, or a d_off). Gives the byte count; the next position is Reply::second.
+  kList,
+  // Sets what the kSet flags name. Always sets the change time.
+  kSetAttributes,
+  // As the system calls, for the attribute `name`, with the value or list in the buffer and
+  // setxattr's flags in `mode`. Length 0 asks for the size. Namespaces are the client's affair.
+  kGetXattr,
+  kSetXattr,
+  kListXattrs,
+  kRemoveXattr,
+
+  // Takes a lock of type `mode` (F_RDLCK, F_WRLCK or F_UNLCK) on `length_bytes` (0: to infinity)
+  // from `offset`. It belongs to the process, or with kCallOfdLock or kCallFlock to `description`.
+  // Gives EAGAIN, or with kCallWait waits (EDEADLK; EINTR after a kCancel). A process that closes
+  // a descriptor of a file it has locked must unlock all of it.
+  kLock,
+  // The same arguments. Gives the type of a conflicting lock, or F_UNLCK; with its start in
+  // Reply::second, its length in Reply::third and its process in Reply::pid.
+  kTestLock,
+  // Drops the locks of `description` on `node`, unless an open Reference still has it. Call it
+  // after clearing the Reference, before reusing a description that ever locked.
+  kReleaseLocks,
+  // Ends the wait of the kLock in this channel's reply slot `mode`, if it still waits.
+  kCancel,
+
+  // Fills `length_bytes` from `offset` of the file's memfd, which HelloKind::kMapping then hands
+  // out. Takes kCallWritable for a shared mapping that is or may become writable. First mark a
+  // Reference with kReferenceMapped: the memfd follows the file while any process has one. msync
+  // is kSync.
+  kMap,
+  // Gives a Description to each of the `length_bytes` References from number `reference` that has
+  // none. They must lie below Session::reference_count. ENFILE if there are too few.
+  kGrantDescriptions,
+};
+
+inline constexpr uint32_t kCallSync = 1 << 0;
+inline constexpr uint32_t kCallDataOnly = 1 << 1;
+inline constexpr uint32_t kCallDirect = 1 << 2;
+inline constexpr uint32_t kCallAppend = 1 << 3;
+inline constexpr uint32_t kCallOpen = 1 << 4;
+inline constexpr uint32_t kCallWait = 1 << 5;
+inline constexpr uint32_t kCallOfdLock = 1 << 6;
+inline constexpr uint32_t kCallFlock = 1 << 7;
+inline constexpr uint32_t kCallWritable = 1 << 8;
+inline constexpr uint32_t kSetMode = 1 << 9;
+inline constexpr uint32_t kSetUid = 1 << 10;
+inline constexpr uint32_t kSetGid = 1 << 11;
+inline constexpr uint32_t kSetAtime = 1 << 12;
+inline constexpr uint32_t kSetMtime = 1 << 13;
+
+struct Call {
+  CallKind kind = CallKind::kSettle;
+  // Which of the channel's replies to fill, and the serial that marks it done.
+  uint16_t slot = 0;
+  uint32_t serial = 0;
+  uint32_t flags = 0;
+  uint32_t mode = 0;
+  NodeId other;
+  uint64_t length_bytes = 0;
+  int64_t atime_ns = 0;
+  int64_t mtime_ns = 0;
+  uint32_t buffer_offset = 0;
+  uint32_t uid = 0;
+  uint32_t gid = 0;
+  uint32_t device = 0;
+  uint32_t reference = 0;
+  uint16_t name_bytes = 0;
+  uint16_t other_name_bytes = 0;
+};
+static_assert(sizeof(Call) == 72);
+
+struct Reply {
+  // 0 or an errno value.
+  int32_t error = 0;
+  int32_t pid = 0;
+  NodeId node;
+  uint64_t value = 0;
+  uint64_t second = 0;
+  uint64_t third = 0;
+};
+
+struct VolumeUsage {
+  uint64_t total_pages = 0;
+  uint64_t free_pages = 0;
+  uint64_t total_inodes = 0;
+  uint64_t free_inodes = 0;
+};
+
+}  // namespace evfs::shm

@@ -1,0 +1,65 @@
+// How a program finds an engine and gets its shared memory.
+//
+// The engine listens on a SOCK_SEQPACKET socket in a private folder. Each side checks the other's
+// user with SO_PEERCRED. A connection starts with a Hello and is answered with a Welcome. If it is
+// refused, or closed before the Welcome, no engine is serving: start one and try again.
+//
+// Nothing here allocates or calls a function that the preload library intercepts.
+#pragma once
+
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include <cstdint>
+#include <span>
+
+#include "evfs/shm/node.h"
+
+namespace evfs::shm {
+
+// Changes with any layout or meaning in this folder. The first two fields of Hello and of Welcome
+// never move, so that two versions can refuse each other.
+inline constexpr uint32_t kProtocolVersion = 1;
+
+enum class HelloKind : uint32_t {
+  // The Welcome carries three descriptors, to be mapped whole and MAP_SHARED: the view (PROT_READ),
+  // the commons and a new Session. The connection then stays open as the session's socket.
+  kAttach = 1,
+  // The Welcome carries the memfd of `node`, which a kMap call has filled. Its offsets and size are
+  // the file's.
+  kMapping,
+  // The Welcome is followed, in the same message, by the engine's status as JSON.
+  kStatus,
+  // The Welcome comes once everything is durable.
+  kSync,
+  // The Welcome comes once everything is durable and the device is free.
+  kStop,
+};
+
+struct Hello {
+  uint32_t version = kProtocolVersion;
+  HelloKind kind = HelloKind::kAttach;
+  // kAttach, for a session that is to outlive an exec: the `lock_owner` of the one it replaces.
+  // Process locks last until no session has their owner. 0 for a new owner.
+  uint64_t lock_owner = 0;
+  NodeId node;
+};
+
+struct Welcome {
+  uint32_t version = kProtocolVersion;
+  // 0 or an errno value; EPROTO if the versions differ.
+  int32_t error = 0;
+  uint64_t lock_owner = 0;
+  uint64_t view_bytes = 0;
+  uint64_t commons_bytes = 0;
+};
+
+// Writes the folder of the user's sockets and logs, with a terminator: `configured`, which is
+// EVFS_RUNTIME_DIR, unless that is null or empty. False if it does not fit.
+bool RuntimeFolder(const char* configured, uid_t user, std::span<char> folder);
+
+// The socket of the engine for the image file or block device with this stat(). Every name of a
+// device leads to the same one. False if it does not fit.
+bool SocketAddress(const char* folder, const struct stat& device, sockaddr_un& address);
+
+}  // namespace evfs::shm

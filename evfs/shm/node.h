@@ -1,0 +1,109 @@
+// Inodes and names, as the engine keeps them and programs read them.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <string_view>
+
+#include "evfs/base/units.h"
+#include "evfs/shm/cell.h"
+
+namespace evfs::shm {
+
+inline constexpr uint32_t kMaxNameBytes = 255;
+inline constexpr uint32_t kMaxSymlinkBytes = 4095;
+inline constexpr uint32_t kMaxLinks = 65000;
+// As on ext4, so that a page number fits 32 bits.
+inline constexpr uint64_t kMaxFileBytes = uint64_t{UINT32_MAX} * kPageBytes;
+
+// An inode number is reused; the pair is not. Number 0 is no inode.
+struct NodeId {
+  uint32_t inode = 0;
+  uint32_t generation = 0;
+
+  friend bool operator==(NodeId, NodeId) = default;
+};
+
+inline constexpr NodeId kRoot{1, 1};
+
+// Events wait in the file's chain, so its size, times and pages may be behind.
+inline constexpr uint32_t kInodeChained = 1;
+// A write must be applied before it returns, since a mapping can see it.
+inline constexpr uint32_t kInodeMapped = 2;
+// A mapping may be ahead of the cache, so only the engine can read the file.
+inline constexpr uint32_t kInodeMappedWritable = 4;
+
+struct Inode {
+  Version version;
+  // 0 while the inode is free.
+  Cell<uint32_t> generation;
+  Cell<uint32_t> mode;
+  Cell<uint32_t> links;
+  Cell<uint32_t> uid;
+  Cell<uint32_t> gid;
+  Cell<uint64_t> size_bytes;
+  Cell<int64_t> atime_ns;
+  Cell<int64_t> mtime_ns;
+  Cell<int64_t> ctime_ns;
+  Cell<uint32_t> flags;
+  // Counts the times that bytes were taken out of the file.
+  Cell<uint32_t> cuts;
+  // Pages that have space set aside, and how many of them are in a row from the file's start.
+  Cell<uint32_t> backed_pages;
+  Cell<uint32_t> dense_pages;
+  // Of a device file, in the kernel's 32-bit encoding.
+  Cell<uint32_t> device;
+  // Of a directory. The root is its own parent.
+  Cell<uint32_t> parent;
+  // An EntryRef: a directory's own name, or a symlink's target.
+  Cell<uint32_t> entry;
+  // An EntryRef: a directory's oldest name.
+  Cell<uint32_t> first_child;
+};
+static_assert(sizeof(Inode) == 88);
+
+// The place of an Entry in the name arena, in units of kEntryUnitBytes. 0 is no entry.
+using EntryRef = uint32_t;
+inline constexpr uint32_t kEntryUnitBytes = 16;
+
+// One name in one directory, followed by its bytes. ViewHeader::names guards all of them.
+struct Entry {
+  Cell<EntryRef> next_in_bucket;
+  Cell<uint32_t> hash;
+  // 0 while the entry is free, and in a symlink's target.
+  Cell<uint32_t> parent;
+  Cell<uint32_t> inode;
+  // The directory's entries form a ring, in the order of `position`.
+  Cell<EntryRef> next_sibling;
+  Cell<EntryRef> previous_sibling;
+  Cell<uint32_t> position;
+  Cell<uint32_t> name_bytes;
+
+  std::string_view name() const { return {reinterpret_cast<const char*>(this + 1), name_bytes}; }
+};
+static_assert(sizeof(Entry) == 32);
+
+inline uint64_t MixBits(uint64_t value) {
+  const __uint128_t product = static_cast<__uint128_t>(value) * 0x9e3779b97f4a7c15;
+  return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
+}
+
+inline uint32_t HashName(uint32_t parent, std::string_view name) {
+  uint64_t hash = MixBits(uint64_t{parent} << 32 | name.size());
+  for (; name.size() >= sizeof(uint64_t); name.remove_prefix(sizeof(uint64_t))) {
+    uint64_t word = 0;
+    std::memcpy(&word, name.data(), sizeof(word));
+    hash = MixBits(hash ^ word);
+  }
+  uint64_t rest = 0;
+  for (const char byte : name) rest = rest << 8 | static_cast<unsigned char>(byte);
+  return static_cast<uint32_t>(MixBits(MixBits(hash ^ rest)));
+}
+
+// Linear hashing: the index grows by one bucket at a time, so no insertion moves all names.
+inline uint32_t NameBucket(uint32_t hash, uint32_t bucket_count) {
+  const uint32_t mask = UINT32_MAX >> __builtin_clz(bucket_count);
+  return (hash & mask) < bucket_count ? hash & mask : hash & mask >> 1;
+}
+
+}  // namespace evfs::shm

@@ -1,0 +1,104 @@
+#include "evfs/shm/reader.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace evfs::shm {
+
+Answer Reader::Lookup(NodeId directory, std::string_view name, NodeId& found) const {
+  const Version& names = view_.header().names;
+  const uint32_t seen = names.BeginRead();
+  const EntryRef ref = view_.FindEntry(directory.inode, name);
+  const uint32_t number = ref != 0 ? view_.entry(ref).inode.get() : 0;
+  if (number >= view_.geometry().max_inodes) return Answer::kRetry;
+  const NodeId node{number, view_.inode(number).generation};
+  const bool same_directory = view_.inode(directory.inode).generation == directory.generation;
+  if (!names.Unchanged(seen)) return Answer::kRetry;
+  if (ref == 0 || !same_directory) return Answer::kMissing;
+  found = node;
+  return Answer::kFound;
+}
+
+Answer Reader::Parent(NodeId directory, NodeId& found) const {
+  const Version& names = view_.header().names;
+  const uint32_t seen = names.BeginRead();
+  const Inode& inode = view_.inode(directory.inode);
+  const uint32_t number = inode.parent;
+  const NodeId node{number, view_.inode(number).generation};
+  const bool same_directory = inode.generation == directory.generation;
+  if (!names.Unchanged(seen)) return Answer::kRetry;
+  if (number == 0 || !same_directory) return Answer::kMissing;
+  found = node;
+  return Answer::kFound;
+}
+
+Answer Reader::OwnText(NodeId node, std::span<char> text, size_t& length) const {
+  const Version& names = view_.header().names;
+  const uint32_t seen = names.BeginRead();
+  const Inode& inode = view_.inode(node.inode);
+  const EntryRef ref = inode.entry;
+  const std::string_view own = ref != 0 ? view_.entry(ref).name().substr(0, kMaxSymlinkBytes) : "";
+  own.copy(text.data(), text.size());
+  const bool same_inode = inode.generation == node.generation;
+  if (!names.Unchanged(seen)) return Answer::kRetry;
+  if (!same_inode || (ref == 0 && node != kRoot)) return Answer::kMissing;
+  length = own.size();
+  return Answer::kFound;
+}
+
+Answer Reader::ReadAttributes(NodeId node, Attributes& attributes) const {
+  const Inode& inode = view_.inode(node.inode);
+  const uint32_t seen = inode.version.BeginRead();
+  attributes = {.node = {node.inode, inode.generation},
+                .mode = inode.mode,
+                .links = inode.links,
+                .uid = inode.uid,
+                .gid = inode.gid,
+                .device = inode.device,
+                .backed_pages = inode.backed_pages,
+                .flags = inode.flags,
+                .size_bytes = inode.size_bytes,
+                .atime_ns = inode.atime_ns,
+                .mtime_ns = inode.mtime_ns,
+                .ctime_ns = inode.ctime_ns};
+  if (!inode.version.Unchanged(seen)) return Answer::kRetry;
+  return attributes.node == node ? Answer::kFound : Answer::kMissing;
+}
+
+bool Reader::CopyFromPage(uint32_t inode, uint64_t offset_bytes, std::span<std::byte> piece) const {
+  const auto page = static_cast<uint32_t>(offset_bytes / kPageBytes);
+  const FrameId id = view_.FindFrame(inode, page);
+  if (id == 0) return false;
+  const Frame& frame = view_.frame(id);
+  const uint32_t seen = frame.version.BeginRead();
+  if (frame.inode != inode || frame.page != page) return false;
+  std::memcpy(piece.data(), view_.frame_bytes(id) + offset_bytes % kPageBytes, piece.size());
+  if (commons_->touched(id) == 0) commons_->touched(id) = 1;
+  return frame.version.Unchanged(seen);
+}
+
+Reader::Copied Reader::ReadCached(uint32_t inode, uint64_t offset_bytes,
+                                  std::span<std::byte> buffer) const {
+  if (!Settled(inode)) return {};
+  const Inode& file = view_.inode(inode);
+  const uint32_t seen = file.version.BeginRead();
+  const uint64_t size_bytes = file.size_bytes;
+  const uint32_t cuts = file.cuts;
+  const uint32_t flags = file.flags;
+  if (!file.version.Unchanged(seen) || (flags & kInodeMappedWritable) != 0) return {};
+  if (offset_bytes >= size_bytes) return {.complete = true};
+
+  const size_t wanted = std::min<uint64_t>(buffer.size(), size_bytes - offset_bytes);
+  size_t done = 0;
+  while (done < wanted) {
+    const uint64_t at = offset_bytes + done;
+    const size_t bytes = std::min<uint64_t>(wanted - done, kPageBytes - at % kPageBytes);
+    if (!CopyFromPage(inode, at, buffer.subspan(done, bytes))) break;
+    done += bytes;
+  }
+  // A truncation counts itself before it zeroes the end of a page that the size above still covers.
+  if (file.cuts != cuts) return {};
+  return {.bytes = done, .complete = done == wanted};
+}
+
+}  // namespace evfs::shm

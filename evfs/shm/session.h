@@ -1,0 +1,98 @@
+// A session: one region per attached process, which it and the engine both write. It holds the
+// process's references to inodes and one channel per thread. It starts as zeroes, and lasts until
+// the last copy of its socket is closed; what is in its rings by then is still applied.
+#pragma once
+
+#include <atomic>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "evfs/base/cpu.h"
+#include "evfs/base/units.h"
+#include "evfs/shm/cell.h"
+#include "evfs/shm/descriptor.h"
+#include "evfs/shm/node.h"
+
+namespace evfs::shm {
+
+inline constexpr uint32_t kMaxReferences = 1 << 18;
+inline constexpr uint32_t kMaxChannels = 256;
+inline constexpr uint32_t kReplySlots = 128;
+inline constexpr uint64_t kRingBytes = kMiB;
+inline constexpr uint64_t kBufferBytes = 2 * kMiB;
+// The most that one kRead or kWriteDirect moves.
+inline constexpr uint64_t kMaxTransferBytes = kMiB;
+
+inline constexpr uint32_t kReferenceMapped = 1;
+
+// Keeps an inode from being freed: an open file, a working directory or a mapping.
+//
+// To open: Hold(), then look the name up again. If it still gives this node, the engine will see
+// the reference before it frees the inode.
+//
+// To hand references to a child or across an exec: attach a new session and copy them into it while
+// the old ones are still held. The engine reads sessions oldest first, so it misses neither.
+// Never move a reference within a table.
+struct Reference {
+  // Pairs with the StoreLoadFence() between removing a name and reading the references.
+  void Hold(NodeId node) { target.store(std::bit_cast<uint64_t>(node), std::memory_order_seq_cst); }
+  // Pairs with the acquire in node(): the holder's reads of the inode are over.
+  void Release() { target.store(0, std::memory_order_release); }
+  NodeId node() const { return std::bit_cast<NodeId>(target.load(std::memory_order_acquire)); }
+
+  std::atomic<uint64_t> target;
+  // A description is taken back once no Reference, held or not, names it. So one that another
+  // session shares is set to 0 at close, and one that never was shared stays here for reuse.
+  Cell<uint32_t> description;
+  Cell<uint32_t> flags;
+};
+
+// One thread's way to the engine. One user at a time; it can pass from thread to thread.
+struct alignas(kPageBytes) Channel {
+  // Bytes ever published.
+  alignas(kCacheLineBytes) std::atomic<uint64_t> tail;
+
+  // Bytes ever consumed.
+  alignas(kCacheLineBytes) std::atomic<uint64_t> head;
+  // Writes are covered while the sum of their costs stays within this.
+  Cell<uint64_t> allowed_pages;
+
+  // A futex: the thread sets it to 1 before it sleeps, and the engine clears it and wakes it.
+  alignas(kCacheLineBytes) std::atomic<uint32_t> asleep;
+
+  struct alignas(kCacheLineBytes) Slot {
+    std::atomic<uint32_t> done_serial;
+    Reply reply;
+  } slots[kReplySlots];
+
+  alignas(kPageBytes) std::byte ring[kRingBytes];
+  // For the data of calls. The client divides it among the calls that it has in flight.
+  alignas(kPageBytes) std::byte buffer[kBufferBytes];
+};
+
+struct Session {
+  // Raises a count below to at least `count`. Do so before using a reference or a channel.
+  static void Raise(std::atomic<uint32_t>& counter, uint32_t count) {
+    uint32_t seen = counter.load();
+    while (seen < count && !counter.compare_exchange_weak(seen, count)) {
+    }
+  }
+
+  // The engine looks at this many, from the first.
+  std::atomic<uint32_t> channel_count;
+  std::atomic<uint32_t> reference_count;
+  // Shown to those who find one of the session's locks in their way.
+  Cell<int32_t> pid;
+
+  alignas(kCacheLineBytes) Reference references[kMaxReferences];
+  Channel channels[kMaxChannels];
+};
+
+// The room that a descriptor takes in a ring. Whole cache lines, so that the writer and the poller
+// do not meet on one.
+constexpr uint64_t RecordBytes(uint64_t payload_bytes) {
+  return RoundUp(sizeof(Descriptor) + payload_bytes, kCacheLineBytes);
+}
+
+}  // namespace evfs::shm

@@ -1,0 +1,103 @@
+#include "evfs/shm/submitter.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace evfs::shm {
+
+void Submitter::Publish(const Descriptor& descriptor) {
+  if (start_ != tail_) channel_->ring[tail_ % kRingBytes] = static_cast<std::byte>(Op::kWrap);
+  std::memcpy(channel_->ring + start_ % kRingBytes, &descriptor, sizeof(descriptor));
+  tail_ = start_ + RecordBytes(descriptor.payload_bytes);
+  // Pairs with the acquire in Consumer::Refresh(): a poller never sees a half-filled record.
+  channel_->tail.store(tail_, std::memory_order_release);
+}
+
+// The most space that the write can need, beyond what this channel has paid for already.
+uint32_t Submitter::CostPages(const Descriptor& write) {
+  if ((write.flags & kWriteAppend) != 0) {
+    // Wherever appends land, they need their own length and at most one cluster more.
+    const uint32_t pages = DivideUp(write.payload_bytes, kPageBytes);
+    return memo_.append_paid ? pages : pages + kClusterPages;
+  }
+  const uint64_t end_bytes = write.offset_bytes + write.payload_bytes;
+  if (end_bytes <= memo_.dense_bytes) return 0;
+  const uint64_t first = write.offset_bytes / kClusterBytes;
+  const uint64_t last = (end_bytes - 1) / kClusterBytes;
+  if (first != 0 && first == last && first == memo_.paid_cluster) return 0;
+  memo_.dense_bytes = view_.inode(write.node.inode).dense_pages * kPageBytes;
+  if (end_bytes <= memo_.dense_bytes) return 0;
+
+  uint32_t pages = 0;
+  if (first == 0) {
+    pages +=
+        DivideUp(std::min(end_bytes, kClusterBytes), kPageBytes) - write.offset_bytes / kPageBytes;
+  }
+  for (uint64_t cluster = std::max<uint64_t>(first, 1); cluster <= last; ++cluster) {
+    if (cluster != memo_.paid_cluster) pages += kClusterPages;
+  }
+  return pages;
+}
+
+bool Submitter::PublishWrite(Descriptor write) {
+  // Pairs with View::RevokeGrants(): all that is read below is at least as new as this epoch.
+  const uint32_t epoch = view_.header().grant_epoch.load(std::memory_order_acquire);
+  if (epoch != memo_.epoch) allowed_pages_ = 0;
+  if (epoch != memo_.epoch || write.node != memo_.node) {
+    const bool mapped = (view_.inode(write.node.inode).flags & kInodeMapped) != 0;
+    memo_ = {.node = write.node, .epoch = epoch, .mapped = mapped};
+  }
+
+  const uint32_t cost = CostPages(write);
+  if (cost != 0 && spent_pages_ + cost > allowed_pages_) allowed_pages_ = channel_->allowed_pages;
+  const bool covered = cost == 0 || spent_pages_ + cost <= allowed_pages_;
+  write.op = Op::kWrite;
+  write.cost_pages = covered ? cost : 0;
+  if (covered) write.flags |= kWriteCovered;
+  if (covered && cost != 0) {
+    spent_pages_ += cost;
+    if ((write.flags & kWriteAppend) != 0) {
+      memo_.append_paid = true;
+    } else {
+      memo_.paid_cluster = (write.offset_bytes + write.payload_bytes - 1) / kClusterBytes;
+    }
+  }
+  const bool serving = view_.engine_alive();
+
+  std::atomic<uint64_t>& counter = commons_->counters[LaneOf(write.node.inode)].value;
+  write.ticket = counter.fetch_add(1, std::memory_order_seq_cst);
+  Publish(write);
+  // Pairs with ReadCounter(): a poller that sees this bump sees the record too.
+  counter.fetch_add(1, std::memory_order_seq_cst);
+
+  // The poller read these lines last. Taking them now keeps the next ticket from waiting for them.
+  constexpr uint64_t kAheadBytes = 8 * kCacheLineBytes;
+  PrefetchForWrite(channel_->ring + (tail_ + kAheadBytes) % kRingBytes);
+  PrefetchForWrite(channel_->ring + (tail_ + kAheadBytes + kCacheLineBytes) % kRingBytes);
+
+  return covered && serving && !memo_.mapped &&
+         view_.header().grant_epoch.load(std::memory_order_seq_cst) == epoch;
+}
+
+uint32_t Submitter::PublishCall(Descriptor descriptor, Call call, std::string_view name,
+                                std::string_view other_name) {
+  // 0 is what an unused slot holds.
+  if (++serial_ == 0) ++serial_;
+  call.serial = serial_;
+  call.name_bytes = static_cast<uint16_t>(name.size());
+  call.other_name_bytes = static_cast<uint16_t>(other_name.size());
+  descriptor.op = Op::kCall;
+  descriptor.payload_bytes = static_cast<uint32_t>(CallBytes(name, other_name));
+
+  char* payload =
+      reinterpret_cast<char*>(channel_->ring + start_ % kRingBytes + sizeof(Descriptor));
+  std::memcpy(payload, &call, sizeof(call));
+  std::copy(other_name.begin(), other_name.end(),
+            std::copy(name.begin(), name.end(), payload + sizeof(call)));
+  Publish(descriptor);
+  // Pairs with AnnounceSleep(): the engine sees the record, or MustWakeEngine() sees it asleep.
+  commons_->doorbell.fetch_add(1, std::memory_order_seq_cst);
+  return call.serial;
+}
+
+}  // namespace evfs::shm

@@ -1,0 +1,115 @@
+// The program's end of a channel. It never waits and never enters the kernel: the caller does both.
+//
+// A write:  Reserve(), copy the data there, PublishWrite(). If that says so, make a kVerdict call.
+// A call:   Reserve(CallBytes()), PublishCall(), then wait for TakeReply().
+// A wait:   spin briefly; then PrepareSleep(), check once more, FUTEX_WAIT (shared) on
+//           futex_word() for the value 1, with a timeout that lets the engine's death be noticed.
+// Before any wait, and after a write if Filling(): when MustWakeEngine(), send one byte of any
+// value on the session's socket (MSG_DONTWAIT | MSG_NOSIGNAL; a full socket is as good).
+//
+// Nothing is visible before the one store that publishes it, so a thread may be abandoned anywhere.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "evfs/shm/commons.h"
+#include "evfs/shm/descriptor.h"
+#include "evfs/shm/session.h"
+#include "evfs/shm/view.h"
+
+namespace evfs::shm {
+
+class Submitter {
+ public:
+  Submitter() = default;
+  // Exactly one per channel, for the life of the session.
+  Submitter(View view, Commons* commons, Channel* channel)
+      : view_(view), commons_(commons), channel_(channel) {}
+
+  Channel& channel() const { return *channel_; }
+
+  // Where the payload goes, or null while the ring is too full.
+  std::byte* Reserve(size_t payload_bytes) {
+    const uint64_t bytes = RecordBytes(payload_bytes);
+    const uint64_t room_to_end = kRingBytes - tail_ % kRingBytes;
+    start_ = bytes <= room_to_end ? tail_ : tail_ + room_to_end;
+    if (start_ + bytes - head_ > kRingBytes) {
+      // Pairs with the release in Consumer::Release(): the engine has finished with those bytes.
+      head_ = channel_->head.load(std::memory_order_acquire);
+      if (start_ + bytes - head_ > kRingBytes) return nullptr;
+    }
+    return channel_->ring + start_ % kRingBytes + sizeof(Descriptor);
+  }
+
+  // Publishes the reserved write. The caller fills in `payload_bytes`, `node`, `offset_bytes`,
+  // `time_ns`, and for an append the flag and the description. Returns true if the write can no
+  // longer fail for space and nobody could tell that it is not yet applied.
+  [[nodiscard]] bool PublishWrite(Descriptor write);
+
+  static size_t CallBytes(std::string_view name, std::string_view other_name) {
+    return sizeof(Call) + name.size() + other_name.size();
+  }
+  // Fills in the lengths and the serial, and returns the serial. `call.slot` must be idle.
+  uint32_t PublishCall(Descriptor descriptor, Call call, std::string_view name,
+                       std::string_view other_name);
+
+  std::optional<Reply> TakeReply(uint16_t slot, uint32_t serial) const {
+    const Channel::Slot& place = channel_->slots[slot];
+    // Pairs with the release in Consumer::Answer(): the reply and the buffer are filled.
+    if (place.done_serial.load(std::memory_order_acquire) != serial) return std::nullopt;
+    return place.reply;
+  }
+
+  // Whether so much has gathered in the ring that a sleeping engine should start on it.
+  bool Filling() {
+    if (tail_ - checked_tail_ < kRingBytes / 16) return false;
+    checked_tail_ = tail_;
+    return true;
+  }
+
+  // True once per sleep of the engine.
+  bool MustWakeEngine() {
+    // Pairs with AnnounceSleep(), through the locked instruction that follows each publication.
+    const uint32_t sleep = view_.header().sleep.load(std::memory_order_seq_cst);
+    if (sleep == 0 || sleep == woken_sleep_) return false;
+    woken_sleep_ = sleep;
+    return true;
+  }
+
+  // Pairs with the fence in Consumer::WakeIfAsleep().
+  void PrepareSleep() { channel_->asleep.exchange(1, std::memory_order_seq_cst); }
+  void* futex_word() const { return &channel_->asleep; }
+
+ private:
+  // What is known of the file written last, for as long as the grant epoch stands.
+  struct Memo {
+    NodeId node;
+    uint32_t epoch = 0;
+    bool mapped = false;
+    bool append_paid = false;
+    uint64_t dense_bytes = 0;
+    // 0 for none: a file's first cluster is paid for by the page.
+    uint64_t paid_cluster = 0;
+  };
+
+  uint32_t CostPages(const Descriptor& write);
+  void Publish(const Descriptor& descriptor);
+
+  View view_;
+  Commons* commons_ = nullptr;
+  Channel* channel_ = nullptr;
+  uint64_t tail_ = 0;
+  uint64_t start_ = 0;
+  uint64_t head_ = 0;
+  uint64_t checked_tail_ = 0;
+  uint64_t spent_pages_ = 0;
+  uint64_t allowed_pages_ = 0;
+  uint32_t serial_ = 0;
+  uint32_t woken_sleep_ = 0;
+  Memo memo_;
+};
+
+}  // namespace evfs::shm

@@ -1,0 +1,45 @@
+#include "evfs/shm/view.h"
+
+#include <utility>
+
+namespace evfs::shm {
+
+ViewGeometry ViewGeometry::For(uint32_t max_inodes, uint32_t frames) {
+  constexpr uint32_t kEntryUnitsPerInode = 16;
+  ViewGeometry geometry;
+  geometry.max_inodes = max_inodes;
+  geometry.frames = frames;
+  geometry.page_buckets = std::bit_ceil(frames);
+  geometry.entry_units = max_inodes * kEntryUnitsPerInode;
+
+  uint64_t end = 0;
+  const auto place = [&end](uint64_t bytes) {
+    return std::exchange(end, RoundUp(end + bytes, 2 * kMiB));
+  };
+  place(sizeof(ViewHeader));
+  geometry.inodes_offset = place(uint64_t{max_inodes} * sizeof(Inode));
+  geometry.name_buckets_offset = place(uint64_t{max_inodes} * sizeof(EntryRef));
+  // The margin keeps a reader inside the arena when it follows a stale reference to its very end.
+  geometry.entries_offset =
+      place(uint64_t{geometry.entry_units} * kEntryUnitBytes + 2 * kPageBytes);
+  geometry.page_buckets_offset = place(uint64_t{geometry.page_buckets} * sizeof(FrameId));
+  geometry.frames_offset = place((uint64_t{frames} + 1) * sizeof(Frame));
+  geometry.pages_offset = place(uint64_t{frames} * kPageBytes);
+  geometry.total_bytes = end;
+  return geometry;
+}
+
+EntryRef View::FindEntry(uint32_t parent, std::string_view name) const {
+  const uint32_t hash = HashName(parent, name);
+  EntryRef ref = name_bucket(NameBucket(hash, header().name_buckets));
+  for (uint32_t steps = 0; ref != 0 && ref < geometry_.entry_units; ++steps) {
+    const Entry& candidate = entry(ref);
+    if (candidate.hash == hash && candidate.parent == parent && candidate.name() == name)
+      return ref;
+    if (steps == geometry_.entry_units) break;
+    ref = candidate.next_in_bucket;
+  }
+  return 0;
+}
+
+}  // namespace evfs::shm

@@ -1,0 +1,142 @@
+// The view: one region per engine that programs map read-only. It holds the inodes, the names and
+// the page cache. It is large and sparse; only what is in use takes memory.
+#pragma once
+
+#include <linux/futex.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "evfs/base/cpu.h"
+#include "evfs/base/units.h"
+#include "evfs/shm/cell.h"
+#include "evfs/shm/node.h"
+
+namespace evfs::shm {
+
+// Writes are ordered within a lane, and each inode belongs to one.
+inline constexpr uint32_t kLanes = 1024;
+inline uint32_t LaneOf(uint32_t inode) { return inode % kLanes; }
+
+// Frames are numbered from 1. 0 is no frame.
+using FrameId = uint32_t;
+
+// Says which page a frame of the cache holds. Only frames with valid bytes are in the index.
+struct Frame {
+  // Guards the frame's bytes as well.
+  Version version;
+  // 0 while the frame is not in the index.
+  Cell<uint32_t> inode;
+  Cell<uint32_t> page;
+  Cell<FrameId> next_in_bucket;
+};
+
+// Where the parts of a view lie. It follows from its first two fields.
+struct ViewGeometry {
+  uint32_t max_inodes = 0;
+  uint32_t frames = 0;
+  uint32_t page_buckets = 0;
+  uint32_t entry_units = 0;
+  uint64_t inodes_offset = 0;
+  uint64_t name_buckets_offset = 0;
+  uint64_t entries_offset = 0;
+  uint64_t page_buckets_offset = 0;
+  uint64_t frames_offset = 0;
+  uint64_t pages_offset = 0;
+  uint64_t total_bytes = 0;
+
+  static ViewGeometry For(uint32_t max_inodes, uint32_t frames);
+};
+
+struct ViewHeader {
+  ViewGeometry geometry;
+  uint64_t volume_id;
+
+  // A robust mutex that the engine holds for as long as it serves. Programs only look at its
+  // futex word, which the kernel clears if the engine dies.
+  alignas(kCacheLineBytes) pthread_mutex_t life;
+  // Changes whenever something that a writer may have relied on, in order not to wait, stops being
+  // true: an allowance, a file's dense pages, a file not being mapped, the engine serving.
+  std::atomic<uint32_t> grant_epoch;
+
+  // Non-zero while the poller sleeps, and different in each sleep.
+  alignas(kCacheLineBytes) std::atomic<uint32_t> sleep;
+
+  // Guards every Entry, the name buckets, and each inode's `parent` and `entry`.
+  alignas(kCacheLineBytes) Version names;
+  Cell<uint32_t> name_buckets;
+
+  // Per lane: every write that was complete when the lane's counter had this value is applied, or
+  // waits in the chain of an inode that is marked kInodeChained.
+  struct alignas(kCacheLineBytes) Watermark {
+    std::atomic<uint64_t> value;
+  } watermarks[kLanes];
+};
+
+// Typed access to a mapped view. It owns nothing, and is cheap to copy.
+class View {
+ public:
+  View() = default;
+  // The header's geometry must be filled in.
+  explicit View(void* base) : base_(static_cast<std::byte*>(base)), geometry_(header().geometry) {}
+
+  ViewHeader& header() const { return *reinterpret_cast<ViewHeader*>(base_); }
+  const ViewGeometry& geometry() const { return geometry_; }
+
+  bool engine_alive() const {
+    return (__atomic_load_n(&header().life.__data.__lock, __ATOMIC_RELAXED) & FUTEX_TID_MASK) != 0;
+  }
+
+  Inode& inode(uint32_t number) const { return At<Inode>(geometry_.inodes_offset)[number]; }
+  Cell<EntryRef>& name_bucket(uint32_t index) const {
+    return At<Cell<EntryRef>>(geometry_.name_buckets_offset)[index];
+  }
+  Entry& entry(EntryRef ref) const {
+    return *At<Entry>(geometry_.entries_offset + uint64_t{ref} * kEntryUnitBytes);
+  }
+
+  // Neighbouring pages get neighbouring buckets, which keeps a file's part of the index compact.
+  Cell<FrameId>& page_bucket(uint32_t inode, uint32_t page) const {
+    const uint64_t index = MixBits(uint64_t{inode} << 32 | page / kClusterPages) + page;
+    return At<Cell<FrameId>>(geometry_.page_buckets_offset)[index & (geometry_.page_buckets - 1)];
+  }
+  Frame& frame(FrameId id) const { return At<Frame>(geometry_.frames_offset)[id]; }
+  std::byte* frame_bytes(FrameId id) const {
+    return base_ + geometry_.pages_offset + uint64_t{id - 1} * kPageBytes;
+  }
+
+  // Exact for the engine. For a program it is a hint that the frame's version must confirm.
+  FrameId FindFrame(uint32_t inode, uint32_t page) const {
+    FrameId id = page_bucket(inode, page);
+    for (uint32_t steps = 0; id != 0 && steps <= geometry_.frames; ++steps) {
+      const Frame& candidate = frame(id);
+      if (candidate.page == page && candidate.inode == inode) return id;
+      id = candidate.next_in_bucket;
+    }
+    return 0;
+  }
+
+  // Exact for the engine. For a program it is a hint that `names` must confirm.
+  EntryRef FindEntry(uint32_t parent, std::string_view name) const;
+
+  // Engine only. Once this returns, a write that trusted the old state has either been published
+  // or will wait for the engine's verdict.
+  void RevokeGrants() const {
+    // Pairs with the second ticket and the reload of the epoch in Submitter::PublishWrite().
+    header().grant_epoch.fetch_add(1, std::memory_order_seq_cst);
+  }
+
+ private:
+  template <typename T>
+  T* At(uint64_t offset) const {
+    return reinterpret_cast<T*>(base_ + offset);
+  }
+
+  std::byte* base_ = nullptr;
+  ViewGeometry geometry_;
+};
+
+}  // namespace evfs::shm
