@@ -36,7 +36,7 @@ PRELOAD_OBJECTS := $(PRELOAD_SOURCES:%=$(BUILD)/pic/%.o)
 UNIT_SOURCES := $(call sources_in,tests/unit tests/sim)
 SUPPORT_SOURCES := $(call sources_in,tests/support)
 E2E_SOURCES := $(or $(E2E),$(call sources_in,tests/e2e)) $(SUPPORT_SOURCES)
-BENCH_SOURCES := $(call sources_in,bench) tests/support/process.cc
+BENCH_SOURCES := $(call sources_in,bench) tests/support/process.cc tests/support/sandbox.cc
 PROGRAM_SOURCES := $(call sources_in,tests/programs)
 PROGRAM_NAMES := $(sort $(foreach file,$(PROGRAM_SOURCES), \
   $(basename $(word 3,$(subst /, ,$(file))))))

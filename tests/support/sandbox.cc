@@ -1,0 +1,116 @@
+#include "tests/support/sandbox.h"
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+namespace evfs::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string MakeTemporaryDirectory(std::string parent) {
+  if (parent.empty()) parent = getenv("TMPDIR") != nullptr ? getenv("TMPDIR") : "/var/tmp";
+  std::string path = parent + "/evfs-test-XXXXXX";
+  if (mkdtemp(path.data()) == nullptr) {
+    std::fprintf(stderr, "cannot make a folder in %s: %m\n", parent.c_str());
+    std::exit(1);
+  }
+  return fs::canonical(path);
+}
+
+}  // namespace
+
+std::string BuildDirectory() {
+  const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
+  return folder.filename() == "tests" ? folder.parent_path() : folder;
+}
+
+std::string Program(const std::string& name) {
+  return BuildDirectory() + "/tests/programs/" + name;
+}
+
+std::string ReadFile(const std::string& path) {
+  std::ostringstream content;
+  content << std::ifstream(path, std::ios::binary).rdbuf();
+  return content.str();
+}
+
+void WriteFile(const std::string& path, const std::string& content) {
+  std::ofstream(path, std::ios::binary) << content;
+}
+
+// The runtime folder is apart, since a socket's path must be short.
+Sandbox::Sandbox(const std::string& driver, const std::string& parent)
+    : directory_(MakeTemporaryDirectory(parent)),
+      runtime_directory_(MakeTemporaryDirectory("/tmp")),
+      environment_{{"EVFS_DEVICE", image()},
+                   {"EVFS_MOUNT", mount()},
+                   {"EVFS_DRIVER", driver},
+                   {"EVFS_CACHE", "256M"},
+                   {"EVFS_RUNTIME_DIR", runtime_directory_},
+                   {"XDG_DATA_HOME", Path("data")},
+                   {"LC_ALL", "C"}} {
+  fs::create_directory(kernel_dir());
+}
+
+Sandbox::~Sandbox() {
+  if (const auto pid = EngineNumber("pid"); pid && *pid > 1 && !StopEngine().ok()) {
+    kill(static_cast<pid_t>(*pid), SIGKILL);
+  }
+  std::error_code ignored;
+  fs::remove_all(directory_, ignored);
+  fs::remove_all(runtime_directory_, ignored);
+}
+
+Command Sandbox::EvfsCommand(Arguments arguments) const {
+  arguments.insert(arguments.begin(), BuildDirectory() + "/evfs");
+  return {.arguments = std::move(arguments), .environment = environment_, .directory = directory_};
+}
+
+Command Sandbox::PreloadedCommand(Arguments arguments) const {
+  Command command{
+      .arguments = std::move(arguments), .environment = environment_, .directory = directory_};
+  command.environment["LD_PRELOAD"] = BuildDirectory() + "/libevfs.so";
+  return command;
+}
+
+Outcome Sandbox::Evfs(Arguments arguments) const {
+  return Execute(EvfsCommand(std::move(arguments)));
+}
+
+Outcome Sandbox::Preloaded(Arguments arguments) const {
+  return Execute(PreloadedCommand(std::move(arguments)));
+}
+
+Outcome Sandbox::Shell(const std::string& script) const {
+  return Preloaded({"bash", "-euo", "pipefail", "-c", script});
+}
+
+Outcome Sandbox::Format(const std::string& size) const {
+  if (Outcome stopped = fs::exists(image()) ? StopEngine() : Outcome{.status = 0}; !stopped.ok()) {
+    return stopped;
+  }
+  return Evfs({"mkfs", image(), "--size", size, "--force"});
+}
+
+std::optional<uint64_t> Sandbox::EngineNumber(const std::string& name) const {
+  const std::string json = Evfs({"status", image(), "--json"}).out;
+  const std::string key = "\"" + name + "\":";
+  const size_t found = json.find(key);
+  if (found == std::string::npos) return std::nullopt;
+  return std::strtoull(json.c_str() + found + key.size(), nullptr, 10);
+}
+
+std::string Sandbox::EngineLog() const {
+  std::string text;
+  for (const auto& entry : fs::recursive_directory_iterator(runtime_directory_)) {
+    if (entry.path().extension() == ".log") text += ReadFile(entry.path());
+  }
+  return text;
+}
+
+}  // namespace evfs::test
