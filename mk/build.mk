@@ -87,8 +87,8 @@ $(call objects,$(SPDK_SOURCES) $(SPDK_AWARE_SOURCES)): $(call stamp,spdk)
 file_flags = $(if $(filter $1,$(SPDK_SOURCES)),$(SPDK_CFLAGS)) \
   $(if $(and $(HAVE_SPDK),$(filter $1,$(SPDK_AWARE_SOURCES))),-DEVFS_HAVE_SPDK)
 
-# These wait for other programs, so optimising them would only slow the build.
-$(call objects,$(E2E_SOURCES)): private OPTIMISE := -O0
+# These mostly wait for other programs, so optimising them would only slow the build.
+$(call objects,$(CLI_SOURCES) $(E2E_SOURCES)): private OPTIMISE := -O0
 
 $(BUILD)/obj/%.o: % $(call stamp,engine)
 	@mkdir -p $(@D)

@@ -1,0 +1,170 @@
+#include "evfs/cli/background.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <chrono>
+#include <csignal>
+#include <thread>
+
+#include "evfs/base/log.h"
+#include "evfs/base/units.h"
+#include "evfs/cli/engine_lock.h"
+#include "evfs/cli/paths.h"
+#include "evfs/engine/control.h"
+#include "evfs/engine/serve.h"
+
+namespace evfs::cli {
+namespace {
+
+// The descriptors that a detached engine starts with, after the standard three.
+constexpr int kReportFd = 3;
+constexpr int kLockFd = 4;
+using Descriptors = std::array<int, kLockFd + 1>;
+
+constexpr off_t kMaxLogBytes = kMiB;
+// The kernel may release a killed engine's device a moment after its lock.
+constexpr std::chrono::milliseconds kBusyGrace{500};
+constexpr std::chrono::milliseconds kBusyRetryInterval{50};
+
+// How the start went. Sent once through a pipe, and small enough to arrive whole.
+struct Report {
+  int code = 0;
+  std::array<char, 2048> message = {};
+};
+
+void SendReport(const Status& status) {
+  Report report{.code = status.code()};
+  std::string_view(status.message()).copy(report.message.data(), report.message.size() - 1);
+  if (write(kReportFd, &report, sizeof(report)) < 0) Log("the engine's starter has gone");
+  close(kReportFd);
+}
+
+Result<UniqueFd> OpenLog(const std::string& path) {
+  struct stat info = {};
+  const bool too_long = stat(path.c_str(), &info) == 0 && info.st_size > kMaxLogBytes;
+  const int flags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW;
+  UniqueFd log(open(path.c_str(), too_long ? flags | O_TRUNC : flags, 0600));
+  if (log.valid()) return log;
+  return Fail(errno, "cannot write {}: {}; set EVFS_RUNTIME_DIR to another folder", path,
+              strerror(errno));
+}
+
+void ResetSignals() {
+  for (int number = 1; number < NSIG; ++number) signal(number, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+}
+
+// The engine serves every program, so what the first one imposed on itself must not bind it.
+void LiftLimits() {
+  for (const auto resource : {RLIMIT_NOFILE, RLIMIT_FSIZE, RLIMIT_CPU, RLIMIT_AS, RLIMIT_DATA}) {
+    rlimit limit = {};
+    if (getrlimit(resource, &limit) != 0) continue;
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(resource, &limit);
+  }
+  cpu_set_t all;
+  memset(&all, 0xff, sizeof(all));
+  sched_setaffinity(0, sizeof(all), &all);
+}
+
+// Makes `sources` descriptors 0, 1, 2 and so on, and closes all others.
+void KeepOnly(Descriptors sources) {
+  const int count = static_cast<int>(sources.size());
+  for (int& source : sources) source = fcntl(source, F_DUPFD, count);
+  for (int target = 0; target < count; ++target) dup2(sources[target], target);
+  closefrom(count);
+}
+
+[[noreturn]] void BecomeEngine(const std::string& program, const Settings& settings,
+                               const Descriptors& descriptors) {
+  // The second fork leaves an orphan that leads no session, and so never gains a terminal.
+  setsid();
+  if (fork() != 0) _exit(0);
+  ResetSignals();
+  LiftLimits();
+  KeepOnly(descriptors);
+  umask(077);
+  unsetenv("LD_PRELOAD");
+  if (const char* folder = getenv("EVFS_RUNTIME_DIR"); folder != nullptr && folder[0] != '\0') {
+    setenv("EVFS_RUNTIME_DIR", Absolute(folder).c_str(), 1);
+  }
+  setenv("EVFS_DRIVER", settings.driver.c_str(), 1);
+  setenv("EVFS_CACHE", std::to_string(settings.cache_bytes).c_str(), 1);
+  setenv("EVFS_DIRTY_RATIO", std::to_string(settings.dirty_percent).c_str(), 1);
+  if (chdir("/") == 0) {
+    execl(program.c_str(), "evfs", "serve", "--detached", settings.device.c_str(), nullptr);
+  }
+  SendReport(Fail(errno, "cannot run {}: {}; build EvFS again", program, strerror(errno)));
+  _exit(1);
+}
+
+Status Launch(const Settings& settings, const EngineLock& lock) {
+  TRY_ASSIGN(const std::string program, ProgramPath());
+  TRY_ASSIGN(const std::string log_path, EngineLogPath(settings.device));
+  TRY_ASSIGN(const UniqueFd log, OpenLog(log_path));
+  const auto cannot_start = [] {
+    return Fail(errno, "cannot start an engine: {}; check 'ulimit -a'", strerror(errno));
+  };
+
+  const UniqueFd null(open("/dev/null", O_RDWR | O_CLOEXEC));
+  int ends[2];
+  if (!null.valid() || pipe2(ends, O_CLOEXEC) != 0) return cannot_start();
+  const UniqueFd reader(ends[0]);
+  UniqueFd writer(ends[1]);
+  const pid_t child = fork();
+  if (child < 0) return cannot_start();
+  if (child == 0) {
+    BecomeEngine(program, settings, {null.get(), log.get(), log.get(), writer.get(), lock.fd()});
+  }
+  writer = UniqueFd();
+  TEMP_FAILURE_RETRY(waitpid(child, nullptr, 0));
+
+  Report report;
+  if (TEMP_FAILURE_RETRY(read(reader.get(), &report, sizeof(report))) != sizeof(report)) {
+    return Fail(EIO, "the engine for {} ended while starting; see {}", settings.device, log_path);
+  }
+  return report.code == 0 ? Status() : Status(report.code, report.message.data());
+}
+
+}  // namespace
+
+Status StartEngine(const Settings& settings) {
+  const auto query = [&settings] { return Status(QueryEngine(settings.device).status()); };
+  TRY_ASSIGN(const auto lock, EngineLock::AskOrTake(settings.device, query));
+  if (!lock) return {};
+  const auto deadline = std::chrono::steady_clock::now() + kBusyGrace;
+  while (true) {
+    Status started = Launch(settings, *lock);
+    if (started.code() != EBUSY || std::chrono::steady_clock::now() > deadline) return started;
+    std::this_thread::sleep_for(kBusyRetryInterval);
+  }
+}
+
+Status ServeDetached(const Settings& settings) {
+  struct stat report = {};
+  if (fstat(kReportFd, &report) != 0 || !S_ISFIFO(report.st_mode)) {
+    return Fail(EINVAL, "--detached is for evfs's own use; use --background");
+  }
+  // A starter that was killed must not take the engine with it.
+  signal(SIGPIPE, SIG_IGN);
+  const EngineLock lock{UniqueFd(kLockFd)};
+  bool ready = false;
+  const auto on_ready = [&] {
+    ready = true;
+    lock.SetUnsynced(true);
+    SendReport({});
+  };
+  Status served = Serve(settings, {.leave_when_unused = true, .on_ready = on_ready});
+  if (!ready) SendReport(served);
+  if (served.ok()) lock.SetUnsynced(false);
+  return served;
+}
+
+}  // namespace evfs::cli

@@ -1,0 +1,34 @@
+// The subcommands of `evfs`, one in each file. Each returns the process's exit status, or a failure
+// for main() to print.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "evfs/base/result.h"
+#include "evfs/base/settings.h"
+
+namespace evfs::cli {
+
+inline constexpr int kExitFailure = 1;
+inline constexpr int kExitUsage = 2;
+inline constexpr int kExitNoEngine = 3;
+
+struct MkfsFlags {
+  std::string size;
+  bool force = false;
+};
+
+struct ServeFlags {
+  bool background = false;
+  // This process is the engine that StartEngine() made.
+  bool detached = false;
+};
+
+Result<int> MkfsCommand(const SettingFlags& flags, const MkfsFlags& mkfs);
+Result<int> RunCommand(const SettingFlags& flags, const std::vector<std::string>& command);
+Result<int> ServeCommand(const SettingFlags& flags, const ServeFlags& serve);
+Result<int> StatusCommand(const SettingFlags& flags, bool json);
+Result<int> StopCommand(const SettingFlags& flags);
+
+}  // namespace evfs::cli

@@ -1,0 +1,131 @@
+// The command line. The only file that includes CLI11, which is slow to compile.
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "evfs/base/log.h"
+#include "evfs/blob/driver.h"
+#include "evfs/cli/commands.h"
+
+namespace evfs::cli {
+namespace {
+
+constexpr const char* kFooter = R"(Variables (a flag beats a variable):
+  EVFS_DEVICE       image file or block device (default.img in ~/.local/share/evfs)
+  EVFS_MOUNT        where the volume appears to programs (/evfs)
+  EVFS_CACHE        cache size (a quarter of memory)
+  EVFS_DIRTY_RATIO  dirty percentage of the cache that starts write-back (20)
+  EVFS_DRIVER       spdk or builtin (spdk if it is built)
+  EVFS_RUNTIME_DIR  folder for the engine's socket and log (/tmp/evfs-UID)
+
+Example:
+  evfs mkfs vol.img --size 4G
+  evfs run --device vol.img -- cp notes.txt /evfs/)";
+
+// An empty value is nearly always a shell variable left unset, so it must not pick a default.
+CLI::Option* AddText(CLI::App* command, const char* name, const char* type, std::string& text,
+                     const char* help) {
+  const auto filled = [](const std::string& value) -> std::string {
+    return value.empty() ? "the value is empty" : "";
+  };
+  return command->add_option(name, text, help)->type_name(type)->check(filled);
+}
+
+void AddDevice(CLI::App* command, const char* name, SettingFlags& flags) {
+  AddText(command, name, "PATH", flags.device,
+          "Image file or block device (EVFS_DEVICE, or else the default image)");
+}
+
+void AddDriver(CLI::App* command, SettingFlags& flags) {
+  AddText(command, "--driver", "NAME", flags.driver, "spdk or builtin (EVFS_DRIVER)");
+}
+
+void AddEngineFlags(CLI::App* command, SettingFlags& flags) {
+  AddDriver(command, flags);
+  AddText(command, "--cache", "SIZE", flags.cache, "Cache size, such as 512M (EVFS_CACHE)");
+  AddText(command, "--dirty-ratio", "PERCENT", flags.dirty_ratio,
+          "Dirty share of the cache that starts write-back (EVFS_DIRTY_RATIO)");
+}
+
+int ReportUsage(const CLI::App& app, const CLI::ParseError& error) {
+  if (error.get_exit_code() == 0) return app.exit(error);
+  if (!app.get_subcommands().empty()) {
+    Log("{}; see 'evfs {} --help'", error.what(), app.get_subcommands()[0]->get_name());
+  } else if (!app.remaining().empty()) {
+    Log("{:?} is not a command; see 'evfs --help'", app.remaining()[0]);
+  } else {
+    Log("no command given; see 'evfs --help'");
+  }
+  return kExitUsage;
+}
+
+Result<int> Dispatch(int argc, char** argv) {
+  CLI::App app("EvFS, a user-level file system.", "evfs");
+  app.require_subcommand(1);
+  app.set_version_flag("--drivers", fmt::format("{}", fmt::join(BuiltDrivers(), " ")))
+      ->description("Print the drivers in this build, the default first");
+  SettingFlags flags;
+
+  MkfsFlags mkfs_flags;
+  CLI::App* mkfs = app.add_subcommand("mkfs", "Make an empty volume");
+  AddText(mkfs, "DEVICE", "PATH", flags.device, "Image file or block device")->required();
+  AddText(mkfs, "--size", "SIZE", mkfs_flags.size, "Size of the image file (4G for a new one)");
+  mkfs->add_flag("--force", mkfs_flags.force, "Erase a device that holds data");
+  AddDriver(mkfs, flags);
+
+  std::vector<std::string> command;
+  CLI::App* run = app.add_subcommand("run", "Run a command that sees the volume, then sync");
+  AddDevice(run, "--device", flags);
+  AddText(run, "--mount", "PATH", flags.mount, "Where the volume appears (EVFS_MOUNT, or /evfs)");
+  AddEngineFlags(run, flags);
+  run->add_option("COMMAND", command, "The program and its arguments, after --")->type_name("");
+  run->positionals_at_end();
+
+  ServeFlags serve_flags;
+  CLI::App* serve = app.add_subcommand("serve", "Run the volume's engine until it is stopped");
+  AddDevice(serve, "DEVICE", flags);
+  AddEngineFlags(serve, flags);
+  serve->add_flag("--background", serve_flags.background,
+                  "Return once an engine serves the volume; a new one leaves when unused");
+  serve->add_flag("--detached", serve_flags.detached)->group("");
+
+  bool json = false;
+  CLI::App* status =
+      app.add_subcommand("status", "Describe the engine; exit status 3 if none runs");
+  AddDevice(status, "DEVICE", flags);
+  status->add_flag("--json", json, "Print one JSON object");
+
+  CLI::App* stop =
+      app.add_subcommand("stop", "Make everything durable and stop the engine, if any");
+  AddDevice(stop, "DEVICE", flags);
+
+  app.footer(kFooter);
+
+  // What follows "run ... --" is not ours to parse.
+  char** const end = argv + argc;
+  char** rest = end;
+  if (argc > 1 && argv[1] == run->get_name()) rest = std::find(argv, end, std::string_view("--"));
+  try {
+    app.parse(static_cast<int>(rest - argv), argv);
+  } catch (const CLI::ParseError& error) {
+    return ReportUsage(app, error);
+  }
+  if (rest != end) command.insert(command.end(), command.empty() ? rest + 1 : rest, end);
+
+  if (mkfs->parsed()) return MkfsCommand(flags, mkfs_flags);
+  if (run->parsed()) return RunCommand(flags, command);
+  if (serve->parsed()) return ServeCommand(flags, serve_flags);
+  if (status->parsed()) return StatusCommand(flags, json);
+  return StopCommand(flags);
+}
+
+}  // namespace
+}  // namespace evfs::cli
+
+int main(int argc, char** argv) {
+  const evfs::Result<int> exit_status = evfs::cli::Dispatch(argc, argv);
+  if (exit_status.ok()) return *exit_status;
+  evfs::LogLine(exit_status.status().message());
+  return evfs::cli::kExitFailure;
+}

@@ -1,0 +1,33 @@
+#include <unistd.h>
+
+#include <optional>
+
+#include "evfs/base/log.h"
+#include "evfs/cli/commands.h"
+#include "evfs/cli/paths.h"
+#include "evfs/engine/serve.h"
+
+namespace evfs::cli {
+
+Result<int> MkfsCommand(const SettingFlags& flags, const MkfsFlags& mkfs) {
+  TRY_ASSIGN(const Settings settings, ReadCheckedSettings(flags));
+  const std::string& device = settings.device;
+  const bool missing = access(device.c_str(), F_OK) != 0 && errno == ENOENT;
+  if (missing && Absolute(device).starts_with("/dev/") &&
+      !Absolute(device).starts_with("/dev/shm/")) {
+    return Fail(ENOENT, "{} does not exist; find the device's name with 'lsblk'", device);
+  }
+
+  std::optional<uint64_t> size_bytes;
+  if (!mkfs.size.empty()) {
+    TRY_ASSIGN(size_bytes, ParseSize("--size", mkfs.size));
+  } else if (missing) {
+    size_bytes = kDefaultImageBytes;
+  }
+  TRY(FormatDevice(settings, size_bytes, mkfs.force));
+  fmt::print("Made an EvFS volume{} on {}\n", size_bytes ? " of " + FormatSize(*size_bytes) : "",
+             device);
+  return 0;
+}
+
+}  // namespace evfs::cli

@@ -1,0 +1,69 @@
+#include "evfs/cli/paths.h"
+
+#include <pwd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+
+#include "evfs/base/log.h"
+#include "evfs/bdev/open_device.h"
+#include "evfs/blob/driver.h"
+
+namespace evfs::cli {
+namespace {
+
+bool IsAbsolute(const char* path) { return path != nullptr && path[0] == '/'; }
+
+}  // namespace
+
+Result<std::string> DefaultImagePath() {
+  if (const char* data = getenv("XDG_DATA_HOME"); IsAbsolute(data)) {
+    return std::string(data) + "/evfs/default.img";
+  }
+  const char* home = getenv("HOME");
+  if (const passwd* user = IsAbsolute(home) ? nullptr : getpwuid(geteuid())) home = user->pw_dir;
+  if (!IsAbsolute(home)) {
+    return Fail(ENOENT, "no device is named and HOME is not set; set EVFS_DEVICE");
+  }
+  return std::string(home) + "/.local/share/evfs/default.img";
+}
+
+Result<std::string> FindDevice(const SettingFlags& flags) {
+  std::string device = ReadDevice(flags);
+  if (device.empty()) {
+    TRY_ASSIGN(device, DefaultImagePath());
+    if (access(device.c_str(), F_OK) != 0) {
+      return Fail(ENODEV, "no device is named and {} does not exist; name one, or set EVFS_DEVICE",
+                  device);
+    }
+  }
+  struct stat info = {};
+  if (stat(device.c_str(), &info) != 0 || !(S_ISREG(info.st_mode) || S_ISBLK(info.st_mode))) {
+    TRY(OpenDevice(device));  // It knows why each kind of name can fail.
+  }
+  return Absolute(device);
+}
+
+Result<Settings> ReadCheckedSettings(const SettingFlags& flags) {
+  TRY_ASSIGN(Settings settings, ReadSettings(flags));
+  TRY(MakeDriver(settings.driver));
+  return settings;
+}
+
+Result<std::string> ProgramPath() {
+  std::array<char, PATH_MAX> path;
+  const ssize_t length = readlink("/proc/self/exe", path.data(), path.size());
+  if (length < 0)
+    return Fail(errno, "cannot read /proc/self/exe: {}; mount /proc", strerror(errno));
+  return std::string(path.data(), length);
+}
+
+std::string Absolute(const std::string& path) {
+  std::array<char, PATH_MAX> folder;
+  if (IsAbsolute(path.c_str()) || getcwd(folder.data(), folder.size()) == nullptr) return path;
+  return fmt::format("{}{}{}", folder.data(), folder[1] == '\0' ? "" : "/", path);
+}
+
+}  // namespace evfs::cli

@@ -1,0 +1,30 @@
+// Where the command finds its volume and its own files.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "evfs/base/result.h"
+#include "evfs/base/settings.h"
+#include "evfs/base/units.h"
+
+namespace evfs::cli {
+
+inline constexpr uint64_t kDefaultImageBytes = 4 * kGiB;
+
+// The image in the user's data folder, for when nothing names a device. It may not exist.
+Result<std::string> DefaultImagePath();
+
+// The absolute path of the device that the user named, or else of the default image. It exists.
+Result<std::string> FindDevice(const SettingFlags& flags);
+
+// ReadSettings(), with a driver that this build has.
+Result<Settings> ReadCheckedSettings(const SettingFlags& flags);
+
+// The absolute path of this program.
+Result<std::string> ProgramPath();
+
+// `path` unchanged if the working directory is unknown.
+std::string Absolute(const std::string& path);
+
+}  // namespace evfs::cli

@@ -1,0 +1,126 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+
+#include "evfs/base/log.h"
+#include "evfs/cli/background.h"
+#include "evfs/cli/child.h"
+#include "evfs/cli/commands.h"
+#include "evfs/cli/engine_lock.h"
+#include "evfs/cli/paths.h"
+#include "evfs/engine/control.h"
+#include "evfs/engine/serve.h"
+
+namespace evfs::cli {
+namespace {
+
+Result<std::string> FindLibrary() {
+  TRY_ASSIGN(const std::string program, ProgramPath());
+  const std::string library = program.substr(0, program.rfind('/')) + "/libevfs.so";
+  if (access(library.c_str(), R_OK) != 0) {
+    return Fail(errno, "cannot read {}: {}; keep it in the same folder as evfs", library,
+                strerror(errno));
+  }
+  if (library.find_first_of(" :") != std::string::npos) {
+    return Fail(EINVAL, "LD_PRELOAD cannot name {:?}; move EvFS to a path with no space or colon",
+                library);
+  }
+  return library;
+}
+
+// A driver takes over its process, so the formatting happens in a child.
+bool FormatInChild(const Settings& settings) {
+  const sighandler_t inherited_action = signal(SIGCHLD, SIG_DFL);
+  const pid_t child = fork();
+  if (child == 0) {
+    const Status formatted = FormatDevice(settings, kDefaultImageBytes, /*force=*/false);
+    if (!formatted.ok()) LogLine(formatted.message());
+    exit(formatted.ok() ? 0 : kExitFailure);
+  }
+  int status = -1;
+  if (child > 0) TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
+  signal(SIGCHLD, inherited_action);
+  return status == 0;
+}
+
+// The image gets its name only when whole, so a racing or killed run never leaves half of one.
+Status EnsureDefaultImage(Settings settings) {
+  TRY_ASSIGN(const std::string image, DefaultImagePath());
+  if (access(image.c_str(), F_OK) == 0) return {};
+  const auto cannot_make = [&image](const std::string& cause) {
+    return Fail(EIO, "cannot make {}: {}; name another volume with --device", image, cause);
+  };
+  std::error_code error;
+  std::filesystem::create_directories(std::filesystem::path(image).parent_path(), error);
+  if (error) return cannot_make(error.message());
+
+  settings.device = fmt::format("{}.{}.new", image, getpid());
+  Status made;
+  if (!FormatInChild(settings)) {
+    made = cannot_make("formatting failed");
+  } else if (link(settings.device.c_str(), image.c_str()) == 0) {
+    Log("made the default volume {} ({})", image, FormatSize(kDefaultImageBytes));
+  } else if (errno != EEXIST) {
+    made = cannot_make(strerror(errno));
+  }
+  unlink(settings.device.c_str());
+  return made;
+}
+
+// Flags become variables too, for any engine that the command has to start.
+void Export(const SettingFlags& flags, const std::string& library) {
+  const std::pair<const char*, const std::string&> variables[] = {
+      {"EVFS_DEVICE", flags.device},
+      {"EVFS_MOUNT", flags.mount},
+      {"EVFS_DRIVER", flags.driver},
+      {"EVFS_CACHE", flags.cache},
+      {"EVFS_DIRTY_RATIO", flags.dirty_ratio}};
+  for (const auto& [name, value] : variables) {
+    if (!value.empty()) setenv(name, value.c_str(), 1);
+  }
+  const char* inherited = getenv("LD_PRELOAD");
+  std::string preload = inherited != nullptr ? inherited : "";
+  if (preload.find(library) == std::string::npos) preload += (preload.empty() ? "" : ":") + library;
+  setenv("LD_PRELOAD", preload.c_str(), 1);
+}
+
+// An engine that has left in order has made everything durable already.
+Status Sync(const std::string& device) {
+  TRY_ASSIGN(const auto lock, EngineLock::AskOrTake(device, [&] { return SyncEngine(device); }));
+  if (!lock || !lock->unsynced()) return {};
+  TRY_ASSIGN(const std::string log_path, EngineLogPath(device));
+  return Fail(EIO, "the engine for {} died, so writes that were not synced may be lost; see {}",
+              device, log_path);
+}
+
+}  // namespace
+
+Result<int> RunCommand(const SettingFlags& flags, const std::vector<std::string>& command) {
+  if (command.empty()) {
+    Log("no program to run; give one after --, as in 'evfs run -- ls /evfs'");
+    return kExitUsage;
+  }
+  SettingFlags resolved = flags;
+  TRY_ASSIGN(Settings settings, ReadCheckedSettings(flags));
+  TRY_ASSIGN(resolved.mount, ReadMount(flags));
+  TRY_ASSIGN(const std::string library, FindLibrary());
+  if (settings.device.empty()) TRY(EnsureDefaultImage(settings));
+  TRY_ASSIGN(settings.device, FindDevice(flags));
+  if (settings.device.starts_with(resolved.mount + "/")) {
+    return Fail(EINVAL, "the mount {} would hide its own device {}; choose another with --mount",
+                resolved.mount, settings.device);
+  }
+  TRY(StartEngine(settings));
+
+  resolved.device = settings.device;
+  Export(resolved, library);
+  TRY_ASSIGN(const int status, RunChild(command));
+  const Status synced = Sync(settings.device);
+  if (!synced.ok()) LogLine(synced.message());
+  if (WIFSIGNALED(status)) DieBySignal(WTERMSIG(status));
+  return status == 0 && !synced.ok() ? kExitFailure : WEXITSTATUS(status);
+}
+
+}  // namespace evfs::cli
