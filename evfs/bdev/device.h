@@ -8,11 +8,14 @@
 
 #include "evfs/base/result.h"
 #include "evfs/base/task.h"
+#include "evfs/base/units.h"
 
 namespace evfs {
 
 // The most buffers in one read or write.
 inline constexpr size_t kMaxIoBuffers = 256;
+// The smallest device that can hold a volume.
+inline constexpr uint64_t kMinDeviceBytes = 32 * kMiB;
 
 // Storage with a volatile write cache. Owning poller only.
 //

@@ -29,6 +29,7 @@ struct BlobInfo {
 // Those of different blobs may overlap; those of one blob must not. Reads and writes may overlap
 // a resize of their blob, within the clusters that it keeps. New clusters hold arbitrary bytes.
 // After a failed metadata write, every later metadata change fails.
+// After a failed flush, so does every later Flush(). An unknown id gives ENOENT.
 class BlobStore {
  public:
   virtual ~BlobStore() = default;
@@ -44,6 +45,7 @@ class BlobStore {
   // ENOSPC changes nothing. `clusters` may be 0; `label` may not be empty.
   virtual Task<Result<BlobId>> Create(std::string label, uint64_t clusters) = 0;
   virtual Task<Status> Resize(BlobId id, uint64_t clusters) = 0;
+  // EBUSY for the super blob.
   virtual Task<Status> Delete(BlobId id) = 0;
 
   // As on a Device. A transfer may cross clusters; one past the blob's end gives EINVAL.

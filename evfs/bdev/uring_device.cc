@@ -1,0 +1,121 @@
+#include "evfs/bdev/uring_device.h"
+
+#include <liburing.h>
+
+#include <vector>
+
+#include "evfs/base/log.h"
+#include "evfs/base/sync.h"
+#include "evfs/bdev/io_buffers.h"
+
+namespace evfs {
+namespace {
+
+// Requests in the kernel's hands at once. Further tasks wait their turn.
+constexpr unsigned kQueueDepth = 256;
+
+class UringDevice final : public Device {
+ public:
+  UringDevice(UniqueFd file, uint64_t size_bytes, const io_uring& ring)
+      : file_(std::move(file)), size_bytes_(size_bytes), ring_(ring) {}
+  UringDevice(const UringDevice&) = delete;
+  UringDevice& operator=(const UringDevice&) = delete;
+  ~UringDevice() override { io_uring_queue_exit(&ring_); }
+
+  uint64_t size_bytes() const override { return size_bytes_; }
+  int wait_fd() const override { return ring_.ring_fd; }
+  size_t in_flight() const override { return in_ring_; }
+
+  Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) override {
+    return Transfer(IoDirection::kRead, offset_bytes, buffers);
+  }
+  Task<Status> Write(uint64_t offset_bytes, std::span<const iovec> buffers) override {
+    return Transfer(IoDirection::kWrite, offset_bytes, buffers);
+  }
+
+  Task<Status> Flush() override {
+    int result = -EINTR;
+    while (result == -EINTR) {
+      while (in_ring_ == kQueueDepth) co_await room_.Wait();
+      Completion<int> done;
+      io_uring_sqe* entry = NextEntry();
+      io_uring_prep_fsync(entry, file_.get(), IORING_FSYNC_DATASYNC);
+      io_uring_sqe_set_data(entry, &done);
+      result = co_await done;
+    }
+    co_return Status(-result);
+  }
+
+  bool Poll() override {
+    if (in_ring_ == 0) return false;
+    // What the kernel has no memory to take stays queued, and keeps the poller awake.
+    bool worked = io_uring_sq_ready(&ring_) > 0;
+    if (worked) io_uring_submit(&ring_);
+
+    io_uring_cqe* completion = nullptr;
+    while (io_uring_peek_cqe(&ring_, &completion) == 0) {
+      static_cast<Completion<int>*>(io_uring_cqe_get_data(completion))->Set(completion->res);
+      io_uring_cqe_seen(&ring_, completion);
+      --in_ring_;
+      room_.WakeOne();
+      worked = true;
+    }
+    return worked;
+  }
+
+ private:
+  io_uring_sqe* NextEntry() {
+    io_uring_sqe* entry = io_uring_get_sqe(&ring_);
+    EVFS_CHECK(entry != nullptr);
+    ++in_ring_;
+    return entry;
+  }
+
+  Task<Status> Transfer(IoDirection direction, uint64_t offset_bytes,
+                        std::span<const iovec> buffers) {
+    if (!IsValidTransfer(offset_bytes, buffers, size_bytes_)) co_return Status(EINVAL);
+    const uint64_t total_bytes = TotalBytes(buffers);
+    std::span<const iovec> rest = buffers;
+    std::vector<iovec> shortened;
+    for (uint64_t done_bytes = 0; done_bytes < total_bytes;) {
+      while (in_ring_ == kQueueDepth) co_await room_.Wait();
+      Completion<int> done;
+      io_uring_sqe* entry = NextEntry();
+      io_uring_prep_rw(direction == IoDirection::kRead ? IORING_OP_READV : IORING_OP_WRITEV, entry,
+                       file_.get(), rest.data(), rest.size(), offset_bytes + done_bytes);
+      io_uring_sqe_set_data(entry, &done);
+      const int result = co_await done;
+      if (result == -EINTR || result == -EAGAIN) continue;
+      if (result < 0) co_return Status(-result);
+      if (result == 0) co_return Fail(EIO, "the device has shrunk while in use");
+      done_bytes += result;
+      if (done_bytes < total_bytes) {
+        shortened.clear();
+        AppendSlice(buffers, done_bytes, total_bytes - done_bytes, shortened);
+        rest = shortened;
+      }
+    }
+    co_return Status();
+  }
+
+  UniqueFd file_;
+  uint64_t size_bytes_;
+  io_uring ring_;
+  unsigned in_ring_ = 0;
+  WaitQueue room_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Device>> MakeUringDevice(UniqueFd file, uint64_t size_bytes) {
+  io_uring ring{};
+  if (const int result = io_uring_queue_init(kQueueDepth, &ring, 0); result < 0) {
+    return Fail(-result,
+                "cannot set up io_uring: {}; allow it in the kernel.io_uring_disabled sysctl and "
+                "in the container's seccomp profile",
+                Status(-result).message());
+  }
+  return std::make_unique<UringDevice>(std::move(file), size_bytes, ring);
+}
+
+}  // namespace evfs

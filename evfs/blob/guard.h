@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <set>
+
+#include "evfs/base/sync.h"
+#include "evfs/bdev/device.h"
+#include "evfs/blob/guard_log.h"
+#include "evfs/blob/metadata_image.h"
+#include "evfs/blob/scan.h"
+#include "evfs/blob/super_block.h"
+
+namespace evfs::blobstore {
+
+// The device that both drivers put their Blobstore on. Clusters of data pass straight through.
+//
+// Metadata is read from memory. The write of a metadata page is atomic, and durable when it
+// returns. Three kinds stay in memory: masks, the super block's clean flag, and the erasure of a
+// chain page. After a failure, metadata writes still change the memory, but fail and never reach
+// the device.
+class Guard final : public Device {
+ public:
+  // Erases any store on `device`. The new one exists once its super block is written.
+  static Task<Result<std::unique_ptr<Guard>>> Format(Device& device);
+  // Reads the metadata and repairs it from the log, in memory: it writes nothing. Only the super
+  // block is known to be sound; Scan() judges the rest.
+  static Task<Result<std::unique_ptr<Guard>>> Load(Device& device);
+
+  Guard(Device& device, uint64_t log_offset_bytes)
+      : device_(device), log_(device, log_offset_bytes) {}
+
+  const Geometry& geometry() const { return super_.geometry; }
+  StoreScan Scan() const { return ScanStore(super_, image_); }
+  bool IsMetadata(uint64_t offset_bytes) const { return offset_bytes < data_offset_bytes_; }
+  // The first failure of a metadata write.
+  const Status& failure() const { return failure_; }
+
+  // If anything was changed, leaves it durable in place, where a reader without the log finds it.
+  Task<Status> Close();
+
+  uint64_t size_bytes() const override { return geometry().size_bytes(); }
+  Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) override;
+  Task<Status> Write(uint64_t offset_bytes, std::span<const iovec> buffers) override;
+  Task<Status> Flush() override { return log_.Flush(); }
+  bool Poll() override { return device_.Poll(); }
+  int wait_fd() const override { return device_.wait_fd(); }
+  size_t in_flight() const override { return device_.in_flight(); }
+
+ private:
+  void SetSuperBlock(const SuperBlock& super);
+  Task<Status> Recover(Page super_page);
+  Task<Status> ReadMetadata(uint32_t blank_from);
+
+  Task<Status> WriteMetadata(uint64_t offset_bytes, std::span<const iovec> buffers);
+  Status Stage(uint32_t number, ConstPage page);
+  Status StageSuperBlock(ConstPage page);
+  Task<Status> CommitStaged();
+  void Latch(const Status& status);
+
+  Device& device_;
+  GuardLog log_;
+  SuperBlock super_;
+  uint64_t data_offset_bytes_ = 0;
+
+  MetadataImage image_;
+  // Pages that are newer in the image than on the device.
+  std::set<uint32_t> staged_;
+  // The device's metadata is blank from this page on.
+  uint32_t blank_from_ = 0;
+  bool clean_on_device_ = false;
+  bool changed_ = false;
+  Mutex committing_;
+  Status failure_;
+};
+
+}  // namespace evfs::blobstore

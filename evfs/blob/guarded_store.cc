@@ -1,0 +1,136 @@
+#include "evfs/blob/guarded_store.h"
+
+#include <algorithm>
+
+namespace evfs::blobstore {
+
+uint64_t GuardedStore::total_clusters() const {
+  return guard_->geometry().clusters - guard_->geometry().first_data_cluster();
+}
+
+std::vector<BlobInfo> GuardedStore::List() const {
+  std::vector<BlobInfo> list;
+  for (const BlobInfo& blob : blobs_) {
+    if (blob.id != 0) list.push_back(blob);
+  }
+  return list;
+}
+
+void GuardedStore::AddLoadedBlob(BlobInfo blob) {
+  ++blob_count_;
+  owned_clusters_ += blob.clusters;
+  Insert(std::move(blob));
+}
+
+void GuardedStore::Insert(BlobInfo blob) {
+  const size_t root = RootOfId(blob.id);
+  if (root >= blobs_.size()) blobs_.resize(root + 1);
+  blobs_[root] = std::move(blob);
+}
+
+bool GuardedStore::Exists(BlobId id) const {
+  return id != 0 && RootOfId(id) < blobs_.size() && blobs_[RootOfId(id)].id == id;
+}
+
+Status GuardedStore::CheckChange(BlobId id) const {
+  TRY(failure_.status());
+  return Status(Exists(id) ? 0 : ENOENT);
+}
+
+// A driver may not have heard of a failed write, so the guard's word comes first. Any failure
+// leaves the driver's state in doubt, and ends all change.
+Status GuardedStore::Outcome(const Status& status) {
+  if (failure_.ok()) failure_ = guard_->failure().ok() ? status : guard_->failure();
+  return failure_;
+}
+
+Task<Status> GuardedStore::SetSuperBlob(BlobId id) {
+  const Mutex::Guard held = co_await setting_super_blob_.Lock();
+  CO_TRY(CheckChange(id));
+  const Status status = co_await StoreSuperBlob(id);
+  CO_TRY(Outcome(status));
+  super_blob_ = id;
+  co_return Status();
+}
+
+Task<Result<BlobId>> GuardedStore::Create(std::string label, uint64_t clusters) {
+  CO_TRY(failure_.status());
+  if (label.empty() || label.size() > kMaxLabelBytes) co_return Status(EINVAL);
+  if (clusters > free_clusters() || blob_count_ >= guard_->geometry().max_blobs()) {
+    co_return Status(ENOSPC);
+  }
+  ++blob_count_;
+  owned_clusters_ += clusters;
+  const Result<BlobId> id = co_await CreateBlob(label, clusters);
+  CO_TRY(Outcome(id.status()));
+  Insert({*id, clusters, std::move(label)});
+  co_return *id;
+}
+
+Task<Status> GuardedStore::Resize(BlobId id, uint64_t clusters) {
+  CO_TRY(CheckChange(id));
+  const uint64_t before = blobs_[RootOfId(id)].clusters;
+  if (clusters == before) co_return Status();
+  const uint64_t kept = std::min(before, clusters);
+  if (clusters - kept > free_clusters()) co_return Status(ENOSPC);
+
+  owned_clusters_ += clusters - kept;
+  blobs_[RootOfId(id)].clusters = kept;
+  const Status status = co_await ResizeBlob(id, clusters);
+  CO_TRY(Outcome(status));
+  owned_clusters_ -= before - kept;
+  blobs_[RootOfId(id)].clusters = clusters;
+  co_return Status();
+}
+
+Task<Status> GuardedStore::Delete(BlobId id) {
+  CO_TRY(CheckChange(id));
+  if (id == super_blob_) co_return Status(EBUSY);
+  const uint64_t clusters = blobs_[RootOfId(id)].clusters;
+  blobs_[RootOfId(id)] = BlobInfo();
+  const Status status = co_await DeleteBlob(id);
+  CO_TRY(Outcome(status));
+  --blob_count_;
+  owned_clusters_ -= clusters;
+  co_return Status();
+}
+
+Task<Status> GuardedStore::Transfer(IoDirection direction, BlobId id, uint64_t offset_bytes,
+                                    std::span<const iovec> buffers) {
+  if (!Exists(id)) return FinishedIo(Status(ENOENT));
+  if (!IsValidTransfer(offset_bytes, buffers, blobs_[RootOfId(id)].clusters * kClusterBytes)) {
+    return FinishedIo(Status(EINVAL));
+  }
+  const uint64_t total_bytes = TotalBytes(buffers);
+  if (total_bytes == 0) return FinishedIo(Status());
+  if (total_bytes <= PieceBytes(id, offset_bytes)) {
+    return TransferPiece(direction, id, offset_bytes, buffers);
+  }
+  return TransferInPieces(direction, id, offset_bytes, buffers);
+}
+
+Task<Status> GuardedStore::TransferInPieces(IoDirection direction, BlobId id, uint64_t offset_bytes,
+                                            std::span<const iovec> buffers) {
+  const uint64_t total_bytes = TotalBytes(buffers);
+  // Each cut adds at most one buffer, so the slices never move.
+  std::vector<iovec> slices;
+  slices.reserve(buffers.size() + DivideUp(total_bytes, kClusterBytes));
+  TaskGroup pieces;
+  for (uint64_t done = 0; done < total_bytes;) {
+    const uint64_t bytes = std::min(total_bytes - done, PieceBytes(id, offset_bytes + done));
+    const size_t first = slices.size();
+    AppendSlice(buffers, done, bytes, slices);
+    pieces.Spawn(
+        TransferPiece(direction, id, offset_bytes + done, std::span(slices).subspan(first)));
+    done += bytes;
+  }
+  co_return co_await pieces.Join();
+}
+
+Task<Status> GuardedStore::Close() {
+  const Status unloaded = co_await Unload();
+  const Status closed = co_await guard_->Close();
+  co_return Outcome(closed.ok() ? unloaded : closed);
+}
+
+}  // namespace evfs::blobstore

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "evfs/base/sync.h"
+#include "evfs/bdev/io_buffers.h"
+#include "evfs/blob/blob_store.h"
+#include "evfs/blob/guard.h"
+
+namespace evfs::blobstore {
+
+// The part of a BlobStore that both drivers share. It checks arguments, reserves space, splits
+// transfers and reports the guard's failure, so a driver sees only requests that can succeed.
+class GuardedStore : public BlobStore {
+ public:
+  uint64_t total_clusters() const final;
+  uint64_t free_clusters() const final { return total_clusters() - owned_clusters_; }
+  std::vector<BlobInfo> List() const final;
+  std::optional<BlobId> super_blob() const final { return super_blob_; }
+
+  Task<Status> SetSuperBlob(BlobId id) final;
+  Task<Result<BlobId>> Create(std::string label, uint64_t clusters) final;
+  Task<Status> Resize(BlobId id, uint64_t clusters) final;
+  Task<Status> Delete(BlobId id) final;
+
+  Task<Status> Read(BlobId id, uint64_t offset_bytes, std::span<const iovec> buffers) final {
+    return Transfer(IoDirection::kRead, id, offset_bytes, buffers);
+  }
+  Task<Status> Write(BlobId id, uint64_t offset_bytes, std::span<const iovec> buffers) final {
+    return Transfer(IoDirection::kWrite, id, offset_bytes, buffers);
+  }
+  Task<Status> Flush() final { return guard_->Flush(); }
+  Task<Status> Close() final;
+
+ protected:
+  explicit GuardedStore(std::unique_ptr<Guard> guard) : guard_(std::move(guard)) {}
+
+  Guard& guard() const { return *guard_; }
+  // For a driver to report what it finds at load.
+  void AddLoadedBlob(BlobInfo blob);
+  void SetLoadedSuperBlob(std::optional<BlobId> id) { super_blob_ = id; }
+
+  virtual Task<Status> StoreSuperBlob(BlobId id) = 0;
+  virtual Task<Result<BlobId>> CreateBlob(const std::string& label, uint64_t clusters) = 0;
+  virtual Task<Status> ResizeBlob(BlobId id, uint64_t clusters) = 0;
+  virtual Task<Status> DeleteBlob(BlobId id) = 0;
+  // The most that one TransferPiece() at this offset may move.
+  virtual uint64_t PieceBytes(BlobId id, uint64_t offset_bytes) const = 0;
+  virtual Task<Status> TransferPiece(IoDirection direction, BlobId id, uint64_t offset_bytes,
+                                     std::span<const iovec> buffers) = 0;
+  virtual Task<Status> Unload() = 0;
+
+ private:
+  bool Exists(BlobId id) const;
+  Status CheckChange(BlobId id) const;
+  Status Outcome(const Status& status);
+  void Insert(BlobInfo blob);
+  Task<Status> Transfer(IoDirection direction, BlobId id, uint64_t offset_bytes,
+                        std::span<const iovec> buffers);
+  Task<Status> TransferInPieces(IoDirection direction, BlobId id, uint64_t offset_bytes,
+                                std::span<const iovec> buffers);
+
+  std::unique_ptr<Guard> guard_;
+  // By the index of the root. An unused slot has id 0.
+  std::vector<BlobInfo> blobs_;
+  std::optional<BlobId> super_blob_;
+  Mutex setting_super_blob_;
+  // These two count from before a change that adds until after one that takes away.
+  uint64_t blob_count_ = 0;
+  uint64_t owned_clusters_ = 0;
+  Status failure_;
+};
+
+}  // namespace evfs::blobstore

@@ -1,0 +1,55 @@
+// A store's layout, and the page that records it. See docs/blobstore.md.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "evfs/base/result.h"
+#include "evfs/blob/blob_store.h"
+#include "evfs/blob/page.h"
+
+namespace evfs::blobstore {
+
+inline constexpr std::string_view kStoreType = "EvFS";
+// The guard's log, which follows the store.
+inline constexpr uint64_t kLogBytes = kMiB;
+
+struct Geometry {
+  // The layout of a new store. EINVAL if the device is too small.
+  static Result<Geometry> ForDevice(uint64_t device_bytes);
+
+  uint64_t size_bytes() const { return clusters * kClusterBytes; }
+  // Device pages. The super block and the masks come before the first.
+  uint32_t metadata_start() const;
+  uint32_t metadata_end() const { return metadata_start() + metadata_pages; }
+  uint32_t first_data_cluster() const { return DivideUp(metadata_end(), kClusterPages); }
+  // This many blobs leave enough pages for their chains, however fragmented they are.
+  uint32_t max_blobs() const;
+
+  bool operator==(const Geometry&) const = default;
+
+  uint32_t clusters = 0;
+  uint32_t metadata_pages = 0;
+};
+
+struct SuperBlock {
+  Geometry geometry;
+  std::optional<BlobId> super_blob;
+  // Whether the masks are current. Only a program other than EvFS leaves this set.
+  bool clean = false;
+};
+
+void EncodeSuperBlock(const SuperBlock& super, Page page);
+
+// EUCLEAN unless `page` is just what EncodeSuperBlock() writes for a sound geometry.
+Result<SuperBlock> DecodeSuperBlock(ConstPage page);
+
+// Where the guard's log starts. This works on a torn page too, since the fields that it reads never
+// change. EMEDIUMTYPE if the page is no super block of ours.
+Result<uint64_t> LocateLog(ConstPage page, uint64_t device_bytes);
+
+// EUCLEAN, with a message that gives `cause` and the way out.
+Status Damaged(std::string_view cause);
+
+}  // namespace evfs::blobstore
