@@ -88,7 +88,7 @@ file_flags = $(if $(filter $1,$(SPDK_SOURCES)),$(SPDK_CFLAGS)) \
   $(if $(and $(HAVE_SPDK),$(filter $1,$(SPDK_AWARE_SOURCES))),-DEVFS_HAVE_SPDK)
 
 # These mostly wait for other programs, so optimising them would only slow the build.
-$(call objects,$(CLI_SOURCES) $(E2E_SOURCES)): private OPTIMISE := -O0
+$(call objects,$(CLI_SOURCES) $(E2E_SOURCES) $(PROGRAM_SOURCES)): private OPTIMISE := -O0
 
 $(BUILD)/obj/%.o: % $(call stamp,engine)
 	@mkdir -p $(@D)

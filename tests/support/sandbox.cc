@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <fstream>
 #include <sstream>
+#include <stdexcept>
 
 namespace evfs::test {
 namespace {
@@ -95,6 +96,24 @@ Outcome Sandbox::Format(const std::string& size) const {
     return stopped;
   }
   return Evfs({"mkfs", image(), "--size", size, "--force"});
+}
+
+Process& Sandbox::Serve() {
+  const std::string log = runtime_directory_ + "/foreground.log";
+  const size_t old_bytes = ReadFile(log).size();
+  Command command = EvfsCommand({"serve", image()});
+  command.arguments.insert(command.arguments.begin(), {"sh", "-c", R"(exec "$@" 2>>"$0")", log});
+  command.timeout = std::chrono::hours(24);
+  foreground_engine_ = std::make_unique<Process>(command);
+  const auto ready = [&] { return ReadFile(log).find("ready;", old_bytes) != std::string::npos; };
+  Eventually([&] { return ready() || !IsRunning(foreground_engine_->pid()); });
+  if (!ready()) throw std::runtime_error("no engine started: " + ReadFile(log).substr(old_bytes));
+  return *foreground_engine_;
+}
+
+bool Sandbox::KillEngine() const {
+  const auto pid = static_cast<pid_t>(EngineNumber("pid").value_or(0));
+  return pid > 1 && kill(pid, SIGKILL) == 0 && Eventually([pid] { return !IsRunning(pid); });
 }
 
 std::optional<uint64_t> Sandbox::EngineNumber(const std::string& name) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -51,17 +52,23 @@ class Sandbox {
 
   // Makes an empty volume, in place of any other.
   Outcome Format(const std::string& size) const;
+  // Starts `evfs serve`, whose engine stays when unused, and returns its process once it is ready.
+  // Throws if it fails. The reference lasts until the next call.
+  Process& Serve();
+  // Sends the engine SIGKILL and waits for its end. False if none runs.
+  bool KillEngine() const;
   // The next program to touch the mount starts a new engine.
   Outcome StopEngine() const { return Evfs({"stop", image()}); }
   // A number from `evfs status --json`, such as "pid". None if no engine runs.
   std::optional<uint64_t> EngineNumber(const std::string& name) const;
-  // What the background engines have logged.
+  // What the engines have logged.
   std::string EngineLog() const;
 
  private:
   std::string directory_;
   std::string runtime_directory_;
   Environment environment_;
+  std::unique_ptr<Process> foreground_engine_;
 };
 
 }  // namespace evfs::test

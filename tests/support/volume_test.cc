@@ -5,6 +5,23 @@
 #include <iostream>
 
 namespace evfs::test {
+namespace {
+
+uint64_t NumberFromVariable(const char* name) {
+  const char* text = getenv(name);
+  return text != nullptr && text[0] != '\0' ? std::stoull(text) : 1;
+}
+
+testing::AssertionResult HasPhrases(const Outcome& outcome, const Arguments& phrases) {
+  for (const std::string& phrase : phrases) {
+    if ((outcome.out + outcome.err).find(phrase) == std::string::npos) {
+      return testing::AssertionFailure() << "expected \"" << phrase << "\", got " << outcome;
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+}  // namespace
 
 bool HaveSpdk() {
 #ifdef EVFS_HAVE_SPDK
@@ -13,6 +30,10 @@ bool HaveSpdk() {
   return false;
 #endif
 }
+
+uint64_t Seed() { return NumberFromVariable("TEST_SEED"); }
+
+int Effort() { return static_cast<int>(NumberFromVariable("TEST_EFFORT")); }
 
 testing::AssertionResult Succeeds(const Outcome& outcome) {
   return testing::AssertionResult(outcome.ok()) << outcome;
@@ -31,12 +52,11 @@ testing::AssertionResult Refuses(const Outcome& outcome, const Arguments& phrase
   if (!outcome.err.starts_with("evfs: ") || outcome.err.find('\n') != outcome.err.size() - 1) {
     return testing::AssertionFailure() << "expected one line from evfs, got " << outcome;
   }
-  for (const std::string& phrase : phrases) {
-    if (outcome.err.find(phrase) == std::string::npos) {
-      return testing::AssertionFailure() << "expected \"" << phrase << "\", got " << outcome;
-    }
-  }
-  return testing::AssertionSuccess();
+  return HasPhrases(outcome, phrases);
+}
+
+testing::AssertionResult Mentions(const Outcome& outcome, const Arguments& phrases) {
+  return outcome.ok() ? HasPhrases(outcome, phrases) : Succeeds(outcome);
 }
 
 void VolumeTest::SetUp() {

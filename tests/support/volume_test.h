@@ -18,10 +18,16 @@
 namespace evfs::test {
 
 bool HaveSpdk();
+// Where random tests start: TEST_SEED, or 1.
+uint64_t Seed();
+// How many times longer than usual the random tests run: TEST_EFFORT, or 1.
+int Effort();
 
 testing::AssertionResult Succeeds(const Outcome& outcome);
 // Succeeds, with exactly `out` on standard output.
 testing::AssertionResult Prints(const Outcome& outcome, const std::string& out);
+// Succeeds, with all of `phrases` somewhere in its output.
+testing::AssertionResult Mentions(const Outcome& outcome, const Arguments& phrases);
 // Exits by itself with a failure, and one line on standard error that has all of `phrases`.
 testing::AssertionResult Refuses(const Outcome& outcome, const Arguments& phrases);
 

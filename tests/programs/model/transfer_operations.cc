@@ -1,0 +1,90 @@
+// Calls that move data without read or write: mappings, and copies between descriptors.
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "evfs/base/units.h"
+#include "tests/programs/model/operations.h"
+#include "tests/programs/model/pick.h"
+
+namespace evfs::model {
+namespace {
+
+using fmt::format;
+
+// Looks at a mapping before and after a write to the file, and at the file after a store.
+void Map(World& world) {
+  const int slot = PickFileSlot(world);
+  const off_t offset = RoundDown(PickOffset(world, slot), kPageBytes);
+  const size_t length = PickLength(world);
+  const int protection = world.OneOf({PROT_READ, PROT_READ | PROT_WRITE});
+  const int sharing = world.OneOf({MAP_SHARED, MAP_SHARED, MAP_PRIVATE});
+  const bool sync = world.Chance(10);
+  const struct stat info = world.Stat(slot);
+  // Pages beyond the end of the file cannot be touched.
+  const size_t inside = std::clamp<off_t>(info.st_size - offset, 0, static_cast<off_t>(length));
+  const std::string_view written = PickBytes(world, inside / 3);
+  const std::string_view stored = PickBytes(world, inside / 2);
+  const std::string description =
+      format("mmap({}, {}, {}, #{}, {}), pwrite({}), store({}), msync {}", length, protection,
+             sharing, slot, offset, written.size(), stored.size(), sync);
+  world.Compare(description, [&](Side& side) {
+    const int fd = side.fds[slot];
+    char* map = static_cast<char*>(mmap(nullptr, length, protection, sharing, fd, offset));
+    if (map == MAP_FAILED) return Returned(-1);
+    Observation seen{.bytes = std::string(map, inside)};
+    if (sharing == MAP_SHARED) {
+      seen.text += format("wrote {} ", pwrite(fd, written.data(), written.size(), offset));
+      seen.bytes.append(map, inside);
+    }
+    if ((protection & PROT_WRITE) != 0) stored.copy(map + inside - stored.size(), stored.size());
+    if (sync) seen.text += format("synced {} ", msync(map, length, MS_SYNC));
+    std::string file(inside, '\1');
+    seen.text += format("read {} ", pread(fd, file.data(), inside, offset));
+    seen.bytes += file;
+    seen.text += format("unmapped {}", munmap(map, length));
+    return seen;
+  });
+}
+
+// Either call may copy less than asked, so each is repeated to the end.
+void Copy(World& world) {
+  const int from = PickFileSlot(world);
+  const int to = PickFileSlot(world);
+  const off_t from_offset = PickOffset(world, from);
+  const off_t to_offset = PickOffset(world, to);
+  const size_t length = 1 + PickLength(world);
+  const bool by_sendfile = world.Chance(50);
+  const struct stat source = world.Stat(from);
+  const struct stat target = world.Stat(to);
+  if (source.st_ino == target.st_ino || !S_ISREG(source.st_mode) || !S_ISREG(target.st_mode))
+    return;
+  const std::string description =
+      by_sendfile ? format("sendfile(#{}, #{}, {}, {})", to, from, from_offset, length)
+                  : format("copy_file_range(#{}, {}, #{}, {}, {})", from, from_offset, to,
+                           to_offset, length);
+  world.Compare(description, [&](Side& side) {
+    off_t in = from_offset;
+    off_t out = to_offset;
+    for (size_t left = length; left > 0;) {
+      const ssize_t count = by_sendfile
+                                ? sendfile(side.fds[to], side.fds[from], &in, left)
+                                : copy_file_range(side.fds[from], &in, side.fds[to], &out, left, 0);
+      if (count < 0) return Returned(count);
+      if (count == 0) break;
+      left -= count;
+    }
+    return Observation{.text = format("up to {} and {}", in, out)};
+  });
+}
+
+}  // namespace
+
+std::vector<Operation> TransferOperations() {
+  return {{"mmap", "mmap", 15, Map}, {"copying", "copies", 10, Copy}};
+}
+
+}  // namespace evfs::model
