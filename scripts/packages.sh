@@ -11,7 +11,7 @@ declare -A groups=(
     libzydis-dev:<Zydis/Zydis.h> libzycore-dev:<Zycore/Types.h>"
   [demo]="fio:fio"
   [test]="libgtest-dev:<gtest/gtest.h> libgmock-dev:<gmock/gmock.h> libleveldb-dev:<leveldb/db.h>
-    fio:fio rocksdb-tools:db_bench util-linux:setpriv"
+    fio:fio rocksdb-tools:db_bench util-linux:setpriv python3:/usr/bin/python3"
   [lint]="clang-format-19:clang-format-19 clang-tidy-19:clang-tidy-19 shellcheck:shellcheck"
 )
 
