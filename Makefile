@@ -7,7 +7,7 @@ JOBS ?= $(shell nproc)
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
-.PHONY: all help test unit demo bench lint format clean
+.PHONY: all help test unit demo bench bench-quick lint format clean
 
 -include mk/spdk.mk
 include mk/build.mk
@@ -19,7 +19,7 @@ all: $(PRODUCT) ## Build the evfs command and libevfs.so; installs nothing
 	@echo "Built $(PRODUCT) with drivers: $(DRIVERS)"
 
 help: ## Show this list
-	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 14
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 18
 	@echo
 	@echo "BUILD=DIR         where to build (build)"
 	@echo "SPDK_DIR=DIR      a built SPDK, or 'none' for the builtin driver alone"
@@ -43,8 +43,12 @@ demo: ## Install missing packages, build, and run fio on EvFS and on the kernel
 	@scripts/demo.sh $(BUILD)
 
 bench: ## Measure EvFS against the kernel's file system
-	@$(MAKE) $(PARALLEL) all $(BENCH)
+	@scripts/packages.sh check build test
+	@$(MAKE) $(PARALLEL) all $(BENCH) $(BUILD)/tests/programs/many_files
 	@$(BENCH) $(BENCH_ARGS)
+
+bench-quick: ## The same in three rounds, without the slow cases
+	@$(MAKE) bench BENCH_ARGS='--quick $(BENCH_ARGS)'
 
 lint: ## Check format, include direction, shell scripts and clang-tidy
 	@scripts/packages.sh check build test lint

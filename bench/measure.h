@@ -1,0 +1,54 @@
+// Small tools for writing cases.
+#pragma once
+
+#include <fcntl.h>
+
+#include <chrono>
+#include <cstdint>
+#include <cstring>
+#include <stdexcept>
+#include <string>
+
+#include "evfs/base/unique_fd.h"
+
+namespace evfs::bench {
+
+inline void Require(bool holds, const char* complaint) {
+  if (holds) [[likely]] {
+    return;
+  }
+  throw std::runtime_error(std::string(complaint) + " (last error: " + strerror(errno) + ")");
+}
+
+inline UniqueFd Open(const std::string& path, int flags) {
+  UniqueFd file(open(path.c_str(), flags, 0644));
+  Require(file.valid(), "open failed");
+  return file;
+}
+
+class Stopwatch {
+ public:
+  double ns() const { return std::chrono::duration<double, std::nano>(Now() - start_).count(); }
+  double ns_per(uint64_t count) const { return ns() / static_cast<double>(count); }
+  double us_per(uint64_t count) const { return ns_per(count) / 1e3; }
+  double ms() const { return ns() / 1e6; }
+
+ private:
+  static std::chrono::steady_clock::time_point Now() { return std::chrono::steady_clock::now(); }
+
+  std::chrono::steady_clock::time_point start_ = Now();
+};
+
+// The same sequence every time, at a cost of about a nanosecond.
+class Random {
+ public:
+  uint32_t Below(uint32_t limit) {
+    state_ = state_ * 6364136223846793005 + 1442695040888963407;
+    return static_cast<uint32_t>((state_ >> 32) * limit >> 32);
+  }
+
+ private:
+  uint64_t state_ = 1;
+};
+
+}  // namespace evfs::bench
