@@ -64,6 +64,12 @@ inline bool IsAllZero(std::span<const std::byte> bytes) {
                            std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
 }
 
+inline Task<Status> Transfer(Device& device, IoDirection direction, uint64_t offset_bytes,
+                             std::span<const iovec> buffers) {
+  if (direction == IoDirection::kRead) return device.Read(offset_bytes, buffers);
+  return device.Write(offset_bytes, buffers);
+}
+
 // For a plain function that returns another's task on its fast path, and has none to return.
 inline Task<Status> FinishedIo(Status status) { co_return status; }
 

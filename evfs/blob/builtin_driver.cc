@@ -100,8 +100,7 @@ class BuiltinStore final : public GuardedStore {
   Task<Status> TransferPiece(IoDirection direction, BlobId id, uint64_t offset_bytes,
                              std::span<const iovec> buffers) override {
     const uint64_t at = Locate(id, offset_bytes).device_offset_bytes;
-    if (direction == IoDirection::kRead) return guard().Read(at, buffers);
-    return guard().Write(at, buffers);
+    return evfs::Transfer(guard(), direction, at, buffers);
   }
 
   // The masks are never written, so there is nothing to save.

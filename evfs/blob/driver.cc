@@ -2,18 +2,37 @@
 
 #include "evfs/base/log.h"
 #include "evfs/blob/builtin_driver.h"
+#include "evfs/blob/spdk_driver.h"
 
 namespace evfs {
+namespace {
 
-std::vector<std::string_view> BuiltDrivers() { return {"builtin"}; }
-
-Result<std::unique_ptr<Driver>> MakeDriver(std::string_view name) {
-  if (name.empty() || name == "builtin") return blobstore::MakeBuiltinDriver();
-  return Fail(EINVAL, "there is no driver '{}'; use 'builtin'", name);
+Result<std::unique_ptr<Driver>> Make(std::string_view name, [[maybe_unused]] bool stepped) {
+  if (name.empty()) name = BuiltDrivers().front();
+  if (name == "builtin") return blobstore::MakeBuiltinDriver();
+  if (name != "spdk") return Fail(EINVAL, "there is no driver '{}'; use 'spdk' or 'builtin'", name);
+#ifdef EVFS_HAVE_SPDK
+  return blobstore::MakeSpdkDriver(stepped);
+#else
+  return Fail(ENOTSUP,
+              "this build has no 'spdk' driver; use 'builtin', or build with 'make SPDK_DIR=DIR'");
+#endif
 }
 
+}  // namespace
+
+std::vector<std::string_view> BuiltDrivers() {
+#ifdef EVFS_HAVE_SPDK
+  return {"spdk", "builtin"};
+#else
+  return {"builtin"};
+#endif
+}
+
+Result<std::unique_ptr<Driver>> MakeDriver(std::string_view name) { return Make(name, false); }
+
 Result<std::unique_ptr<Driver>> MakeSteppedDriver(std::string_view name) {
-  return MakeDriver(name);
+  return Make(name, true);
 }
 
 }  // namespace evfs

@@ -44,11 +44,6 @@ struct [[gnu::packed]] SuperFields {
 };
 static_assert(sizeof(SuperFields) == 96);
 
-uint32_t MaskPages(uint32_t bits) {
-  constexpr uint64_t kMaskHeaderBytes = 5;
-  return DivideUp(kMaskHeaderBytes + DivideUp(bits, 8), kPageBytes);
-}
-
 // A blob needs under one chain page for each 400 clusters, and has two chains while it changes.
 uint32_t ChainReserve(uint32_t clusters) { return 2 * DivideUp(clusters, 400); }
 

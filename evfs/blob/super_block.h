@@ -15,6 +15,12 @@ inline constexpr std::string_view kStoreType = "EvFS";
 // The guard's log, which follows the store.
 inline constexpr uint64_t kLogBytes = kMiB;
 
+// A mask is its type, its length in bits, and the bits.
+inline constexpr size_t kMaskHeaderBytes = 5;
+constexpr uint32_t MaskPages(uint32_t bits) {
+  return DivideUp(kMaskHeaderBytes + DivideUp(bits, 8), kPageBytes);
+}
+
 struct Geometry {
   // The layout of a new store. EINVAL if the device is too small.
   static Result<Geometry> ForDevice(uint64_t device_bytes);

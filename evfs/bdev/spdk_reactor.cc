@@ -1,0 +1,206 @@
+#include "evfs/bdev/spdk_reactor.h"
+
+#include <sched.h>
+#include <spdk/bdev.h>
+#include <spdk/env.h>
+#include <spdk/event.h>
+#include <spdk/module/bdev/nvme.h>
+#include <spdk/thread.h>
+#include <sys/prctl.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "evfs/base/log.h"
+#include "evfs/bdev/spdk_log.h"
+
+namespace evfs::spdk {
+namespace {
+
+// Touched on use, unless it is pinned for a PCIe device.
+constexpr int kHeapMiB = 256;
+constexpr size_t kMessages = 8191;
+// DPDK's own notices would pass for errors.
+char kDpdkArguments[] = "--log-level=lib.eal:error";
+
+ReactorNeeds needs;
+bool started = false;
+bool in_reactor = false;
+
+// What starting SPDK changes about the process and the calling thread.
+class Surroundings {
+ public:
+  Surroundings() {
+    have_processors_ = sched_getaffinity(0, sizeof(processors_), &processors_) == 0;
+    prctl(PR_GET_NAME, name_.data());
+    if (const char* folder = getenv(kFolderVariable)) folder_ = folder;
+    // DPDK makes a folder under this one at each start and never removes it, but does well without.
+    setenv(kFolderVariable, "/dev/null", 1);
+  }
+
+  void Restore() const {
+    if (have_processors_) sched_setaffinity(0, sizeof(processors_), &processors_);
+    prctl(PR_SET_NAME, name_.data());
+    if (folder_) {
+      setenv(kFolderVariable, folder_->c_str(), 1);
+    } else {
+      unsetenv(kFolderVariable);
+    }
+  }
+
+ private:
+  static constexpr char kFolderVariable[] = "RUNTIME_DIRECTORY";
+
+  cpu_set_t processors_{};
+  bool have_processors_ = false;
+  std::array<char, 16> name_{};
+  std::optional<std::string> folder_;
+};
+
+// DPDK insists on pinning at first, and the current processor is sure to be an allowed one.
+std::string CoreMap() { return fmt::format("0@{}", std::max(sched_getcpu(), 0)); }
+
+// SPDK's defaults suit dozens of threads and take 300 MB. A configuration file can still change
+// them all.
+void SetDefaults() {
+  spdk_iobuf_opts buffers{};
+  spdk_iobuf_get_opts(&buffers, sizeof(buffers));
+  buffers.small_pool_count = 1024;
+  buffers.large_pool_count = 128;
+  EVFS_CHECK(spdk_iobuf_set_opts(&buffers) == 0);
+
+  spdk_bdev_opts bdevs{};
+  spdk_bdev_get_opts(&bdevs, sizeof(bdevs));
+  bdevs.bdev_io_pool_size = needs.config.empty() ? 1023 : 8191;
+  // Only a configured stack has partitions, logical volumes or RAID labels to look for.
+  bdevs.bdev_auto_examine = !needs.config.empty();
+  EVFS_CHECK(spdk_bdev_set_opts(&bdevs) == 0);
+
+  spdk_bdev_nvme_opts nvme{};
+  spdk_bdev_nvme_get_opts(&nvme, sizeof(nvme));
+  nvme.enable_flush = true;
+  EVFS_CHECK(spdk_bdev_nvme_set_opts(&nvme) == 0);
+}
+
+struct Application {
+  const std::function<bool()>& step;
+  Surroundings surroundings = {};
+  spdk_poller* poller = nullptr;
+};
+
+int Poll(void* context) {
+  auto& application = *static_cast<Application*>(context);
+  if (!application.step()) {
+    ForwardLoggedErrors(false);
+    spdk_poller_unregister(&application.poller);
+    spdk_app_stop(0);
+  }
+  return SPDK_POLLER_BUSY;
+}
+
+void OnStart(void* context) {
+  auto& application = *static_cast<Application*>(context);
+  application.surroundings.Restore();
+  spdk_framework_enable_context_switch_monitor(false);
+  in_reactor = true;
+  application.poller = spdk_poller_register_named(Poll, context, 0, "evfs");
+  EVFS_CHECK(application.poller != nullptr);
+}
+
+Status StartFailure() {
+  const std::string cause = TakeLoggedError("no cause was given");
+  if (!needs.config.empty()) {
+    return Fail(EINVAL, "SPDK cannot start with {}: {}; correct that file", needs.config_path,
+                cause);
+  }
+  return Fail(EIO, "SPDK cannot start: {}; {}", cause,
+              needs.pci ? "run 'evfs doctor'" : "try EVFS_DRIVER=builtin");
+}
+
+Result<spdk_thread*> StartBareThread() {
+  EVFS_CHECK(!std::exchange(started, true));
+  CaptureLogs();
+  const std::string core_map = CoreMap();
+  spdk_env_opts options{};
+  options.opts_size = sizeof(options);
+  spdk_env_opts_init(&options);
+  options.name = "evfs";
+  options.core_mask = nullptr;
+  options.lcore_map = core_map.c_str();
+  options.no_huge = true;
+  options.no_pci = true;
+  options.mem_size = kHeapMiB;
+  options.env_context = kDpdkArguments;
+  const Surroundings surroundings;
+  const int result = spdk_env_init(&options);
+  surroundings.Restore();
+  if (result != 0 || spdk_thread_lib_init_ext(nullptr, nullptr, 0, kMessages) != 0) {
+    return StartFailure();
+  }
+  spdk_thread* thread = spdk_thread_create("evfs", nullptr);
+  if (thread == nullptr) return StartFailure();
+  return thread;
+}
+
+}  // namespace
+
+Status SetReactorNeeds(ReactorNeeds wanted) {
+  if (started) return Fail(EBUSY, "SPDK has already started; open the device before it does");
+  needs = std::move(wanted);
+  return {};
+}
+
+Status RunReactor(const std::function<bool()>& poller) {
+  EVFS_CHECK(!std::exchange(started, true));
+  CaptureLogs();
+  SetDefaults();
+
+  const std::string core_map = CoreMap();
+  spdk_app_opts options{};
+  spdk_app_opts_init(&options, sizeof(options));
+  options.name = "evfs";
+  options.lcore_map = core_map.c_str();
+  options.reactor_mask = nullptr;
+  options.rpc_addr = nullptr;
+  options.num_entries = 0;
+  options.enable_coredump = false;
+  options.disable_cpumask_locks = true;
+  options.disable_signal_handlers = true;
+  options.print_level = SPDK_LOG_ERROR;
+  options.log = OnLog;
+  options.env_context = kDpdkArguments;
+  options.msg_mempool_size = kMessages;
+  options.mem_size = kHeapMiB;
+  options.no_huge = !needs.huge_pages;
+  options.no_pci = !needs.pci;
+  spdk_pci_addr address{};
+  if (!needs.pci_address.empty()) {
+    EVFS_CHECK(spdk_pci_addr_parse(&address, needs.pci_address.c_str()) == 0);
+    options.pci_allowed = &address;
+    options.num_pci_addr = 1;
+  }
+  if (!needs.config.empty()) {
+    options.json_data = needs.config.data();
+    options.json_data_size = needs.config.size();
+  }
+
+  Application application{poller};
+  const int result = spdk_app_start(&options, OnStart, &application);
+  if (!std::exchange(in_reactor, false)) application.surroundings.Restore();
+  if (result != 0) return StartFailure();
+  spdk_app_fini();
+  return {};
+}
+
+Status RunSteppedReactor(const std::function<bool()>& poller) {
+  static const Result<spdk_thread*> thread = StartBareThread();
+  TRY(thread.status());
+  spdk_set_thread(*thread);
+  while (poller()) spdk_thread_poll(*thread, 0, 0);
+  return {};
+}
+
+bool InReactor() { return in_reactor; }
+
+}  // namespace evfs::spdk

@@ -1,0 +1,35 @@
+// Starting SPDK. Its state is global, so a process runs one reactor, of one of these two kinds.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "evfs/base/result.h"
+
+namespace evfs::spdk {
+
+// What a device asks of the reactor. With nothing set, it needs no privilege and no huge pages.
+struct ReactorNeeds {
+  // SPDK's JSON configuration, and the file that it came from.
+  std::string config;
+  std::string config_path;
+  // Whether to use the PCI bus, and if not empty, the one address on it to touch.
+  bool pci = false;
+  std::string pci_address;
+  bool huge_pages = false;
+};
+
+// EBUSY once the reactor has started.
+Status SetReactorNeeds(ReactorNeeds needs);
+
+// Runs SPDK's application framework on this thread, with `poller` as one of its pollers, until that
+// returns false. The thread keeps its name and its processors, and no file is left behind.
+Status RunReactor(const std::function<bool()>& poller);
+
+// Alternates `poller` with one step of a bare SPDK thread, which has no bdevs. May be called again.
+Status RunSteppedReactor(const std::function<bool()>& poller);
+
+// Whether the caller is inside RunReactor().
+bool InReactor();
+
+}  // namespace evfs::spdk

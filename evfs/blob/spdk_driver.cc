@@ -1,0 +1,258 @@
+#include "evfs/blob/spdk_driver.h"
+
+#include <spdk/blob.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "evfs/base/log.h"
+#include "evfs/bdev/slots.h"
+#include "evfs/bdev/spdk_log.h"
+#include "evfs/bdev/spdk_reactor.h"
+#include "evfs/blob/guarded_store.h"
+#include "evfs/blob/masks.h"
+#include "evfs/blob/spdk_bs_device.h"
+
+namespace evfs::blobstore {
+namespace {
+
+// Blobstore can corrupt itself when it runs out of requests, and a call holds up to two.
+constexpr size_t kMaxChanges = 128;
+constexpr size_t kMaxTransfers = 256;
+constexpr uint32_t kChannelRequests = 2 * (kMaxChanges + kMaxTransfers) + 16;
+
+// Calls to Blobstore that may be waiting for one of its messages, which no descriptor announces.
+size_t pending_calls = 0;
+
+// The callback of one call to Blobstore: pass `Done` or `DoneWith` and the address, then Wait().
+template <typename T = bool>
+class Call {
+ public:
+  Call() { ++pending_calls; }
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() { --pending_calls; }
+
+  static void Done(void* self, int error) { DoneWith(self, T(), error); }
+  static void DoneWith(void* self, T value, int error) {
+    static_cast<Call*>(self)->value_ = value;
+    static_cast<Call*>(self)->error_.Set(-error);
+  }
+
+  Task<Result<T>> Wait(std::string_view action) {
+    const int error = co_await error_;
+    if (error == 0) co_return value_;
+    co_return Fail(EIO, "SPDK's Blobstore cannot {}: {}; try EVFS_DRIVER=builtin", action,
+                   spdk::TakeLoggedError(Status(error).message()));
+  }
+
+ private:
+  T value_{};
+  Completion<int> error_;
+};
+
+spdk_bs_opts StoreOptions(const Geometry& geometry) {
+  spdk_bs_opts options;
+  spdk_bs_opts_init(&options, sizeof(options));
+  options.cluster_sz = kClusterBytes;
+  options.num_md_pages = geometry.metadata_pages;
+  options.md_page_size = kPageBytes;
+  options.max_channel_ops = kChannelRequests;
+  options.clear_method = BS_CLEAR_WITH_NONE;
+  std::ranges::copy(kStoreType, options.bstype.bstype);
+  return options;
+}
+
+// Every blob is kept open.
+class SpdkStore final : public GuardedStore {
+ public:
+  explicit SpdkStore(std::unique_ptr<Guard> loaded)
+      : GuardedStore(std::move(loaded)), device_(guard()) {}
+
+  Task<Status> Format() {
+    CO_TRY(co_await Start(spdk_bs_init, "format"));
+    co_return guard().failure();
+  }
+
+  Task<Status> Load(const StoreScan& scan) {
+    const PageBuffer masks = EncodeMasks(guard().geometry(), scan.blobs);
+    const iovec buffer = masks.as_iovec();
+    CO_TRY(co_await guard().Write(kPageBytes, std::span(&buffer, 1)));
+    device_.ShowAsClean(true);
+    CO_TRY(co_await Start(spdk_bs_load, "load"));
+    device_.ShowAsClean(false);
+
+    for (const BlobRecord& record : scan.blobs) {
+      CO_TRY(co_await Open(record.id));
+      EVFS_CHECK(spdk_blob_get_num_clusters(Handle(record.id)) == record.clusters());
+      AddLoadedBlob({record.id, record.clusters(), record.label});
+    }
+    SetLoadedSuperBlob(scan.super_blob);
+    co_return Status();
+  }
+
+  Task<Status> Unload() override {
+    if (store_ == nullptr) co_return Status();
+    for (spdk_blob*& blob : handles_) {
+      if (blob != nullptr) CO_TRY(co_await CloseHandle(std::exchange(blob, nullptr)));
+    }
+    if (channel_ != nullptr) spdk_bs_free_io_channel(channel_);
+    Call call;
+    spdk_bs_unload(std::exchange(store_, nullptr), call.Done, &call);
+    const Result<bool> unloaded = co_await call.Wait("unload");
+    co_await device_.WaitForRelease();
+    co_return unloaded.status();
+  }
+
+ private:
+  spdk_blob*& Handle(BlobId id) { return handles_[RootOfId(id)]; }
+
+  Task<Status> Start(decltype(&spdk_bs_load) start, std::string_view action) {
+    spdk_bs_opts options = StoreOptions(guard().geometry());
+    Call<spdk_blob_store*> call;
+    start(&device_, &options, call.DoneWith, &call);
+    const Result<spdk_blob_store*> store = co_await call.Wait(action);
+    if (!store.ok()) {
+      co_await device_.WaitForRelease();
+      co_return store.status();
+    }
+    store_ = *store;
+    channel_ = spdk_bs_alloc_io_channel(store_);
+    co_return Status(channel_ != nullptr ? 0 : ENOMEM);
+  }
+
+  Task<Status> Open(BlobId id) {
+    Call<spdk_blob*> call;
+    spdk_bs_open_blob(store_, id, call.DoneWith, &call);
+    CO_TRY_ASSIGN(spdk_blob* const blob, co_await call.Wait("open a blob"));
+    if (RootOfId(id) >= handles_.size()) handles_.resize(RootOfId(id) + 1);
+    Handle(id) = blob;
+    co_return Status();
+  }
+
+  static Task<Status> CloseHandle(spdk_blob* blob) {
+    Call call;
+    spdk_blob_close(blob, call.Done, &call);
+    co_return (co_await call.Wait("close a blob")).status();
+  }
+
+  Task<Status> StoreSuperBlob(BlobId id) override {
+    const Slots::Held slot = co_await changes_.Take();
+    Call call;
+    spdk_bs_set_super(store_, id, call.Done, &call);
+    co_return (co_await call.Wait("set the super blob")).status();
+  }
+
+  Task<Result<BlobId>> CreateBlob(const std::string& label, uint64_t clusters) override {
+    const Slots::Held slot = co_await changes_.Take();
+    char* name = const_cast<char*>(kLabelXattr);
+    spdk_blob_opts options;
+    spdk_blob_opts_init(&options, sizeof(options));
+    options.num_clusters = clusters;
+    options.use_extent_table = false;
+    options.clear_method = BLOB_CLEAR_WITH_NONE;
+    options.xattrs.count = 1;
+    options.xattrs.names = &name;
+    options.xattrs.ctx = const_cast<std::string*>(&label);
+    options.xattrs.get_value = [](void* context, const char*, const void** value, size_t* size) {
+      *value = static_cast<std::string*>(context)->data();
+      *size = static_cast<std::string*>(context)->size();
+    };
+    Call<spdk_blob_id> call;
+    spdk_bs_create_blob_ext(store_, &options, call.DoneWith, &call);
+    CO_TRY_ASSIGN(const BlobId id, co_await call.Wait("create a blob"));
+    CO_TRY(co_await Open(id));
+    co_return id;
+  }
+
+  Task<Status> ResizeBlob(BlobId id, uint64_t clusters) override {
+    const Slots::Held slot = co_await changes_.Take();
+    Call resize;
+    spdk_blob_resize(Handle(id), clusters, resize.Done, &resize);
+    CO_TRY(co_await resize.Wait("resize a blob"));
+    Call sync;
+    spdk_blob_sync_md(Handle(id), sync.Done, &sync);
+    co_return (co_await sync.Wait("save a blob")).status();
+  }
+
+  Task<Status> DeleteBlob(BlobId id) override {
+    const Slots::Held slot = co_await changes_.Take();
+    CO_TRY(co_await CloseHandle(std::exchange(Handle(id), nullptr)));
+    Call call;
+    spdk_bs_delete_blob(store_, id, call.Done, &call);
+    co_return (co_await call.Wait("delete a blob")).status();
+  }
+
+  // Blobstore would split a longer one itself, but move the pieces one after another.
+  uint64_t PieceBytes(BlobId, uint64_t offset_bytes) const override {
+    return kClusterBytes - offset_bytes % kClusterBytes;
+  }
+
+  Task<Status> TransferPiece(IoDirection direction, BlobId id, uint64_t offset_bytes,
+                             std::span<const iovec> buffers) override {
+    const Slots::Held slot = co_await transfers_.Take();
+    Completion<int> done;
+    (direction == IoDirection::kRead ? spdk_blob_io_readv : spdk_blob_io_writev)(
+        Handle(id), channel_, const_cast<iovec*>(buffers.data()), static_cast<int>(buffers.size()),
+        offset_bytes / kPageBytes, TotalBytes(buffers) / kPageBytes,
+        [](void* context, int error) { static_cast<Completion<int>*>(context)->Set(-error); },
+        &done);
+    co_return device_.Explain(co_await done);
+  }
+
+  SpdkBsDevice device_;
+  spdk_blob_store* store_ = nullptr;
+  spdk_io_channel* channel_ = nullptr;
+  // By the index of the root.
+  std::vector<spdk_blob*> handles_;
+  Slots changes_{kMaxChanges};
+  Slots transfers_{kMaxTransfers};
+};
+
+Task<Result<std::unique_ptr<BlobStore>>> KeepIfStarted(std::unique_ptr<SpdkStore> store,
+                                                       Status status) {
+  if (status.ok()) co_return std::move(store);
+  std::ignore = co_await store->Unload();
+  co_return status;
+}
+
+class SpdkDriver final : public Driver {
+ public:
+  explicit SpdkDriver(bool stepped) : stepped_(stepped) {}
+
+  std::string_view name() const override { return "spdk"; }
+  bool idle() const override { return pending_calls == 0; }
+
+  Status Run(const std::function<bool()>& poller) override {
+    return stepped_ ? spdk::RunSteppedReactor(poller) : spdk::RunReactor(poller);
+  }
+
+  Task<Result<std::unique_ptr<BlobStore>>> Format(Device& device) override {
+    CO_TRY_ASSIGN(std::unique_ptr<Guard> guard, co_await Guard::Format(device));
+    auto store = std::make_unique<SpdkStore>(std::move(guard));
+    Status status = co_await store->Format();
+    if (status.ok()) status = co_await store->Flush();
+    co_return co_await KeepIfStarted(std::move(store), std::move(status));
+  }
+
+  Task<Result<std::unique_ptr<BlobStore>>> Load(Device& device) override {
+    CO_TRY_ASSIGN(std::unique_ptr<Guard> guard, co_await Guard::Load(device));
+    // Blobstore trusts what it reads, so it sees nothing that the scan has not passed.
+    const StoreScan scan = guard->Scan();
+    CO_TRY(RequireSound(scan));
+    auto store = std::make_unique<SpdkStore>(std::move(guard));
+    Status status = co_await store->Load(scan);
+    co_return co_await KeepIfStarted(std::move(store), std::move(status));
+  }
+
+ private:
+  const bool stepped_;
+};
+
+}  // namespace
+
+std::unique_ptr<Driver> MakeSpdkDriver(bool stepped) {
+  return std::make_unique<SpdkDriver>(stepped);
+}
+
+}  // namespace evfs::blobstore
