@@ -26,6 +26,10 @@ class Device {
  public:
   virtual ~Device() = default;
 
+  // Comes before all other calls, inside Driver::Run(); a driver makes it when it formats or loads.
+  // It succeeds at once on a device that is connected, as all but SPDK's are from the start.
+  virtual Task<Status> Connect() { co_return Status(); }
+
   virtual uint64_t size_bytes() const = 0;
 
   virtual Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) = 0;
@@ -33,6 +37,11 @@ class Device {
   virtual Task<Status> Write(uint64_t offset_bytes, std::span<const iovec> buffers) = 0;
   // Makes durable every write that had finished when it was called.
   virtual Task<Status> Flush() = 0;
+
+  // Offers memory that many transfers will use. True if the device has pinned it, to save a copy in
+  // each; its pages must then stay in place until UnregisterMemory(). Any memory works without.
+  virtual bool RegisterMemory(std::span<std::byte>) { return false; }
+  virtual void UnregisterMemory(std::span<std::byte>) {}
 
   // Submits what is queued and schedules the tasks that are done. Never blocks, and is cheap when
   // nothing is in flight. Returns whether it did anything.

@@ -12,6 +12,8 @@ namespace {
 constexpr uint32_t kReadAheadPages = 256;
 // Loading stops after this many blank pages past the last one that is known to be in use.
 constexpr uint32_t kBlankMarginPages = 8;
+// Within one read of kReadAheadPages.
+constexpr uint32_t kMaxUnreadablePages = 8;
 
 Task<Status> WriteBlankPage(Device& device, uint64_t offset_bytes) {
   const PageBuffer blank(kPageBytes);
@@ -32,9 +34,25 @@ Task<Status> ErasePages(Device& device, uint32_t end) {
   co_return Status();
 }
 
+// Gives a page that cannot be read as one that fails its checksum. If many cannot, the fault is the
+// device's, and to write them off would destroy a sound store.
+Task<Status> ReadAroundBadPages(Device& device, uint32_t first, const PageBuffer& pages,
+                                uint32_t count) {
+  uint32_t bad_pages = 0;
+  for (uint32_t i = 0; i < count; ++i) {
+    const iovec buffer{PageOf(pages, i).data(), kPageBytes};
+    const Status status = co_await device.Read((first + i) * kPageBytes, std::span(&buffer, 1));
+    if (status.ok()) continue;
+    if (++bad_pages > kMaxUnreadablePages) co_return status;
+    std::ranges::fill(PageOf(pages, i), std::byte{0x55});
+  }
+  co_return Status();
+}
+
 }  // namespace
 
 Task<Result<std::unique_ptr<Guard>>> Guard::Format(Device& device) {
+  CO_TRY(co_await device.Connect());
   SuperBlock super;
   CO_TRY_ASSIGN(super.geometry, Geometry::ForDevice(device.size_bytes()));
   // The old super block goes first, so that a power cut never shows part of the old store. The
@@ -49,14 +67,27 @@ Task<Result<std::unique_ptr<Guard>>> Guard::Format(Device& device) {
   co_return guard;
 }
 
+Task<Status> Guard::ReadSuperPage(Device& device, Page page) {
+  if (device.size_bytes() < kPageBytes) co_return Status();
+  const iovec buffer{page.data(), page.size()};
+  co_return co_await device.Read(0, std::span(&buffer, 1));
+}
+
 Task<Result<std::unique_ptr<Guard>>> Guard::Load(Device& device) {
+  CO_TRY(co_await device.Connect());
   const PageBuffer super_page(kPageBytes);
-  const iovec buffer = super_page.as_iovec();
-  if (device.size_bytes() >= kPageBytes) CO_TRY(co_await device.Read(0, std::span(&buffer, 1)));
-  CO_TRY_ASSIGN(const uint64_t log_offset, LocateLog(PageOf(super_page), device.size_bytes()));
+  CO_TRY(co_await ReadSuperPage(device, PageOf(super_page)));
+  co_return co_await Open(device, PageOf(super_page), Reach::kPagesInUse);
+}
+
+Task<Result<std::unique_ptr<Guard>>> Guard::Open(Device& device, ConstPage super_page,
+                                                 Reach reach) {
+  CO_TRY_ASSIGN(const uint64_t log_offset, LocateLog(super_page, device.size_bytes()));
   auto guard = std::make_unique<Guard>(device, log_offset);
-  CO_TRY(co_await guard->Recover(PageOf(super_page)));
-  if (guard->size_bytes() != log_offset) co_return Damaged("the metadata log is another volume's");
+  CO_TRY(co_await guard->Recover(super_page, reach));
+  if (guard->size_bytes() != log_offset) {
+    co_return BeyondRepair("the metadata log is another volume's");
+  }
   co_return guard;
 }
 
@@ -66,7 +97,7 @@ void Guard::SetSuperBlock(const SuperBlock& super) {
   data_offset_bytes_ = geometry().first_data_cluster() * kClusterBytes;
 }
 
-Task<Status> Guard::Recover(Page super_page) {
+Task<Status> Guard::Recover(ConstPage super_page, Reach reach) {
   // Only another program leaves the store clean, and then what the log says is out of date.
   Result<SuperBlock> super = DecodeSuperBlock(super_page);
   clean_on_device_ = super.ok() && super->clean;
@@ -79,17 +110,18 @@ Task<Status> Guard::Recover(Page super_page) {
   }
   CO_TRY(super.status());
   if (super->geometry.size_bytes() > device_.size_bytes()) {
-    co_return Damaged("the metadata log is another volume's");
+    co_return BeyondRepair("the metadata log is another volume's");
   }
   SetSuperBlock(*super);
-  EncodeSuperBlock(super_, super_page);
-  image_.Put(0, super_page);
+  std::array<std::byte, kPageBytes> never_clean;
+  EncodeSuperBlock(super_, never_clean);
+  image_.Put(0, never_clean);
 
-  CO_TRY(co_await ReadMetadata(log_.blank_from().value_or(geometry().metadata_end())));
+  CO_TRY(co_await ReadMetadata(reach));
   for (size_t i = 0; i < logged.size(); ++i) {
     if (i == 0 && logged[i] == 0) continue;
     if (logged[i] < geometry().metadata_start() || logged[i] >= geometry().metadata_end()) {
-      co_return Damaged("the metadata log names a page outside the metadata");
+      co_return BeyondRepair("the metadata log names a page outside the metadata");
     }
     image_.Put(logged[i], log_.copy(i));
     blank_from_ = std::max(blank_from_, logged[i] + 1);
@@ -97,8 +129,9 @@ Task<Status> Guard::Recover(Page super_page) {
   co_return Status();
 }
 
-Task<Status> Guard::ReadMetadata(uint32_t blank_from) {
+Task<Status> Guard::ReadMetadata(Reach reach) {
   const uint32_t limit = geometry().metadata_end();
+  const uint32_t blank_from = reach == Reach::kAllPages ? limit : log_.blank_from().value_or(limit);
   uint32_t next = geometry().metadata_start();
   uint32_t end = std::min(std::clamp(blank_from, next, limit) + kBlankMarginPages, limit);
   const uint32_t batch_pages = std::min(end - next, kReadAheadPages);
@@ -106,7 +139,11 @@ Task<Status> Guard::ReadMetadata(uint32_t blank_from) {
   while (next < end) {
     const uint32_t count = std::min(end - next, batch_pages);
     const iovec buffer{pages.data(), count * kPageBytes};
-    CO_TRY(co_await device_.Read(next * kPageBytes, std::span(&buffer, 1)));
+    Status status = co_await device_.Read(next * kPageBytes, std::span(&buffer, 1));
+    if (!status.ok() && reach == Reach::kAllPages) {
+      status = co_await ReadAroundBadPages(device_, next, pages, count);
+    }
+    CO_TRY(status.status());
     for (uint32_t i = 0; i < count; ++i, ++next) {
       if (image_.Put(next, PageOf(pages, i))) blank_from_ = next + 1;
     }
@@ -132,8 +169,11 @@ Task<Status> Guard::WriteMetadata(uint64_t offset_bytes, std::span<const iovec> 
   const uint32_t first = offset_bytes / kPageBytes;
   uint32_t end = first;
   ForEachPage(buffers, [&](ConstPage page) { Latch(Stage(end++, page)); });
+  co_return co_await Commit(first, end);
+}
 
-  // Whoever holds the lock commits for all who wait, and they then find nothing left to do.
+// Whoever holds the lock commits for all who wait, and they then find nothing left to do.
+Task<Status> Guard::Commit(uint32_t first, uint32_t end) {
   const Mutex::Guard held = co_await committing_.Lock();
   while (failure_.ok() && staged_.lower_bound(first) != staged_.lower_bound(end)) {
     const Status status = co_await CommitStaged();
@@ -172,6 +212,12 @@ Status Guard::StageSuperBlock(ConstPage page) {
   EncodeSuperBlock(super_, never_clean);
   if (image_.Put(0, never_clean)) staged_.insert(0);
   return {};
+}
+
+void Guard::Mend(uint32_t number, ConstPage page) {
+  if (number == 0) SetSuperBlock(*DecodeSuperBlock(page));
+  image_.Put(number, page);
+  staged_.insert(number);
 }
 
 Task<Status> Guard::CommitStaged() {

@@ -27,14 +27,28 @@ class Guard final : public Device {
   // block is known to be sound; Scan() judges the rest.
   static Task<Result<std::unique_ptr<Guard>>> Load(Device& device);
 
+  // The same for salvage, on a connected device: it takes the super block from the caller, and
+  // reads the pages that should be blank too.
+  static Task<Result<std::unique_ptr<Guard>>> LoadAll(Device& device, ConstPage super_page) {
+    return Open(device, super_page, Reach::kAllPages);
+  }
+  static Task<Status> ReadSuperPage(Device& device, Page page);
+
   Guard(Device& device, uint64_t log_offset_bytes)
       : device_(device), log_(device, log_offset_bytes) {}
 
   const Geometry& geometry() const { return super_.geometry; }
+  std::optional<BlobId> super_blob() const { return super_.super_blob; }
+  const MetadataImage& image() const { return image_; }
+  bool found_log() const { return log_.blank_from().has_value(); }
   StoreScan Scan() const { return ScanStore(super_, image_); }
   bool IsMetadata(uint64_t offset_bytes) const { return offset_bytes < data_offset_bytes_; }
   // The first failure of a metadata write.
   const Status& failure() const { return failure_; }
+
+  // Replaces a damaged page with a sealed or a blank one, in memory until CommitMended().
+  void Mend(uint32_t number, ConstPage page);
+  Task<Status> CommitMended() { return Commit(0, geometry().metadata_end()); }
 
   // If anything was changed, leaves it durable in place, where a reader without the log finds it.
   Task<Status> Close();
@@ -48,13 +62,18 @@ class Guard final : public Device {
   size_t in_flight() const override { return device_.in_flight(); }
 
  private:
+  enum class Reach : uint8_t { kPagesInUse, kAllPages };
+
+  static Task<Result<std::unique_ptr<Guard>>> Open(Device& device, ConstPage super_page,
+                                                   Reach reach);
   void SetSuperBlock(const SuperBlock& super);
-  Task<Status> Recover(Page super_page);
-  Task<Status> ReadMetadata(uint32_t blank_from);
+  Task<Status> Recover(ConstPage super_page, Reach reach);
+  Task<Status> ReadMetadata(Reach reach);
 
   Task<Status> WriteMetadata(uint64_t offset_bytes, std::span<const iovec> buffers);
   Status Stage(uint32_t number, ConstPage page);
   Status StageSuperBlock(ConstPage page);
+  Task<Status> Commit(uint32_t first, uint32_t end);
   Task<Status> CommitStaged();
   void Latch(const Status& status);
 

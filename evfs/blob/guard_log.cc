@@ -1,5 +1,6 @@
 #include "evfs/blob/guard_log.h"
 
+#include <algorithm>
 #include <array>
 
 #include "evfs/base/log.h"
@@ -33,11 +34,12 @@ Task<Status> GuardLog::Load() {
   CO_TRY(co_await device_.Read(offset_bytes_, std::span(&buffer, 1)));
   const LogHeader ours;
   const auto header = LoadAt<LogHeader>(first.bytes(), 0);
-  if (header.magic != ours.magic || !IsSealed(PageOf(first))) co_return Status();
+  torn_ = header.magic != ours.magic || !IsSealed(PageOf(first));
+  if (torn_) co_return Status();
   if (header.version != ours.version) {
     co_return Fail(ENOTSUP, "the volume was written by a newer EvFS; use that version");
   }
-  if (header.page_count > kMaxPages) co_return Damaged("the metadata log is too long");
+  if (header.page_count > kMaxPages) co_return BeyondRepair("the metadata log is too long");
   blank_from_ = header.blank_from;
   if (header.page_count == 0) co_return Status();
 
@@ -47,6 +49,7 @@ Task<Status> GuardLog::Load() {
   for (size_t i = 0; i < header.page_count; ++i) {
     const auto entry = LoadAt<LogEntry>(first.bytes(), EntryOffset(i));
     if (PageCrc(copy(i)) != entry.crc || !(IsSealed(copy(i)) || IsAllZero(copy(i)))) {
+      torn_ = true;
       numbers_.clear();
       break;
     }
@@ -73,6 +76,7 @@ Task<Status> GuardLog::Commit(std::vector<uint32_t> numbers, const MetadataImage
   // The old record may be the only whole copy of its pages until they are durable in place. If it
   // was loaded, it may not even be durable itself.
   if (!settling_flush_) {
+    if (torn_) CO_TRY(co_await Spoil());
     if (!numbers_.empty()) CO_TRY(co_await Flush());
     CO_TRY(co_await WriteInPlace());
   }
@@ -84,6 +88,15 @@ Task<Status> GuardLog::Commit(std::vector<uint32_t> numbers, const MetadataImage
   CO_TRY(co_await device_.Write(offset_bytes_, std::span(&buffer, 1)));
   CO_TRY(co_await Flush());
   co_return co_await WriteInPlace();
+}
+
+// A torn record has been taken as never written. Part of a new one, or even of a blank page, could
+// supply just the bytes that it lacks, so it is first overwritten with bytes that no record has.
+Task<Status> GuardLog::Spoil() {
+  const PageBuffer noise(kPageBytes);
+  std::ranges::fill(noise.bytes(), std::byte{0xa5});
+  const iovec buffer = noise.as_iovec();
+  co_return co_await device_.Write(offset_bytes_, std::span(&buffer, 1));
 }
 
 Task<Status> GuardLog::WriteInPlace() {

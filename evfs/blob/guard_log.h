@@ -40,6 +40,7 @@ class GuardLog {
 
  private:
   Task<Status> FlushThrough(uint64_t flush);
+  Task<Status> Spoil();
   Task<Status> WriteInPlace();
 
   Device& device_;
@@ -48,6 +49,7 @@ class GuardLog {
   PageBuffer record_;
   std::vector<uint32_t> numbers_;
   std::optional<uint32_t> blank_from_;
+  bool torn_ = false;
   // The flush after which the record is no longer needed. Unknown for one that was loaded.
   std::optional<uint64_t> settling_flush_;
 

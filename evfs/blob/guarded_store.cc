@@ -33,7 +33,7 @@ bool GuardedStore::Exists(BlobId id) const {
 }
 
 Status GuardedStore::CheckChange(BlobId id) const {
-  TRY(failure_.status());
+  TRY(CheckWritable());
   return Status(Exists(id) ? 0 : ENOENT);
 }
 
@@ -54,7 +54,7 @@ Task<Status> GuardedStore::SetSuperBlob(BlobId id) {
 }
 
 Task<Result<BlobId>> GuardedStore::Create(std::string label, uint64_t clusters) {
-  CO_TRY(failure_.status());
+  CO_TRY(CheckWritable());
   if (label.empty() || label.size() > kMaxLabelBytes) co_return Status(EINVAL);
   if (clusters > free_clusters() || blob_count_ >= guard_->geometry().max_blobs()) {
     co_return Status(ENOSPC);
@@ -98,6 +98,7 @@ Task<Status> GuardedStore::Delete(BlobId id) {
 Task<Status> GuardedStore::Transfer(IoDirection direction, BlobId id, uint64_t offset_bytes,
                                     std::span<const iovec> buffers) {
   if (!Exists(id)) return FinishedIo(Status(ENOENT));
+  if (read_only_ && direction == IoDirection::kWrite) return FinishedIo(Status(EROFS));
   if (!IsValidTransfer(offset_bytes, buffers, blobs_[RootOfId(id)].clusters * kClusterBytes)) {
     return FinishedIo(Status(EINVAL));
   }

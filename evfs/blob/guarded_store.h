@@ -36,7 +36,8 @@ class GuardedStore : public BlobStore {
   Task<Status> Close() final;
 
  protected:
-  explicit GuardedStore(std::unique_ptr<Guard> guard) : guard_(std::move(guard)) {}
+  explicit GuardedStore(std::unique_ptr<Guard> guard, bool read_only = false)
+      : guard_(std::move(guard)), read_only_(read_only) {}
 
   Guard& guard() const { return *guard_; }
   // For a driver to report what it finds at load.
@@ -55,6 +56,7 @@ class GuardedStore : public BlobStore {
 
  private:
   bool Exists(BlobId id) const;
+  Status CheckWritable() const { return read_only_ ? Status(EROFS) : failure_; }
   Status CheckChange(BlobId id) const;
   Status Outcome(const Status& status);
   void Insert(BlobInfo blob);
@@ -64,6 +66,7 @@ class GuardedStore : public BlobStore {
                                 std::span<const iovec> buffers);
 
   std::unique_ptr<Guard> guard_;
+  const bool read_only_;
   // By the index of the root. An unused slot has id 0.
   std::vector<BlobInfo> blobs_;
   std::optional<BlobId> super_blob_;

@@ -8,36 +8,19 @@
 namespace evfs::blobstore {
 namespace {
 
-// Follows the chain from the root in `page`. The sequence numbers rule out a loop, and the ids rule
-// out a page that two blobs share.
-Result<BlobRecord> ReadBlob(const Geometry& geometry, const MetadataImage& image, uint32_t root,
-                            Page page) {
-  BlobRecord blob;
-  blob.id = IdOfRoot(root);
-  while (true) {
-    const PageLinks links = DecodeLinks(page);
-    if (links.id != blob.id || links.sequence != blob.chain.size()) {
-      return Fail(EUCLEAN, "has a page that is not its own");
-    }
-    TRY(DecodeBlobPage(page, blob));
-    if (links.next == kNoPage) break;
-    if (links.next >= geometry.metadata_pages) return Fail(EUCLEAN, "links outside the metadata");
-    blob.chain.push_back(links.next);
-    image.Get(geometry.metadata_start() + links.next, page);
-    if (!IsSealed(page)) return Fail(EUCLEAN, "links to a page that fails its checksum");
-  }
-  if (blob.chain.size() > ChainPagesNeeded(blob)) return Fail(EUCLEAN, "has too long a chain");
-  return blob;
+// Cuts `blob` short before the first of its runs from `first` on that is outside the data area.
+Status CheckRuns(const Geometry& geometry, BlobRecord& blob, size_t first) {
+  const auto bad = std::find_if(blob.runs.begin() + first, blob.runs.end(), [&](ClusterRun run) {
+    return run.count == 0 || run.first < geometry.first_data_cluster() ||
+           uint64_t{run.first} + run.count > geometry.clusters;
+  });
+  if (bad == blob.runs.end()) return {};
+  blob.runs.erase(bad, blob.runs.end());
+  return Fail(EUCLEAN, "has clusters outside the data area");
 }
 
 // Marks the blob's clusters in `owned`: all of them, or on failure none.
-Status ClaimClusters(const Geometry& geometry, const BlobRecord& blob, std::vector<bool>& owned) {
-  for (const ClusterRun& run : blob.runs) {
-    if (run.count == 0 || run.first < geometry.first_data_cluster() ||
-        uint64_t{run.first} + run.count > geometry.clusters) {
-      return Fail(EUCLEAN, "has clusters outside the data area");
-    }
-  }
+Status ClaimClusters(const BlobRecord& blob, std::vector<bool>& owned) {
   for (const ClusterRun& run : blob.runs) {
     const auto first = owned.begin() + run.first;
     const auto shared = std::find(first, first + run.count, true);
@@ -54,6 +37,29 @@ Status ClaimClusters(const Geometry& geometry, const BlobRecord& blob, std::vect
 
 }  // namespace
 
+// The sequence numbers rule out a loop, and the ids rule out a page that two blobs share.
+Status ReadBlob(const Geometry& geometry, const MetadataImage& image, uint32_t root,
+                BlobRecord& blob) {
+  blob.id = IdOfRoot(root);
+  std::array<std::byte, kPageBytes> page;
+  for (uint32_t index = root, sequence = 0; index != kNoPage; ++sequence) {
+    if (index >= geometry.metadata_pages) return Fail(EUCLEAN, "links outside the metadata");
+    image.Get(geometry.metadata_start() + index, page);
+    if (!IsSealed(page)) return Fail(EUCLEAN, "links to a page that fails its checksum");
+    const PageLinks links = DecodeLinks(page);
+    if (links.id != blob.id || links.sequence != sequence) {
+      return Fail(EUCLEAN, "has a page that is not its own");
+    }
+    if (sequence > 0) blob.chain.push_back(index);
+    const size_t known_runs = blob.runs.size();
+    TRY(DecodeBlobPage(page, blob));
+    TRY(CheckRuns(geometry, blob, known_runs));
+    index = links.next;
+  }
+  if (blob.chain.size() > ChainPagesNeeded(blob)) return Fail(EUCLEAN, "has too long a chain");
+  return {};
+}
+
 StoreScan ScanStore(const SuperBlock& super, const MetadataImage& image) {
   const Geometry& geometry = super.geometry;
   StoreScan scan;
@@ -64,29 +70,30 @@ StoreScan ScanStore(const SuperBlock& super, const MetadataImage& image) {
     image.Get(number, page);
     // The guard leaves no page torn, so even one that nothing links to may have been a root.
     if (!IsSealed(page)) {
-      scan.problems.push_back({number, fmt::format("metadata page {} fails its checksum", index)});
+      scan.problems.push_back(fmt::format("metadata page {} fails its checksum", index));
       continue;
     }
     if (DecodeLinks(page).sequence != 0) continue;
 
-    Result<BlobRecord> blob = ReadBlob(geometry, image, index, page);
-    const Status status = blob.ok() ? ClaimClusters(geometry, *blob, owned) : blob.status();
+    BlobRecord blob;
+    Status status = ReadBlob(geometry, image, index, blob);
+    if (status.ok()) status = ClaimClusters(blob, owned);
     if (!status.ok()) {
-      scan.problems.push_back(
-          {number, fmt::format("blob {:#x} {}", IdOfRoot(index), status.message())});
+      scan.problems.push_back(fmt::format("blob {:#x} {}", blob.id, status.message()));
       continue;
     }
-    if (blob->id == super.super_blob) scan.super_blob = blob->id;
-    scan.blobs.push_back(std::move(*blob));
+    if (blob.id == super.super_blob) scan.super_blob = blob.id;
+    scan.blobs.push_back(std::move(blob));
   }
-  if (scan.super_blob != super.super_blob)
-    scan.problems.push_back({0, "the super blob is missing"});
+  if (scan.super_blob != super.super_blob) {
+    scan.problems.push_back("the super blob is missing");
+  }
   return scan;
 }
 
 Status RequireSound(const StoreScan& scan) {
   if (scan.problems.empty()) return {};
-  return Damaged(scan.problems.front().cause);
+  return Damaged(scan.problems.front());
 }
 
 }  // namespace evfs::blobstore

@@ -13,18 +13,17 @@
 
 namespace evfs::blobstore {
 
-struct ScanProblem {
-  // The device page to blame: the super block, a blob's root, or a page that cannot be read.
-  uint32_t page = 0;
-  std::string cause;
-};
-
 struct StoreScan {
   // The sound blobs, by id. Of two that claim one cluster, only the first is here.
   std::vector<BlobRecord> blobs;
   std::optional<BlobId> super_blob;
-  std::vector<ScanProblem> problems;
+  std::vector<std::string> problems;
 };
+
+// Follows a root and its chain. On failure, whose message is the cause, `blob` holds the sound
+// part.
+Status ReadBlob(const Geometry& geometry, const MetadataImage& image, uint32_t root,
+                BlobRecord& blob);
 
 // Takes any bytes, in time and memory that are linear in the size of the store.
 StoreScan ScanStore(const SuperBlock& super, const MetadataImage& image);

@@ -5,13 +5,12 @@
 #include <algorithm>
 #include <tuple>
 
-#include "evfs/base/log.h"
 #include "evfs/bdev/slots.h"
-#include "evfs/bdev/spdk_log.h"
 #include "evfs/bdev/spdk_reactor.h"
 #include "evfs/blob/guarded_store.h"
 #include "evfs/blob/masks.h"
 #include "evfs/blob/spdk_bs_device.h"
+#include "evfs/blob/spdk_call.h"
 
 namespace evfs::blobstore {
 namespace {
@@ -20,36 +19,6 @@ namespace {
 constexpr size_t kMaxChanges = 128;
 constexpr size_t kMaxTransfers = 256;
 constexpr uint32_t kChannelRequests = 2 * (kMaxChanges + kMaxTransfers) + 16;
-
-// Calls to Blobstore that may be waiting for one of its messages, which no descriptor announces.
-size_t pending_calls = 0;
-
-// The callback of one call to Blobstore: pass `Done` or `DoneWith` and the address, then Wait().
-template <typename T = bool>
-class Call {
- public:
-  Call() { ++pending_calls; }
-  Call(const Call&) = delete;
-  Call& operator=(const Call&) = delete;
-  ~Call() { --pending_calls; }
-
-  static void Done(void* self, int error) { DoneWith(self, T(), error); }
-  static void DoneWith(void* self, T value, int error) {
-    static_cast<Call*>(self)->value_ = value;
-    static_cast<Call*>(self)->error_.Set(-error);
-  }
-
-  Task<Result<T>> Wait(std::string_view action) {
-    const int error = co_await error_;
-    if (error == 0) co_return value_;
-    co_return Fail(EIO, "SPDK's Blobstore cannot {}: {}; try EVFS_DRIVER=builtin", action,
-                   spdk::TakeLoggedError(Status(error).message()));
-  }
-
- private:
-  T value_{};
-  Completion<int> error_;
-};
 
 spdk_bs_opts StoreOptions(const Geometry& geometry) {
   spdk_bs_opts options;

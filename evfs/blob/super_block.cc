@@ -99,7 +99,7 @@ Result<SuperBlock> DecodeSuperBlock(ConstPage page) {
   if (std::memcmp(expected.data(), page.data(), kPageBytes) != 0 ||
       geometry.metadata_pages <= ChainReserve(geometry.clusters) ||
       geometry.first_data_cluster() >= geometry.clusters) {
-    return Damaged("the super block describes an impossible layout");
+    return BeyondRepair("the super block describes an impossible layout");
   }
   return super;
 }
@@ -124,7 +124,11 @@ Result<uint64_t> LocateLog(ConstPage page, uint64_t device_bytes) {
 }
 
 Status Damaged(std::string_view cause) {
-  return Fail(EUCLEAN, "the volume is damaged: {}; restore it from a backup", cause);
+  return Fail(EUCLEAN, "the volume is damaged: {}; run 'evfs fsck --repair'", cause);
+}
+
+Status BeyondRepair(std::string_view cause) {
+  return Fail(EUCLEAN, "the volume is beyond repair: {}; restore it from a backup", cause);
 }
 
 }  // namespace evfs::blobstore

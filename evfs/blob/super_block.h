@@ -57,5 +57,6 @@ Result<uint64_t> LocateLog(ConstPage page, uint64_t device_bytes);
 
 // EUCLEAN, with a message that gives `cause` and the way out.
 Status Damaged(std::string_view cause);
+Status BeyondRepair(std::string_view cause);
 
 }  // namespace evfs::blobstore

@@ -9,10 +9,6 @@ namespace {
 class BlobStoreTest : public DriverTest {};
 INSTANTIATE_FOR_DRIVERS(BlobStoreTest);
 
-Task<Status> CreateOnly(BlobStore& store, std::string label, uint64_t clusters) {
-  co_return (co_await store.Create(std::move(label), clusters)).status();
-}
-
 // Every driver finds the same blobs and stamps after a power cut, and writes nothing to do so.
 void ExpectAllDriversAgree(SimStore& store) {
   for (Driver* other : AllDrivers()) {
@@ -208,6 +204,26 @@ TEST_P(BlobStoreTest, LoadReadsOnlyTheMetadataInUse) {
   };
   ASSERT_TRUE(IsOk(store.Load()));
   EXPECT_LT(read_bytes, 100 * kKiB);
+}
+
+TEST_P(BlobStoreTest, AChangeCostsTwoWritesAndOneFlushAfterAnotherFlush) {
+  SimStore store(driver(), EmptyStore());
+  ASSERT_TRUE(IsOk(store.Load()));
+  const BlobId id = store.MustCreate("a", 1);
+  const auto expect_cheap = [&](Task<Status> change) {
+    ASSERT_TRUE(IsOk(store.Run(store->Flush())));
+    const uint64_t writes = store.device().count(SimOp::kWrite);
+    const uint64_t flushes = store.device().count(SimOp::kFlush);
+    const uint64_t reads = store.device().count(SimOp::kRead);
+    ASSERT_TRUE(IsOk(store.Run(std::move(change))));
+    EXPECT_EQ(store.device().count(SimOp::kWrite) - writes, 2);
+    EXPECT_EQ(store.device().count(SimOp::kFlush) - flushes, 1);
+    EXPECT_EQ(store.device().count(SimOp::kRead), reads);
+  };
+  expect_cheap(CreateOnly(*store, "b", 5));
+  expect_cheap(store->Resize(id, 20));
+  expect_cheap(store->Resize(id, 0));
+  expect_cheap(store->Delete(id));
 }
 
 TEST_P(BlobStoreTest, LoadsFromALargerDevice) {

@@ -12,6 +12,7 @@
 #include "evfs/base/log.h"
 #include "evfs/base/page_buffer.h"
 #include "evfs/blob/blob_pages.h"
+#include "evfs/blob/salvage.h"
 #include "evfs/blob/super_block.h"
 #include "tests/sim/run_task.h"
 #include "tests/sim/sim_device.h"
@@ -50,6 +51,10 @@ inline Task<Status> CheckStamp(BlobStore& store, BlobId id, std::string label, u
   co_return Fail(EILSEQ, "cluster {} of '{}' holds other data", cluster, label);
 }
 
+inline Task<Status> CreateOnly(BlobStore& store, std::string label, uint64_t clusters) {
+  co_return (co_await store.Create(std::move(label), clusters)).status();
+}
+
 inline Task<Status> RunAll(std::vector<Task<Status>> tasks) {
   TaskGroup group;
   for (Task<Status>& task : tasks) group.Spawn(std::move(task));
@@ -86,6 +91,11 @@ class SimStore {
   Status Load() {
     TRY_ASSIGN(store_, Run(driver_.Load(device_)));
     return {};
+  }
+  Result<std::vector<StoreDamage>> Salvage(SalvageMode mode) {
+    TRY_ASSIGN(SalvagedStore salvaged, Run(SalvageStore(device_, mode)));
+    store_ = std::move(salvaged.store);
+    return std::move(salvaged.damage);
   }
   Status Close() { return Run(std::exchange(store_, nullptr)->Close()); }
 

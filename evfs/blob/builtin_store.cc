@@ -1,0 +1,140 @@
+#include "evfs/blob/builtin_store.h"
+
+#include <algorithm>
+
+namespace evfs::blobstore {
+namespace {
+
+Task<Status> WritePage(Guard& guard, uint32_t number, Page page) {
+  const iovec buffer{page.data(), page.size()};
+  co_return co_await guard.Write(number * kPageBytes, std::span(&buffer, 1));
+}
+
+// Shortens `runs` to `clusters`, and returns what that cuts off.
+std::vector<ClusterRun> CutRuns(std::vector<ClusterRun>& runs, uint64_t clusters) {
+  std::vector<ClusterRun> cut;
+  for (ClusterRun& run : runs) {
+    const uint32_t kept = std::min<uint64_t>(run.count, clusters);
+    if (kept < run.count) cut.push_back({run.first + kept, run.count - kept});
+    run.count = kept;
+    clusters -= kept;
+  }
+  std::erase_if(runs, [](const ClusterRun& run) { return run.count == 0; });
+  return cut;
+}
+
+}  // namespace
+
+Task<Status> WriteSuperBlock(Guard& guard, std::optional<BlobId> super_blob) {
+  const PageBuffer page(kPageBytes);
+  EncodeSuperBlock({guard.geometry(), super_blob}, PageOf(page));
+  co_return co_await WritePage(guard, 0, PageOf(page));
+}
+
+BuiltinStore::BuiltinStore(std::unique_ptr<Guard> loaded, StoreScan scan, bool read_only)
+    : GuardedStore(std::move(loaded), read_only),
+      clusters_(
+          {guard().geometry().first_data_cluster(), static_cast<uint32_t>(total_clusters())}) {
+  for (BlobRecord& record : scan.blobs) {
+    ClaimPage(RootOfId(record.id));
+    for (const uint32_t index : record.chain) ClaimPage(index);
+    for (const ClusterRun& run : record.runs) {
+      if (!read_only) clusters_.Claim(run);
+    }
+    AddLoadedBlob({record.id, record.clusters(), record.label});
+    Publish(std::move(record));
+  }
+  SetLoadedSuperBlob(scan.super_blob);
+}
+
+Task<Result<BlobId>> BuiltinStore::CreateBlob(const std::string& label, uint64_t clusters) {
+  const BlobId id = IdOfRoot(AllocatePage());
+  BlobRecord record;
+  record.id = id;
+  record.label = label;
+  clusters_.Extend(record.runs, clusters);
+  CO_TRY(co_await Persist(std::move(record)));
+  co_return id;
+}
+
+Task<Status> BuiltinStore::ResizeBlob(BlobId id, uint64_t clusters) {
+  BlobRecord record = blobs_[RootOfId(id)].record;
+  const std::vector<ClusterRun> cut = CutRuns(record.runs, clusters);
+  clusters_.Extend(record.runs, clusters - record.clusters());
+  CO_TRY(co_await Persist(std::move(record)));
+  for (const ClusterRun& run : cut) clusters_.Release(run);
+  co_return Status();
+}
+
+Task<Status> BuiltinStore::DeleteBlob(BlobId id) {
+  const PageBuffer blank(kPageBytes);
+  CO_TRY(co_await WriteMetadataPage(RootOfId(id), PageOf(blank)));
+  const BlobRecord record = std::exchange(blobs_[RootOfId(id)], Blob()).record;
+  free_pages_.insert(RootOfId(id));
+  free_pages_.insert(record.chain.begin(), record.chain.end());
+  for (const ClusterRun& run : record.runs) clusters_.Release(run);
+  co_return Status();
+}
+
+Task<Status> BuiltinStore::TransferPiece(IoDirection direction, BlobId id, uint64_t offset_bytes,
+                                         std::span<const iovec> buffers) {
+  const uint64_t at = Locate(id, offset_bytes).device_offset_bytes;
+  return evfs::Transfer(guard(), direction, at, buffers);
+}
+
+BuiltinStore::Place BuiltinStore::Locate(BlobId id, uint64_t offset_bytes) const {
+  const Blob& blob = blobs_[RootOfId(id)];
+  const auto end = std::ranges::upper_bound(blob.run_end_bytes, offset_bytes);
+  const ClusterRun& run = blob.record.runs[end - blob.run_end_bytes.begin()];
+  const uint64_t left_bytes = *end - offset_bytes;
+  return {run.end() * kClusterBytes - left_bytes, left_bytes};
+}
+
+// Writes a new chain to free pages, and then the root, which commits the change.
+Task<Status> BuiltinStore::Persist(BlobRecord record) {
+  const std::vector<uint32_t> old_chain = std::move(record.chain);
+  record.chain.assign(ChainPagesNeeded(record), 0);
+  for (uint32_t& index : record.chain) index = AllocatePage();
+  const PageBuffer pages = EncodeBlobPages(record);
+
+  TaskGroup chain;
+  for (size_t i = 0; i < record.chain.size(); ++i) {
+    chain.Spawn(WriteMetadataPage(record.chain[i], PageOf(pages, 1 + i)));
+  }
+  CO_TRY(co_await chain.Join());
+  CO_TRY(co_await WriteMetadataPage(RootOfId(record.id), PageOf(pages)));
+  free_pages_.insert(old_chain.begin(), old_chain.end());
+  Publish(std::move(record));
+  co_return Status();
+}
+
+Task<Status> BuiltinStore::WriteMetadataPage(uint32_t index, Page page) {
+  return WritePage(guard(), guard().geometry().metadata_start() + index, page);
+}
+
+void BuiltinStore::Publish(BlobRecord record) {
+  const size_t root = RootOfId(record.id);
+  if (root >= blobs_.size()) blobs_.resize(root + 1);
+  Blob& blob = blobs_[root];
+  blob.record = std::move(record);
+  blob.run_end_bytes.clear();
+  uint64_t end_bytes = 0;
+  for (const ClusterRun& run : blob.record.runs) {
+    end_bytes += run.count * kClusterBytes;
+    blob.run_end_bytes.push_back(end_bytes);
+  }
+}
+
+void BuiltinStore::ClaimPage(uint32_t index) {
+  while (unused_from_ <= index) free_pages_.insert(free_pages_.end(), unused_from_++);
+  free_pages_.erase(index);
+}
+
+// The lowest free page, which keeps short the part of the metadata that a load reads.
+uint32_t BuiltinStore::AllocatePage() {
+  const uint32_t index = free_pages_.empty() ? unused_from_ : *free_pages_.begin();
+  ClaimPage(index);
+  return index;
+}
+
+}  // namespace evfs::blobstore

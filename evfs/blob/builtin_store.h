@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <set>
+#include <vector>
+
+#include "evfs/blob/cluster_allocator.h"
+#include "evfs/blob/guarded_store.h"
+
+namespace evfs::blobstore {
+
+Task<Status> WriteSuperBlock(Guard& guard, std::optional<BlobId> super_blob);
+
+// Our own reader and writer of Blobstore's format. Pages and clusters are reused only once the root
+// that let them go is durable.
+class BuiltinStore final : public GuardedStore {
+ public:
+  // Only if the store is read-only may the blobs of `scan` share clusters.
+  BuiltinStore(std::unique_ptr<Guard> loaded, StoreScan scan, bool read_only = false);
+
+  // Writes a blob's pages anew, as the scan gave them.
+  Task<Status> Rewrite(BlobId id) { return Persist(blobs_[RootOfId(id)].record); }
+
+ private:
+  struct Blob {
+    BlobRecord record;
+    // For each run, the offset in the blob at which it ends.
+    std::vector<uint64_t> run_end_bytes;
+  };
+  struct Place {
+    uint64_t device_offset_bytes;
+    uint64_t contiguous_bytes;
+  };
+
+  Task<Status> StoreSuperBlob(BlobId id) override { return WriteSuperBlock(guard(), id); }
+  Task<Result<BlobId>> CreateBlob(const std::string& label, uint64_t clusters) override;
+  Task<Status> ResizeBlob(BlobId id, uint64_t clusters) override;
+  Task<Status> DeleteBlob(BlobId id) override;
+  uint64_t PieceBytes(BlobId id, uint64_t offset_bytes) const override {
+    return Locate(id, offset_bytes).contiguous_bytes;
+  }
+  Task<Status> TransferPiece(IoDirection direction, BlobId id, uint64_t offset_bytes,
+                             std::span<const iovec> buffers) override;
+  // The masks are never written, so there is nothing to save.
+  Task<Status> Unload() override { return FinishedIo(Status()); }
+
+  Place Locate(BlobId id, uint64_t offset_bytes) const;
+  Task<Status> Persist(BlobRecord record);
+  Task<Status> WriteMetadataPage(uint32_t index, Page page);
+  void Publish(BlobRecord record);
+  void ClaimPage(uint32_t index);
+  uint32_t AllocatePage();
+
+  // By the index of the root.
+  std::vector<Blob> blobs_;
+  ClusterAllocator clusters_;
+  // The free metadata pages are these, and all from `unused_from_` on.
+  std::set<uint32_t> free_pages_;
+  uint32_t unused_from_ = 0;
+};
+
+}  // namespace evfs::blobstore

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+#include "evfs/base/log.h"
+#include "evfs/base/sync.h"
+#include "evfs/bdev/spdk_log.h"
+
+namespace evfs::blobstore {
+
+// Calls to Blobstore that may be waiting for one of its messages, which no descriptor announces.
+inline size_t pending_calls = 0;
+
+// The callback of one call to Blobstore: pass `Done` or `DoneWith` and the address, then Wait().
+template <typename T = bool>
+class Call {
+ public:
+  Call() { ++pending_calls; }
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() { --pending_calls; }
+
+  static void Done(void* self, int error) { DoneWith(self, T(), error); }
+  static void DoneWith(void* self, T value, int error) {
+    static_cast<Call*>(self)->value_ = value;
+    static_cast<Call*>(self)->error_.Set(-error);
+  }
+
+  Task<Result<T>> Wait(std::string_view action) {
+    const int error = co_await error_;
+    if (error == 0) co_return value_;
+    co_return Fail(EIO, "SPDK's Blobstore cannot {}: {}; try EVFS_DRIVER=builtin", action,
+                   spdk::TakeLoggedError(Status(error).message()));
+  }
+
+ private:
+  T value_{};
+  Completion<int> error_;
+};
+
+}  // namespace evfs::blobstore
