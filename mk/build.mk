@@ -10,7 +10,7 @@ SANITIZE_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=
 
 ENGINE_CXXFLAGS = $(COMMON_CXXFLAGS) $(CXXFLAGS) $(SANITIZE_FLAGS)
 ENGINE_LDFLAGS = -pthread $(SANITIZE_FLAGS) $(LDFLAGS)
-ENGINE_LIBS = $(if $(HAVE_SPDK),$(SPDK_LIBS)) -luring -lisal -lfmt
+ENGINE_LIBS = $(if $(HAVE_SPDK),$(SPDK_LIBS)) -luring -lpmem -lisal -lfmt
 GTEST_LIBS := -lgmock -lgtest_main -lgtest
 
 # The library loads into other people's programs, so it brings no C++ runtime with it.
@@ -40,6 +40,7 @@ BENCH_SOURCES := $(call sources_in,bench) tests/support/process.cc tests/support
 PROGRAM_SOURCES := $(call sources_in,tests/programs)
 PROGRAM_NAMES := $(sort $(foreach file,$(PROGRAM_SOURCES), \
   $(basename $(word 3,$(subst /, ,$(file))))))
+FUZZ_SOURCES := $(wildcard tests/fuzz/$(or $(FUZZ),*).cc)
 CHOSEN_SOURCES := $(sort $(UNIT) $(if $(WITH), \
   $(call sources_in,evfs/base $(filter-out %.cc,$(WITH))) $(filter %.cc,$(WITH)), \
   $(ENGINE_SOURCES) $(call sources_in,tests/sim)))
@@ -54,6 +55,7 @@ CHOSEN_TESTS := $(BUILD)/tests/chosen_tests
 CHOSEN_ARCHIVE := $(BUILD)/obj/chosen.a
 PROGRAMS := $(PROGRAM_NAMES:%=$(BUILD)/tests/programs/%)
 BENCH := $(BUILD)/evfs-bench
+FUZZERS := $(FUZZ_SOURCES:tests/fuzz/%.cc=$(BUILD)/%)
 
 .PHONY: tests packages FORCE
 tests: $(UNIT_TESTS) $(E2E_TESTS) $(PROGRAMS) $(BENCH)
@@ -85,7 +87,8 @@ $(call objects,$(SPDK_SOURCES) $(SPDK_AWARE_SOURCES)): $(call stamp,spdk)
 
 # Flags that the source file $1 needs beyond those of its kind.
 file_flags = $(if $(filter $1,$(SPDK_SOURCES)),$(SPDK_CFLAGS)) \
-  $(if $(and $(HAVE_SPDK),$(filter $1,$(SPDK_AWARE_SOURCES))),-DEVFS_HAVE_SPDK)
+  $(if $(and $(HAVE_SPDK),$(filter $1,$(SPDK_AWARE_SOURCES))),-DEVFS_HAVE_SPDK) \
+  $(if $(filter tests/%,$1),-DEVFS_SOURCE_DIR='"$(CURDIR)"')
 
 # These mostly wait for other programs, so optimising them would only slow the build.
 $(call objects,$(CLI_SOURCES) $(E2E_SOURCES) $(PROGRAM_SOURCES)): private OPTIMISE := -O0
@@ -136,6 +139,15 @@ $(E2E_TESTS): $(call objects,$(E2E_SOURCES)) $(call stamp,link)
 $(BENCH): $(call objects,$(BENCH_SOURCES)) $(call stamp,link)
 	$(call link,-lfmt)
 
+# Only in the second make that `make fuzz` starts, which uses clang.
+.PHONY: run-fuzzers
+run-fuzzers: $(FUZZERS)
+	$(if $^,,$(error there is no tests/fuzz/$(FUZZ).cc))
+	@scripts/fuzz.sh $(FUZZ_SECONDS) $^
+
+$(FUZZERS): $(BUILD)/%: $(call objects,tests/fuzz/%.cc) $(CHOSEN_ARCHIVE)
+	$(call link,-fsanitize=fuzzer -lgtest $(ENGINE_LIBS))
+
 # A test program NAME links with libs_NAME too.
 libs_leveldb_check := -lleveldb
 
@@ -147,7 +159,7 @@ $(PROGRAMS): $(call stamp,link)
 # clang-tidy: one target for each file, so that they run in parallel. tidy/FILE checks one.
 
 TIDY_SOURCES := $(sort $(filter %.cc,$(ENGINE_SOURCES) $(CLI_SOURCES) $(PRELOAD_SOURCES) \
-  $(UNIT_SOURCES) $(E2E_SOURCES) $(BENCH_SOURCES) $(PROGRAM_SOURCES)))
+  $(UNIT_SOURCES) $(E2E_SOURCES) $(BENCH_SOURCES) $(PROGRAM_SOURCES) $(FUZZ_SOURCES)))
 
 .PHONY: tidy $(TIDY_SOURCES:%=tidy/%)
 tidy: $(TIDY_SOURCES:%=tidy/%)

@@ -1,23 +1,28 @@
 #!/bin/bash
 # Checks for, or installs, the Debian packages that a chore needs.
 #
-#   packages.sh check|install GROUP...      groups: build demo test lint
+#   packages.sh check|install GROUP...      groups: build demo test fuzz lint
 set -euo pipefail
 
-# Each entry is PACKAGE:PROOF, where the proof is a command, or a <header> for the compiler to find.
+# Each entry is PACKAGE:PROOF. The proof is a command, a /path, or a <header> for the compiler.
 declare -A groups=(
-  [build]="g++:g++ pkg-config:pkg-config liburing-dev:<liburing.h> libisal-dev:<isa-l/crc.h>
+  [build]="g++:g++ pkg-config:pkg-config liburing-dev:<liburing.h> libpmem-dev:<libpmem.h>
+    libisal-dev:<isa-l/crc.h>
     libfmt-dev:<fmt/core.h> libcli11-dev:<CLI/CLI.hpp> nlohmann-json3-dev:<nlohmann/json.hpp>
     libzydis-dev:<Zydis/Zydis.h> libzycore-dev:<Zycore/Types.h>"
   [demo]="fio:fio"
   [test]="libgtest-dev:<gtest/gtest.h> libgmock-dev:<gmock/gmock.h> libleveldb-dev:<leveldb/db.h>
-    fio:fio rocksdb-tools:db_bench util-linux:setpriv python3:/usr/bin/python3"
+    fio:fio rocksdb-tools:db_bench util-linux:setpriv python3:/usr/bin/python3 spin:spin
+    git:git rsync:rsync sqlite3:sqlite3"
+  [fuzz]="clang-19:clang++-19 libclang-rt-19-dev:/usr/lib/llvm-19/lib/clang/19/lib/linux"
   [lint]="clang-format-19:clang-format-19 clang-tidy-19:clang-tidy-19 shellcheck:shellcheck"
 )
 
 present() {
   if [[ $1 == \<* ]]; then
     printf '#if !__has_include(%s)\n#error\n#endif\n' "$1" | g++ -E -x c++ - &>/dev/null
+  elif [[ $1 == /* ]]; then
+    [[ -e $1 ]]
   else
     command -v "$1" >/dev/null
   fi

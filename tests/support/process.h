@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "evfs/base/unique_fd.h"
+#include "tests/support/effort.h"
 
 namespace evfs::test {
 
@@ -24,7 +25,7 @@ struct Command {
   Environment environment = {};
   // Empty for the current one.
   std::string directory = {};
-  std::chrono::seconds timeout{120};
+  std::chrono::seconds timeout{120 * Effort()};
 };
 
 struct Outcome {

@@ -7,11 +7,6 @@
 namespace evfs::test {
 namespace {
 
-uint64_t NumberFromVariable(const char* name) {
-  const char* text = getenv(name);
-  return text != nullptr && text[0] != '\0' ? std::stoull(text) : 1;
-}
-
 testing::AssertionResult HasPhrases(const Outcome& outcome, const Arguments& phrases) {
   for (const std::string& phrase : phrases) {
     if ((outcome.out + outcome.err).find(phrase) == std::string::npos) {
@@ -30,10 +25,6 @@ bool HaveSpdk() {
   return false;
 #endif
 }
-
-uint64_t Seed() { return NumberFromVariable("TEST_SEED"); }
-
-int Effort() { return static_cast<int>(NumberFromVariable("TEST_EFFORT")); }
 
 testing::AssertionResult Succeeds(const Outcome& outcome) {
   return testing::AssertionResult(outcome.ok()) << outcome;

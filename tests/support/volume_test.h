@@ -12,16 +12,13 @@
 
 #include <string>
 
+#include "tests/support/effort.h"
 #include "tests/support/process.h"
 #include "tests/support/sandbox.h"
 
 namespace evfs::test {
 
 bool HaveSpdk();
-// Where random tests start: TEST_SEED, or 1.
-uint64_t Seed();
-// How many times longer than usual the random tests run: TEST_EFFORT, or 1.
-int Effort();
 
 testing::AssertionResult Succeeds(const Outcome& outcome);
 // Succeeds, with exactly `out` on standard output.
