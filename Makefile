@@ -3,11 +3,12 @@
 comma := ,
 BUILD ?= build$(if $(SANITIZE),/sanitize-$(subst $(comma),-,$(SANITIZE)))
 JOBS ?= $(shell nproc)
+FUZZ_SECONDS ?= 60
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
-.PHONY: all help test unit demo bench bench-quick lint format clean
+.PHONY: all help test unit soak sanitize fuzz demo bench bench-quick lint format clean
 
 -include mk/spdk.mk
 include mk/build.mk
@@ -25,6 +26,8 @@ help: ## Show this list
 	@echo "SPDK_DIR=DIR      a built SPDK, or 'none' for the builtin driver alone"
 	@echo "FILTER=PATTERN    tests to run, as for --gtest_filter"
 	@echo "SANITIZE=LIST     'address,undefined' or 'thread'; runs the engine's tests only"
+	@echo "TEST_SEED=N       where random tests start (1)"
+	@echo "FUZZ=NAME         one target of tests/fuzz, to run for FUZZ_SECONDS ($(FUZZ_SECONDS))"
 	@echo "BENCH_ARGS=FLAGS  flags for the benchmark; try --help"
 	@echo "JOBS=N            compilers to run at once ($(JOBS))"
 	@echo "V=1               show commands"
@@ -36,6 +39,18 @@ test: ## Install missing packages, build, and run every test
 
 unit: $(CHOSEN_TESTS) ## Run UNIT=FILES alone, linked with WITH=FOLDERS or all the engine
 	@scripts/run-tests.sh '$(or $(FILTER),*)' $<
+
+soak: ## Run every test with the random ones at full length; takes hours
+	@TEST_EFFORT=20 TEST_TIMEOUT=14400 $(MAKE) test
+
+sanitize: ## Run the engine's tests under ASan and UBSan, then under TSan
+	@$(MAKE) test SANITIZE=address,undefined BUILD=$(BUILD)/sanitize-address-undefined
+	@$(MAKE) test SANITIZE=thread BUILD=$(BUILD)/sanitize-thread
+
+fuzz: ## Install missing packages, and run each libFuzzer target
+	@scripts/packages.sh install build test fuzz
+	@$(MAKE) $(PARALLEL) run-fuzzers BUILD=$(BUILD)/fuzz CXX=clang++-19 SPDK_DIR=none \
+	  SANITIZE=fuzzer-no-link,address,undefined
 
 demo: ## Install missing packages, build, and run fio on EvFS and on the kernel
 	@scripts/packages.sh install build demo
@@ -54,7 +69,7 @@ lint: ## Check format, include direction, shell scripts and clang-tidy
 	@scripts/packages.sh check build test lint
 	@scripts/sources.sh | xargs clang-format-19 --dry-run --Werror
 	@scripts/check-includes.sh
-	@shellcheck .ci/run scripts/*.sh
+	@shellcheck .ci/run scripts/*.sh tests/workloads/*.sh
 	@$(MAKE) $(PARALLEL) --keep-going --output-sync tidy
 	@echo "Lint passed"
 
