@@ -69,9 +69,9 @@ TEST_P(CliTest, RunSyncsBeforeItReturns) {
 
 TEST_P(CliTest, RunFailsIfTheEngineDiedUnderTheCommand) {
   Serve();
-  Process run(EvfsCommand({"run", "--", "sh", "-c",
-                           "echo a > $EVFS_MOUNT/a; echo written; "
-                           "until [ -e killed ]; do sleep 0.05; done"}));
+  const char* script =
+      "echo a > $EVFS_MOUNT/a; echo written; until [ -e killed ]; do sleep 0.05; done";
+  Process run(EvfsCommand({"run", "--", "sh", "-c", script}));
   ASSERT_TRUE(run.WaitForOutput("written"));
   ASSERT_TRUE(KillEngine());
   WriteFile(Path("killed"), "");
