@@ -56,8 +56,9 @@ TEST_P(DatabaseTest, RocksDbFillsAtRandomWithASmallCache) {
   EXPECT_GT(RunOnBoth({"--benchmarks=fillrandom,overwrite,readrandom,compact"}), kKeys / 2);
 }
 
+// The keys are drawn at random from a thousandth of --num.
 TEST_P(DatabaseTest, RocksDbSyncsEachWrite) {
-  EXPECT_GT(RunOnBoth({"--benchmarks=fillsync", "--writes=500"}), 480);
+  EXPECT_GT(RunOnBoth({"--benchmarks=fillsync", "--num=500000", "--writes=500"}), 250);
 }
 
 TEST_P(DatabaseTest, RocksDbWithDirectIo) {

@@ -42,6 +42,16 @@ class FioTest : public VolumeTest {
     WriteRestartAndVerify();
   }
 
+  void WithEngine(const std::string& engine) {
+    environment()["EVFS_CACHE"] = "4M";
+    const std::string common = fmt::format(
+        "ioengine={}\niodepth={}\nnumjobs=2\nrw=randwrite\nsize=6m\nbsrange=4k-64k\nfsync=100\n",
+        engine, engine.ends_with("aio") ? 16 : 1);
+    AddJob("buffered", common);
+    AddJob("direct", common + "direct=1");
+    WriteRestartAndVerify();
+  }
+
  private:
   std::string jobs_;
 };
@@ -51,6 +61,20 @@ TEST_P(FioTest, BufferedWithOneJob) { RandomWrites(false, 1); }
 TEST_P(FioTest, BufferedWithFourJobs) { RandomWrites(false, 4); }
 TEST_P(FioTest, DirectWithOneJob) { RandomWrites(true, 1); }
 TEST_P(FioTest, DirectWithFourJobs) { RandomWrites(true, 4); }
+
+TEST_P(FioTest, SyncEngine) { WithEngine("sync"); }
+TEST_P(FioTest, PsyncEngine) { WithEngine("psync"); }
+TEST_P(FioTest, Pvsync2Engine) { WithEngine("pvsync2"); }
+TEST_P(FioTest, LibaioEngine) { WithEngine("libaio"); }
+TEST_P(FioTest, PosixaioEngine) { WithEngine("posixaio"); }
+TEST_P(FioTest, MmapEngine) { WithEngine("mmap"); }
+
+TEST_P(FioTest, IoUringFailsAndWritesNothing) {
+  AddJob("ring", "ioengine=io_uring\nrw=write\nsize=1m\nbs=4k\nfilename=file");
+  const Outcome outcome = Fio({});
+  EXPECT_TRUE(outcome.status != 0 && outcome.status < 128) << outcome;
+  EXPECT_TRUE(Prints(Shell("tr -d '\\0' < $EVFS_MOUNT/file | wc -c"), "0\n"));
+}
 
 TEST_P(FioTest, ThreadsShareOneFile) {
   environment()["EVFS_CACHE"] = "4M";

@@ -41,5 +41,16 @@ TEST_P(ModelTest, CoreCallsFromSeveralProcessesAndThreads) {
   Explore("core", 2, 3, 1500);
 }
 
+TEST_P(ModelTest, AllCalls) {
+  for (int round = 0; round < 3 && !HasFailure(); ++round) Explore("all", 1, 1, 5000);
+}
+
+TEST_P(ModelTest, AllCallsFromSeveralProcesses) {
+  environment()["EVFS_CACHE"] = "8M";
+  Explore("all", 3, 1, 3000);
+}
+
+TEST_P(ModelTest, AllCallsFromSeveralThreads) { Explore("all", 1, 4, 2000); }
+
 }  // namespace
 }  // namespace evfs::test
