@@ -87,15 +87,20 @@ Result<uint32_t> ReadDirtyPercent(const SettingFlags& flags) {
   return static_cast<uint32_t>(*percent);
 }
 
+Result<bool> ReadSwitch(const char* variable) {
+  const std::string text = Variable(variable);
+  if (text.empty() || text == "0" || text == "1") return text == "1";
+  return Fail(EINVAL, "{} {:?} is neither on nor off; give 1 or 0", variable, text);
+}
+
 Status RefuseUnsupported() {
   if (const std::string pollers = Variable("EVFS_POLLERS"); !pollers.empty() && pollers != "1") {
     return Fail(EINVAL, "EVFS_POLLERS {:?} is not supported by this version; unset it, or give 1",
                 pollers);
   }
-  for (const char* name : {"EVFS_CONF", "EVFS_SPDK_CONF"}) {
-    if (Variable(name).empty()) continue;
-    return Fail(EINVAL, "{} is not supported by this version; unset it, and see 'evfs --help'",
-                name);
+  if (!Variable("EVFS_CONF").empty()) {
+    return Fail(EINVAL,
+                "EVFS_CONF is not supported by this version; unset it, and see 'evfs --help'");
   }
   return {};
 }
@@ -109,6 +114,8 @@ Result<Settings> ReadSettings(const SettingFlags& flags) {
   settings.driver = Choose("--driver", flags.driver, "EVFS_DRIVER").text;
   TRY_ASSIGN(settings.cache_bytes, ReadCacheBytes(flags));
   TRY_ASSIGN(settings.dirty_percent, ReadDirtyPercent(flags));
+  settings.spdk_conf = Variable("EVFS_SPDK_CONF");
+  TRY_ASSIGN(settings.device_cache_safe, ReadSwitch("EVFS_DEVICE_CACHE_SAFE"));
   return settings;
 }
 

@@ -19,6 +19,10 @@ struct Settings {
   std::string driver;
   uint64_t cache_bytes = 0;
   uint32_t dirty_percent = 20;
+  // The path of SPDK's JSON configuration, for "bdev:NAME".
+  std::string spdk_conf = {};
+  // The user's word that a device which cannot flush keeps its cache through a power cut.
+  bool device_cache_safe = false;
 };
 
 // What the command line gave. Empty for a flag that was left out.

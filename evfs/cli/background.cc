@@ -92,9 +92,7 @@ void KeepOnly(Descriptors sources) {
   KeepOnly(descriptors);
   umask(077);
   unsetenv("LD_PRELOAD");
-  if (const char* folder = getenv("EVFS_RUNTIME_DIR"); folder != nullptr && folder[0] != '\0') {
-    setenv("EVFS_RUNTIME_DIR", Absolute(folder).c_str(), 1);
-  }
+  MakePathVariablesAbsolute();
   setenv("EVFS_DRIVER", settings.driver.c_str(), 1);
   setenv("EVFS_CACHE", std::to_string(settings.cache_bytes).c_str(), 1);
   setenv("EVFS_DIRTY_RATIO", std::to_string(settings.dirty_percent).c_str(), 1);

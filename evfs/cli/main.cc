@@ -12,12 +12,14 @@ namespace evfs::cli {
 namespace {
 
 constexpr const char* kFooter = R"(Variables (a flag beats a variable):
-  EVFS_DEVICE       image file or block device (default.img in ~/.local/share/evfs)
+  EVFS_DEVICE       image file, block device, pmem:PATH, nvme:0000:01:00.0,
+                    nvme:tcp://HOST:PORT/NQN or bdev:NAME (~/.local/share/evfs/default.img)
   EVFS_MOUNT        where the volume appears to programs (/evfs)
   EVFS_CACHE        cache size (a quarter of memory)
   EVFS_DIRTY_RATIO  dirty percentage of the cache that starts write-back (20)
   EVFS_DRIVER       spdk or builtin (spdk if it is built)
   EVFS_RUNTIME_DIR  folder for the engine's socket and log (/tmp/evfs-UID)
+  EVFS_SPDK_CONF    SPDK's JSON configuration, for bdev:NAME
 
 Example:
   evfs mkfs vol.img --size 4G
@@ -34,7 +36,7 @@ CLI::Option* AddText(CLI::App* command, const char* name, const char* type, std:
 
 void AddDevice(CLI::App* command, const char* name, SettingFlags& flags) {
   AddText(command, name, "PATH", flags.device,
-          "Image file or block device (EVFS_DEVICE, or else the default image)");
+          "Image file or other device (EVFS_DEVICE, or else the default image)");
 }
 
 void AddDriver(CLI::App* command, SettingFlags& flags) {
@@ -69,7 +71,7 @@ Result<int> Dispatch(int argc, char** argv) {
 
   MkfsFlags mkfs_flags;
   CLI::App* mkfs = app.add_subcommand("mkfs", "Make an empty volume");
-  AddText(mkfs, "DEVICE", "PATH", flags.device, "Image file or block device")->required();
+  AddText(mkfs, "DEVICE", "PATH", flags.device, "Image file or other device")->required();
   AddText(mkfs, "--size", "SIZE", mkfs_flags.size, "Size of the image file (4G for a new one)");
   mkfs->add_flag("--force", mkfs_flags.force, "Erase a device that holds data");
   AddDriver(mkfs, flags);

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "evfs/base/log.h"
+#include "evfs/bdev/device_name.h"
 #include "evfs/cli/commands.h"
 #include "evfs/cli/paths.h"
 #include "evfs/engine/serve.h"
@@ -12,9 +13,10 @@ namespace evfs::cli {
 Result<int> MkfsCommand(const SettingFlags& flags, const MkfsFlags& mkfs) {
   TRY_ASSIGN(const Settings settings, ReadCheckedSettings(flags));
   const std::string& device = settings.device;
-  const bool missing = access(device.c_str(), F_OK) != 0 && errno == ENOENT;
-  if (missing && Absolute(device).starts_with("/dev/") &&
-      !Absolute(device).starts_with("/dev/shm/")) {
+  const std::optional<std::string> path = DevicePath(device);
+  const bool missing = path && access(path->c_str(), F_OK) != 0 && errno == ENOENT;
+  if (missing && Absolute(*path).starts_with("/dev/") &&
+      !Absolute(*path).starts_with("/dev/shm/")) {
     return Fail(ENOENT, "{} does not exist; find the device's name with 'lsblk'", device);
   }
 

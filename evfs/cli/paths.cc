@@ -8,6 +8,7 @@
 #include <climits>
 
 #include "evfs/base/log.h"
+#include "evfs/bdev/device_name.h"
 #include "evfs/bdev/open_device.h"
 #include "evfs/blob/driver.h"
 
@@ -15,6 +16,13 @@ namespace evfs::cli {
 namespace {
 
 bool IsAbsolute(const char* path) { return path != nullptr && path[0] == '/'; }
+
+bool IsDeviceFile(const DeviceName& name) {
+  struct stat info = {};
+  if (stat(name.target.c_str(), &info) != 0) return false;
+  return S_ISREG(info.st_mode) || S_ISBLK(info.st_mode) ||
+         (S_ISCHR(info.st_mode) && name.kind == DeviceKind::kPmem);
+}
 
 }  // namespace
 
@@ -39,11 +47,10 @@ Result<std::string> FindDevice(const SettingFlags& flags) {
                   device);
     }
   }
-  struct stat info = {};
-  if (stat(device.c_str(), &info) != 0 || !(S_ISREG(info.st_mode) || S_ISBLK(info.st_mode))) {
-    TRY(OpenDevice(device));  // It knows why each kind of name can fail.
-  }
-  return Absolute(device);
+  TRY_ASSIGN(const DeviceName name, ParseDeviceName(device));
+  // Opening would fail on a device that an engine holds, but it best explains a bad path.
+  if (name.has_path() && !IsDeviceFile(name)) TRY(OpenDevice(device));
+  return AbsoluteDeviceName(device);
 }
 
 Result<Settings> ReadCheckedSettings(const SettingFlags& flags) {
@@ -58,6 +65,13 @@ Result<std::string> ProgramPath() {
   if (length < 0)
     return Fail(errno, "cannot read /proc/self/exe: {}; mount /proc", strerror(errno));
   return std::string(path.data(), length);
+}
+
+void MakePathVariablesAbsolute() {
+  for (const char* name : {"EVFS_RUNTIME_DIR", "EVFS_SPDK_CONF"}) {
+    const char* path = getenv(name);
+    if (path != nullptr && path[0] != '\0') setenv(name, Absolute(path).c_str(), 1);
+  }
 }
 
 std::string Absolute(const std::string& path) {

@@ -15,7 +15,7 @@ inline constexpr uint64_t kDefaultImageBytes = 4 * kGiB;
 // The image in the user's data folder, for when nothing names a device. It may not exist.
 Result<std::string> DefaultImagePath();
 
-// The absolute path of the device that the user named, or else of the default image. It exists.
+// The device that the user named, or else the default image. Any path in it is absolute and exists.
 Result<std::string> FindDevice(const SettingFlags& flags);
 
 // ReadSettings(), with a driver that this build has.
@@ -23,6 +23,9 @@ Result<Settings> ReadCheckedSettings(const SettingFlags& flags);
 
 // The absolute path of this program.
 Result<std::string> ProgramPath();
+
+// For the processes that this one starts, which may work in another folder.
+void MakePathVariablesAbsolute();
 
 // `path` unchanged if the working directory is unknown.
 std::string Absolute(const std::string& path);

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "evfs/base/log.h"
+#include "evfs/bdev/device_name.h"
 #include "evfs/cli/background.h"
 #include "evfs/cli/child.h"
 #include "evfs/cli/commands.h"
@@ -80,6 +81,7 @@ void Export(const SettingFlags& flags, const std::string& library) {
   for (const auto& [name, value] : variables) {
     if (!value.empty()) setenv(name, value.c_str(), 1);
   }
+  MakePathVariablesAbsolute();
   const char* inherited = getenv("LD_PRELOAD");
   std::string preload = inherited != nullptr ? inherited : "";
   if (preload.find(library) == std::string::npos) preload += (preload.empty() ? "" : ":") + library;
@@ -108,7 +110,7 @@ Result<int> RunCommand(const SettingFlags& flags, const std::vector<std::string>
   TRY_ASSIGN(const std::string library, FindLibrary());
   if (settings.device.empty()) TRY(EnsureDefaultImage(settings));
   TRY_ASSIGN(settings.device, FindDevice(flags));
-  if (settings.device.starts_with(resolved.mount + "/")) {
+  if (DevicePath(settings.device).value_or("").starts_with(resolved.mount + "/")) {
     return Fail(EINVAL, "the mount {} would hide its own device {}; choose another with --mount",
                 resolved.mount, settings.device);
   }

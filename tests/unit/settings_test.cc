@@ -16,8 +16,9 @@ class SettingsTest : public testing::Test {
   void TearDown() override { ClearVariables(); }
 
   static void ClearVariables() {
-    for (const char* name : {"EVFS_DEVICE", "EVFS_MOUNT", "EVFS_DRIVER", "EVFS_CACHE",
-                             "EVFS_DIRTY_RATIO", "EVFS_POLLERS", "EVFS_CONF", "EVFS_SPDK_CONF"}) {
+    for (const char* name :
+         {"EVFS_DEVICE", "EVFS_MOUNT", "EVFS_DRIVER", "EVFS_CACHE", "EVFS_DIRTY_RATIO",
+          "EVFS_POLLERS", "EVFS_CONF", "EVFS_DEVICE_CACHE_SAFE"}) {
       unsetenv(name);
     }
   }
@@ -69,7 +70,15 @@ TEST_F(SettingsTest, EmptyVariablesGiveTheDefaults) {
   EXPECT_EQ(settings->driver, "");
   EXPECT_EQ(settings->cache_bytes / kMiB, UsableMemoryBytes() / 4 / kMiB);
   EXPECT_EQ(settings->dirty_percent, 20U);
+  EXPECT_FALSE(settings->device_cache_safe);
   EXPECT_EQ(*ReadMount({}), "/evfs");
+}
+
+TEST_F(SettingsTest, OnlyOneDeclaresADeviceCacheSafe) {
+  setenv("EVFS_DEVICE_CACHE_SAFE", "0", 1);
+  EXPECT_FALSE(ReadSettings({})->device_cache_safe);
+  setenv("EVFS_DEVICE_CACHE_SAFE", "1", 1);
+  EXPECT_TRUE(ReadSettings({})->device_cache_safe);
 }
 
 TEST_F(SettingsTest, AFlagBeatsAVariable) {
@@ -88,9 +97,10 @@ TEST_F(SettingsTest, AFlagBeatsAVariable) {
 
 TEST_F(SettingsTest, ARefusalNamesTheVariable) {
   const std::pair<const char*, const char*> cases[] = {
-      {"EVFS_CACHE", "1M"},        {"EVFS_CACHE", "5T"},        {"EVFS_DIRTY_RATIO", "0"},
-      {"EVFS_DIRTY_RATIO", "101"}, {"EVFS_DIRTY_RATIO", "0.2"}, {"EVFS_POLLERS", "2"},
-      {"EVFS_CONF", "evfs.conf"},  {"EVFS_SPDK_CONF", "a.json"}};
+      {"EVFS_CACHE", "1M"},        {"EVFS_CACHE", "5T"},
+      {"EVFS_DIRTY_RATIO", "0"},   {"EVFS_DIRTY_RATIO", "101"},
+      {"EVFS_DIRTY_RATIO", "0.2"}, {"EVFS_POLLERS", "2"},
+      {"EVFS_CONF", "evfs.conf"},  {"EVFS_DEVICE_CACHE_SAFE", "no"}};
   for (const auto& [name, value] : cases) {
     setenv(name, value, 1);
     const Result<Settings> settings = ReadSettings({});
