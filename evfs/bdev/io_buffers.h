@@ -1,6 +1,7 @@
 // Arithmetic on the buffer lists that reads and writes take.
 #pragma once
 
+#include <sys/eventfd.h>
 #include <sys/uio.h>
 
 #include <algorithm>
@@ -12,6 +13,7 @@
 
 #include "evfs/base/result.h"
 #include "evfs/base/task.h"
+#include "evfs/base/unique_fd.h"
 #include "evfs/base/units.h"
 #include "evfs/bdev/device.h"
 
@@ -69,6 +71,9 @@ inline Task<Status> Transfer(Device& device, IoDirection direction, uint64_t off
   if (direction == IoDirection::kRead) return device.Read(offset_bytes, buffers);
   return device.Write(offset_bytes, buffers);
 }
+
+// The wait_fd() of a device that has nothing to announce.
+inline UniqueFd NeverReadyFd() { return UniqueFd(eventfd(0, EFD_CLOEXEC)); }
 
 // For a plain function that returns another's task on its fast path, and has none to return.
 inline Task<Status> FinishedIo(Status status) { co_return status; }

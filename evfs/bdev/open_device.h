@@ -11,13 +11,23 @@
 
 namespace evfs {
 
-// Opens an image file or a block device and locks it until the Device is destroyed. EBUSY if
-// another process holds it. Never creates anything.
-Result<std::unique_ptr<Device>> OpenDevice(const std::string& name);
+struct DeviceOptions {
+  // The path of SPDK's JSON configuration, for "bdev:NAME".
+  std::string spdk_conf = {};
+  // The user's word that a bdev which cannot flush keeps its cache through a power cut.
+  bool cache_is_safe = false;
+};
+
+// Opens a device of any kind and locks it until the Device is destroyed. EBUSY if another process
+// holds it. Never creates anything. Call it before Driver::Run(). A device of SPDK's is only
+// checked here, and can give any of these failures from Connect().
+Result<std::unique_ptr<Device>> OpenDevice(const std::string& text,
+                                           const DeviceOptions& options = {});
 
 // The same, for formatting. Creates or resizes an image file when `size_bytes` is given. Unless
 // `force` is set, refuses with EEXIST, and leaves untouched, a device that holds data.
-Result<std::unique_ptr<Device>> OpenBlankDevice(const std::string& name,
-                                                std::optional<uint64_t> size_bytes, bool force);
+Result<std::unique_ptr<Device>> OpenBlankDevice(const std::string& text,
+                                                std::optional<uint64_t> size_bytes, bool force,
+                                                const DeviceOptions& options = {});
 
 }  // namespace evfs

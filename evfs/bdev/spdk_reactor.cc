@@ -13,13 +13,14 @@
 #include <optional>
 
 #include "evfs/base/log.h"
+#include "evfs/bdev/pcie_access.h"
 #include "evfs/bdev/spdk_log.h"
+#include "evfs/bdev/spdk_pmem_bdev.h"
 
 namespace evfs::spdk {
 namespace {
 
-// Touched on use, unless it is pinned for a PCIe device.
-constexpr int kHeapMiB = 256;
+constexpr int kHeapMiB = kSpdkHeapBytes / kMiB;
 constexpr size_t kMessages = 8191;
 // DPDK's own notices would pass for errors.
 char kDpdkArguments[] = "--log-level=lib.eal:error";
@@ -114,8 +115,9 @@ Status StartFailure() {
     return Fail(EINVAL, "SPDK cannot start with {}: {}; correct that file", needs.config_path,
                 cause);
   }
-  return Fail(EIO, "SPDK cannot start: {}; {}", cause,
-              needs.pci ? "run 'evfs doctor'" : "try EVFS_DRIVER=builtin");
+  return Fail(
+      EIO, "SPDK cannot start: {}; {}", cause,
+      needs.pci_addresses.empty() ? "try EVFS_DRIVER=builtin" : "check the drive's binding");
 }
 
 Result<spdk_thread*> StartBareThread() {
@@ -155,6 +157,7 @@ Status RunReactor(const std::function<bool()>& poller) {
   EVFS_CHECK(!std::exchange(started, true));
   CaptureLogs();
   SetDefaults();
+  RegisterPmemModule();
 
   const std::string core_map = CoreMap();
   spdk_app_opts options{};
@@ -173,13 +176,13 @@ Status RunReactor(const std::function<bool()>& poller) {
   options.msg_mempool_size = kMessages;
   options.mem_size = kHeapMiB;
   options.no_huge = !needs.huge_pages;
-  options.no_pci = !needs.pci;
-  spdk_pci_addr address{};
-  if (!needs.pci_address.empty()) {
-    EVFS_CHECK(spdk_pci_addr_parse(&address, needs.pci_address.c_str()) == 0);
-    options.pci_allowed = &address;
-    options.num_pci_addr = 1;
+  std::vector<spdk_pci_addr> addresses;
+  for (const std::string& text : needs.pci_addresses) {
+    EVFS_CHECK(spdk_pci_addr_parse(&addresses.emplace_back(), text.c_str()) == 0);
   }
+  options.no_pci = addresses.empty();
+  options.pci_allowed = addresses.data();
+  options.num_pci_addr = addresses.size();
   if (!needs.config.empty()) {
     options.json_data = needs.config.data();
     options.json_data_size = needs.config.size();

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "evfs/base/result.h"
 
@@ -13,9 +14,8 @@ struct ReactorNeeds {
   // SPDK's JSON configuration, and the file that it came from.
   std::string config;
   std::string config_path;
-  // Whether to use the PCI bus, and if not empty, the one address on it to touch.
-  bool pci = false;
-  std::string pci_address;
+  // The only PCI devices that SPDK may touch.
+  std::vector<std::string> pci_addresses;
   bool huge_pages = false;
 };
 

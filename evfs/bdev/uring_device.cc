@@ -1,5 +1,6 @@
 #include "evfs/bdev/uring_device.h"
 
+#include <fcntl.h>
 #include <liburing.h>
 
 #include <vector>
@@ -13,6 +14,12 @@ namespace {
 
 // Requests in the kernel's hands at once. Further tasks wait their turn.
 constexpr unsigned kQueueDepth = 256;
+
+// An image is allocated in full, but a sparse copy is not, and some file systems copy on write.
+Status Explain(int code) {
+  if (code != ENOSPC && code != EDQUOT) return Status(code);
+  return Fail(code, "the disk that holds the image is full; free some space on it");
+}
 
 class UringDevice final : public Device {
  public:
@@ -43,7 +50,7 @@ class UringDevice final : public Device {
       io_uring_sqe_set_data(entry, &done);
       result = co_await done;
     }
-    co_return Status(-result);
+    co_return Explain(-result);
   }
 
   bool Poll() override {
@@ -86,7 +93,7 @@ class UringDevice final : public Device {
       io_uring_sqe_set_data(entry, &done);
       const int result = co_await done;
       if (result == -EINTR || result == -EAGAIN) continue;
-      if (result < 0) co_return Status(-result);
+      if (result < 0) co_return Explain(-result);
       if (result == 0) co_return Fail(EIO, "the device has shrunk while in use");
       done_bytes += result;
       if (done_bytes < total_bytes) {
@@ -108,6 +115,8 @@ class UringDevice final : public Device {
 }  // namespace
 
 Result<std::unique_ptr<Device>> MakeUringDevice(UniqueFd file, uint64_t size_bytes) {
+  // EINVAL comes from a file system without direct I/O, which is then used through its cache.
+  if (fcntl(file.get(), F_SETFL, O_DIRECT) != 0 && errno != EINVAL) return Status(errno);
   io_uring ring{};
   if (const int result = io_uring_queue_init(kQueueDepth, &ring, 0); result < 0) {
     return Fail(-result,

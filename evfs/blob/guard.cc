@@ -239,8 +239,9 @@ Task<Status> Guard::CommitStaged() {
 void Guard::Latch(const Status& status) {
   if (status.ok() || !failure_.ok()) return;
   // Callers take ENOSPC to mean a full store that is unchanged, not a full disk under an image.
-  failure_ = Fail(EIO, "cannot write the volume's metadata: {}; check the device, then restart",
-                  status.message());
+  const std::string_view cause = status.message();
+  failure_ = Fail(EIO, "cannot write the volume's metadata: {}{}", cause,
+                  cause.find(';') == cause.npos ? "; check the device, then restart" : "");
 }
 
 Task<Status> Guard::Close() {

@@ -20,6 +20,27 @@ Task<> RunAndMark(Task<>& task, bool& done) {
   done = true;
 }
 
+Task<> KeepStatus(Task<Status>& task, Status& status) { status = co_await task; }
+
+Status RunOnReactor(Driver& driver, Device& device, Task<> task) {
+  bool started = false;
+  bool done = false;
+  int steps_without_progress = 0;
+  return driver.Run([&] {
+    if (!std::exchange(started, true)) Detach(RunAndMark(task, done));
+    const bool polled = device.Poll();
+    if (RunScheduled() || polled) {
+      steps_without_progress = 0;
+    } else if (!done && device.in_flight() > 0) {
+      pollfd wait{device.wait_fd(), POLLIN, 0};
+      EVFS_CHECK(poll(&wait, 1, kDeviceTimeoutMs) != 0);
+    } else if (!done) {
+      EVFS_CHECK(!driver.idle() && ++steps_without_progress < kMaxStepsWithoutProgress);
+    }
+    return !done;
+  });
+}
+
 }  // namespace
 
 Driver* SteppedDriver(std::string_view name) {
@@ -33,24 +54,15 @@ Driver* SteppedDriver(std::string_view name) {
 }
 
 void RunTask(Driver& driver, Device& device, Task<> task) {
-  bool started = false;
-  bool done = false;
-  int steps_without_progress = 0;
-  const Status status = driver.Run([&] {
-    if (!std::exchange(started, true)) Detach(RunAndMark(task, done));
-    const bool polled = device.Poll();
-    if (RunScheduled() || polled) {
-      steps_without_progress = 0;
-    } else if (!done && device.in_flight() > 0) {
-      pollfd wait{device.wait_fd(), POLLIN, 0};
-      EVFS_CHECK(poll(&wait, 1, kDeviceTimeoutMs) != 0);
-    } else if (!done) {
-      EVFS_CHECK(!driver.idle() && ++steps_without_progress < kMaxStepsWithoutProgress);
-    }
-    return !done;
-  });
+  const Status status = RunOnReactor(driver, device, std::move(task));
   if (!status.ok()) LogLine(status.message());
   EVFS_CHECK(status.ok());
+}
+
+Status TryRunTask(Driver& driver, Device& device, Task<Status> task) {
+  Status status;
+  TRY(RunOnReactor(driver, device, KeepStatus(task, status)));
+  return status;
 }
 
 }  // namespace evfs

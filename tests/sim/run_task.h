@@ -18,6 +18,9 @@ Driver* SteppedDriver(std::string_view name);
 // something that can never come. Not to be called from inside a task or a SimDevice hook.
 void RunTask(Driver& driver, Device& device, Task<> task);
 
+// The same, on a reactor that may fail to start.
+Status TryRunTask(Driver& driver, Device& device, Task<Status> task);
+
 template <typename T>
 T RunTask(Driver& driver, Device& device, Task<T> task) {
   std::optional<T> result;

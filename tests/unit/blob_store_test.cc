@@ -238,6 +238,11 @@ TEST_P(BlobStoreTest, LoadsFromALargerDevice) {
   StampAndCompare(store);
 }
 
+#ifndef EVFS_HAVE_SPDK
+// Stands in for spdk_store_test.cc, which cannot even be compiled.
+TEST(PlainSpdkTest, TakesTurnsWithEvfs) { GTEST_SKIP() << "the spdk driver is not built"; }
+#endif
+
 TEST(BuiltinStoreTest, BlobsThatGrowInTurnStayContiguous) {
   SimStore store(*SteppedDriver("builtin"), EmptyStore(256 * kMiB));
   ASSERT_TRUE(IsOk(store.Load()));

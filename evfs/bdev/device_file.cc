@@ -1,0 +1,204 @@
+#include "evfs/bdev/device_file.h"
+
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/sysmacros.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+
+#include "evfs/base/log.h"
+#include "evfs/base/page_buffer.h"
+#include "evfs/bdev/io_buffers.h"
+
+namespace evfs {
+namespace {
+
+Status FailWithErrno(const std::string& name, std::string_view action, std::string_view way_out) {
+  const int code = errno;
+  return Fail(code, "cannot {} {}: {}; {}", action, name, Status(code).message(), way_out);
+}
+
+Status CheckVolumeSize(const std::string& name, uint64_t size_bytes) {
+  if (size_bytes >= kMinDeviceBytes) return {};
+  return Fail(EINVAL, "{}: {} bytes is too small for a volume; give it a size of at least {}M",
+              name, size_bytes, kMinDeviceBytes / kMiB);
+}
+
+// The size of a DAX device, and 0 for any other character device.
+uint64_t DaxBytes(dev_t number) {
+  const std::string folder = fmt::format("/sys/dev/char/{}:{}", major(number), minor(number));
+  std::error_code error;
+  uint64_t size_bytes = 0;
+  if (std::filesystem::read_symlink(folder + "/subsystem", error).filename() == "dax") {
+    std::ifstream(folder + "/size") >> size_bytes;
+  }
+  return size_bytes;
+}
+
+Status CheckRangeIsBlank(const std::string& name, const LockedFile& file, uint64_t at,
+                         uint64_t end) {
+  const PageBuffer buffer(kMiB);
+  while (at < end) {
+    if (file.is_image) {
+      const off_t data = lseek(file.fd.get(), static_cast<off_t>(at), SEEK_DATA);
+      if (data < 0 && errno == ENXIO) break;
+      if (data >= 0) at = data;
+    }
+    const size_t bytes = std::min<uint64_t>(buffer.size(), end - at);
+    const ssize_t got = pread(file.fd.get(), buffer.data(), bytes, static_cast<off_t>(at));
+    if (got < 0) return FailWithErrno(name, "read", "check the device");
+    if (got == 0) break;
+    if (!IsAllZero(buffer.bytes().first(got))) return HoldsData(name);
+    at += got;
+  }
+  return {};
+}
+
+// A DAX device can only be mapped.
+Status CheckDaxIsBlank(const std::string& name, const LockedFile& file) {
+  void* base = mmap(nullptr, file.size_bytes, PROT_READ, MAP_SHARED, file.fd.get(), 0);
+  if (base == MAP_FAILED) return FailWithErrno(name, "map", "check the device");
+  const std::span bytes(static_cast<const std::byte*>(base), file.size_bytes);
+  const bool blank =
+      IsAllZero(bytes.first(kSignatureZoneBytes)) && IsAllZero(bytes.last(kSignatureZoneBytes));
+  munmap(base, file.size_bytes);
+  return blank ? Status() : HoldsData(name);
+}
+
+Status CheckIsBlank(const std::string& name, const LockedFile& file) {
+  if (file.is_image) return CheckRangeIsBlank(name, file, 0, file.size_bytes);
+  if (file.is_dax) return CheckDaxIsBlank(name, file);
+  TRY(CheckRangeIsBlank(name, file, 0, kSignatureZoneBytes));
+  return CheckRangeIsBlank(name, file, file.size_bytes - kSignatureZoneBytes, file.size_bytes);
+}
+
+// Takes all of an image's space now, so that the host cannot run out of it under the volume.
+Status AllocateImage(const std::string& name, LockedFile& file, uint64_t size_bytes) {
+  const int fd = file.fd.get();
+  struct stat about{};
+  struct statvfs host{};
+  if (fstat(fd, &about) == 0 && fstatvfs(fd, &host) == 0 && host.f_blocks > 0) {
+    const uint64_t room_bytes = host.f_bavail * host.f_frsize + about.st_blocks * S_BLKSIZE;
+    if (size_bytes > room_bytes) {
+      return Fail(ENOSPC, "{} needs {}M but its file system has {}M free; give a smaller size",
+                  name, size_bytes / kMiB, room_bytes / kMiB);
+    }
+  }
+  const auto length = static_cast<off_t>(size_bytes);
+  if ((fallocate(fd, 0, 0, length) != 0 && errno != EOPNOTSUPP) || ftruncate(fd, length) != 0 ||
+      fsync(fd) != 0) {
+    Status failure = FailWithErrno(name, "allocate", "free some space or give a smaller size");
+    if (file.size_bytes < size_bytes && ftruncate(fd, static_cast<off_t>(file.size_bytes)) != 0) {
+      Log("{} is left longer than it was", name);
+    }
+    return failure;
+  }
+  file.size_bytes = size_bytes;
+  return {};
+}
+
+Result<LockedFile> OpenForFormat(const DeviceName& name, std::optional<uint64_t> size_bytes,
+                                 bool force) {
+  TRY_ASSIGN(LockedFile file, OpenLocked(name));
+  const uint64_t wanted_bytes = size_bytes.value_or(file.size_bytes);
+  if (!file.is_image && wanted_bytes != file.size_bytes) return SizeIsFixed(name.text);
+  TRY(CheckVolumeSize(name.text, wanted_bytes));
+  if (!force) TRY(CheckIsBlank(name.text, file));
+  if (file.is_image) TRY(AllocateImage(name.text, file, wanted_bytes));
+  return file;
+}
+
+// Makes a new image's name durable. A folder that cannot be read cannot be synced either.
+Status SyncFolderOf(const std::string& name) {
+  const std::filesystem::path folder = std::filesystem::path(name).remove_filename() / ".";
+  const UniqueFd fd(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!fd.valid() || fsync(fd.get()) == 0 || errno == EINVAL) return {};
+  return FailWithErrno(name, "sync the folder of", "check the disk that holds it");
+}
+
+}  // namespace
+
+Result<LockedFile> OpenLocked(const DeviceName& name) {
+  const std::string& text = name.text;
+  struct stat about{};
+  if (stat(name.target.c_str(), &about) != 0) {
+    if (errno != ENOENT) return FailWithErrno(text, "open", "check the path and its permissions");
+    return Fail(ENOENT, "{0} does not exist; create it with 'evfs mkfs {0} --size 4G'", text);
+  }
+  LockedFile file;
+  file.is_image = S_ISREG(about.st_mode);
+  file.size_bytes = S_ISCHR(about.st_mode) ? DaxBytes(about.st_rdev) : 0;
+  file.is_dax = file.size_bytes > 0;
+  if (name.kind == DeviceKind::kPmem && !file.is_image && !file.is_dax) {
+    return Fail(ENODEV, "{} is neither a file nor a DAX device; name one that is{}", text,
+                S_ISBLK(about.st_mode) ? ", or leave out 'pmem:'" : "");
+  }
+  if (name.kind == DeviceKind::kFile && !file.is_image && !S_ISBLK(about.st_mode)) {
+    return Fail(ENOTBLK, "{} is neither an image file nor a block device; {}", text,
+                file.is_dax ? "put 'pmem:' before it" : "name one that is");
+  }
+
+  const int exclusive = S_ISBLK(about.st_mode) ? O_EXCL : 0;
+  file.fd = UniqueFd(open(name.target.c_str(), O_RDWR | O_CLOEXEC | exclusive));
+  const int fd = file.fd.get();
+  if (fd < 0 && errno == EBUSY) return InUse(text);
+  if (fd < 0) return FailWithErrno(text, "open", "EvFS must be able to read and write it");
+  if (flock(fd, LOCK_EX | LOCK_NB) != 0) {
+    if (errno == EWOULDBLOCK) return InUse(text);
+    return FailWithErrno(text, "lock", "keep it on a file system that supports flock");
+  }
+
+  if (file.is_dax) return file;
+
+  int sector_bytes = 0;
+  if (!file.is_image && ioctl(fd, BLKSSZGET, &sector_bytes) == 0 &&
+      static_cast<uint64_t>(sector_bytes) > kPageBytes) {
+    return Fail(ENOTSUP, "{} has sectors of {} bytes; use a device whose sectors are at most 4K",
+                text, sector_bytes);
+  }
+  const off_t end = lseek(fd, 0, SEEK_END);
+  if (end < 0) return FailWithErrno(text, "measure", "check the device");
+  // A loop device can end in part of a sector, which cannot be read.
+  file.size_bytes = sector_bytes > 0 ? RoundDown(end, sector_bytes) : end;
+  return file;
+}
+
+Result<LockedFile> OpenLockedBlank(const DeviceName& name, std::optional<uint64_t> size_bytes,
+                                   bool force) {
+  if (!size_bytes) return OpenForFormat(name, size_bytes, force);
+  TRY(CheckVolumeSize(name.text, *size_bytes));
+
+  const char* path = name.target.c_str();
+  if (!UniqueFd(open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)).valid()) {
+    if (errno == EEXIST) return OpenForFormat(name, size_bytes, force);
+    return FailWithErrno(name.text, "create",
+                         "choose a folder that exists and that you may write to");
+  }
+  Result<LockedFile> file = OpenForFormat(name, size_bytes, force);
+  const Status status = file.ok() ? SyncFolderOf(name.target) : file.status();
+  if (status.ok()) return file;
+  // These two mean that another process took the new file first, and it is now theirs.
+  if (status.code() != EBUSY && status.code() != EEXIST) unlink(path);
+  return status;
+}
+
+Status InUse(const std::string& name) {
+  return Fail(EBUSY, "{0} is in use; run 'evfs stop {0}', or end whatever else holds it", name);
+}
+
+Status HoldsData(const std::string& name) {
+  return Fail(EEXIST, "{} already holds data; add --force to erase it", name);
+}
+
+Status SizeIsFixed(const std::string& name) {
+  return Fail(EINVAL, "{} is no image file, so its size is fixed; leave out --size", name);
+}
+
+}  // namespace evfs

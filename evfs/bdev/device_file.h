@@ -1,0 +1,38 @@
+// The kernel's files under a device: finding, locking and creating them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "evfs/base/result.h"
+#include "evfs/base/unique_fd.h"
+#include "evfs/base/units.h"
+#include "evfs/bdev/device_name.h"
+
+namespace evfs {
+
+// Partition tables, RAID labels and file systems all sign a disk within this much of an end.
+inline constexpr uint64_t kSignatureZoneBytes = 8 * kMiB;
+
+// An image file, a block device or a DAX device, open for writing and held against other users.
+struct LockedFile {
+  UniqueFd fd;
+  bool is_image = false;
+  bool is_dax = false;
+  uint64_t size_bytes = 0;
+};
+
+// `name` is of a kind that has a path. EBUSY if the file is locked or mounted.
+Result<LockedFile> OpenLocked(const DeviceName& name);
+
+// The same, for formatting: see OpenBlankDevice().
+Result<LockedFile> OpenLockedBlank(const DeviceName& name, std::optional<uint64_t> size_bytes,
+                                   bool force);
+
+// Failures that every kind of device can have.
+Status InUse(const std::string& name);
+Status HoldsData(const std::string& name);
+Status SizeIsFixed(const std::string& name);
+
+}  // namespace evfs

@@ -1,0 +1,113 @@
+#include "evfs/bdev/pmem_device.h"
+
+#include <fcntl.h>
+#include <libpmem.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "evfs/base/log.h"
+
+namespace evfs {
+namespace {
+
+// A store into a hole on a full disk would be SIGBUS, not an error.
+Status FillHoles(const DeviceName& name, const LockedFile& file) {
+  struct stat about{};
+  if (!file.is_image || fstat(file.fd.get(), &about) != 0 ||
+      about.st_blocks * S_BLKSIZE >= about.st_size ||
+      fallocate(file.fd.get(), 0, 0, about.st_size) == 0 || errno == EOPNOTSUPP) {
+    return {};
+  }
+  const Status cause(errno);
+  return Fail(cause.code(), "cannot allocate all of {}: {}; free some space on its file system",
+              name.text, cause.message());
+}
+
+class PmemDevice final : public Device {
+ public:
+  explicit PmemDevice(std::unique_ptr<PmemMapping> mapping) : mapping_(std::move(mapping)) {}
+
+  uint64_t size_bytes() const override { return mapping_->size_bytes(); }
+  Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) override {
+    return Transfer(IoDirection::kRead, offset_bytes, buffers);
+  }
+  Task<Status> Write(uint64_t offset_bytes, std::span<const iovec> buffers) override {
+    return Transfer(IoDirection::kWrite, offset_bytes, buffers);
+  }
+  Task<Status> Flush() override { co_return mapping_->Flush(); }
+
+  bool Poll() override { return false; }
+  int wait_fd() const override { return never_ready_.get(); }
+  size_t in_flight() const override { return 0; }
+
+ private:
+  Task<Status> Transfer(IoDirection direction, uint64_t offset_bytes,
+                        std::span<const iovec> buffers) {
+    if (!IsValidTransfer(offset_bytes, buffers, size_bytes())) co_return Status(EINVAL);
+    mapping_->Transfer(direction, offset_bytes, buffers);
+    co_return Status();
+  }
+
+  std::unique_ptr<PmemMapping> mapping_;
+  UniqueFd never_ready_ = NeverReadyFd();
+};
+
+}  // namespace
+
+Result<std::unique_ptr<PmemMapping>> PmemMapping::Map(const DeviceName& name, LockedFile file) {
+  if (file.size_bytes == 0) {
+    return Fail(EMEDIUMTYPE, "{0} is empty; create a volume with 'evfs mkfs {0} --size 4G'",
+                name.text);
+  }
+  TRY(FillHoles(name, file));
+  size_t size_bytes = 0;
+  int is_pmem = 0;
+  void* base = pmem_map_file(name.target.c_str(), 0, 0, 0, &size_bytes, &is_pmem);
+  if (base == nullptr) {
+    const int code = errno != 0 ? errno : EIO;
+    return Fail(code, "cannot map {}: {}; name a file or a DAX device", name.text, pmem_errormsg());
+  }
+  const std::span bytes(static_cast<std::byte*>(base), size_bytes);
+  return std::make_unique<PmemMapping>(std::move(file), bytes, is_pmem != 0);
+}
+
+PmemMapping::~PmemMapping() { pmem_unmap(bytes_.data(), bytes_.size()); }
+
+void PmemMapping::Transfer(IoDirection direction, uint64_t offset_bytes,
+                           std::span<const iovec> buffers) {
+  for (const iovec& buffer : buffers) {
+    std::byte* place = bytes_.data() + offset_bytes;
+    if (direction == IoDirection::kRead) {
+      std::memcpy(buffer.iov_base, place, buffer.iov_len);
+    } else if (is_pmem_) {
+      pmem_memcpy(place, buffer.iov_base, buffer.iov_len,
+                  PMEM_F_MEM_NONTEMPORAL | PMEM_F_MEM_NODRAIN);
+    } else {
+      std::memcpy(place, buffer.iov_base, buffer.iov_len);
+      dirty_start_ = std::min(dirty_start_, offset_bytes);
+      dirty_end_ = std::max(dirty_end_, offset_bytes + buffer.iov_len);
+    }
+    offset_bytes += buffer.iov_len;
+  }
+}
+
+Status PmemMapping::Flush() {
+  if (is_pmem_) {
+    pmem_drain();
+    return {};
+  }
+  if (dirty_start_ >= dirty_end_) return {};
+  if (pmem_msync(bytes_.data() + dirty_start_, dirty_end_ - dirty_start_) != 0)
+    return Status(errno);
+  dirty_start_ = UINT64_MAX;
+  dirty_end_ = 0;
+  return {};
+}
+
+Result<std::unique_ptr<Device>> MakePmemDevice(const DeviceName& name, LockedFile file) {
+  TRY_ASSIGN(std::unique_ptr<PmemMapping> mapping, PmemMapping::Map(name, std::move(file)));
+  return std::make_unique<PmemDevice>(std::move(mapping));
+}
+
+}  // namespace evfs

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <sys/uio.h>
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "evfs/base/sync.h"
+#include "evfs/bdev/io_buffers.h"
+#include "evfs/bdev/slots.h"
+#include "evfs/bdev/spdk_dma.h"
+
+struct spdk_bdev;
+struct spdk_bdev_desc;
+struct spdk_io_channel;
+
+namespace evfs::spdk {
+
+// An open SPDK bdev, with tasks in place of callbacks. Inside RunReactor() only, but it may be
+// destroyed later: it closes itself when the bdev goes away, as all do when the reactor stops.
+class Bdev {
+ public:
+  Bdev() = default;
+  Bdev(const Bdev&) = delete;
+  Bdev& operator=(const Bdev&) = delete;
+  ~Bdev() { Close(); }
+
+  // With `needs_dma`, transfers outside dma() go through a copy.
+  Task<Status> Open(std::string name, bool needs_dma);
+  bool is_open() const { return descriptor_ != nullptr && !removed_; }
+
+  uint64_t size_bytes() const { return size_bytes_; }
+  bool can_flush() const { return can_flush_; }
+  // Empty if the bdev has none.
+  const std::string& uuid() const { return uuid_; }
+  DmaRanges& dma() { return dma_; }
+
+  Task<Status> Transfer(IoDirection direction, uint64_t offset_bytes,
+                        std::span<const iovec> buffers);
+  Task<Status> Flush();
+  size_t in_flight() const { return requests_.taken(); }
+  // Counted as SPDK reports them, before their tasks resume.
+  uint64_t writes_finished() const { return writes_finished_; }
+
+ private:
+  // Well within SPDK's pool of requests, and with a copy of 1 MiB each, within its heap.
+  static constexpr size_t kMaxRequests = 128;
+  enum class Op : uint8_t { kRead, kWrite, kFlush };
+  struct Request;
+
+  Task<Status> TransferByCopy(IoDirection direction, uint64_t offset_bytes,
+                              std::span<const iovec> buffers);
+  Task<Status> Submit(Op op, uint64_t offset_bytes, std::span<const iovec> buffers);
+  void Close();
+
+  spdk_bdev_desc* descriptor_ = nullptr;
+  spdk_io_channel* channel_ = nullptr;
+  uint64_t size_bytes_ = 0;
+  bool can_flush_ = false;
+  bool needs_dma_ = false;
+  std::string uuid_;
+  DmaRanges dma_;
+
+  Slots requests_{kMaxRequests};
+  size_t submitted_ = 0;
+  uint64_t writes_finished_ = 0;
+  bool removed_ = false;
+};
+
+}  // namespace evfs::spdk

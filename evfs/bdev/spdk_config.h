@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "evfs/bdev/device_file.h"
+#include "evfs/bdev/spdk_reactor.h"
+
+namespace evfs::spdk {
+
+struct Config {
+  ReactorNeeds needs;
+  // SPDK locks none of the files that its bdevs open.
+  std::vector<LockedFile> files;
+};
+
+// Reads SPDK's JSON configuration for the bdev `name`. A relative file name in it is taken from the
+// folder of `path`.
+Result<Config> ReadConfig(const DeviceName& name, const std::string& path);
+
+}  // namespace evfs::spdk
