@@ -24,7 +24,7 @@ inline uint32_t LaneOf(uint32_t inode) { return inode % kLanes; }
 // Frames are numbered from 1. 0 is no frame.
 using FrameId = uint32_t;
 
-// Says which page a frame of the cache holds. Only frames with valid bytes are in the index.
+// Says which page a frame of the cache holds. Its version stays odd while it is being filled.
 struct Frame {
   // Guards the frame's bytes as well.
   Version version;

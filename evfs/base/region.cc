@@ -1,0 +1,33 @@
+#include "evfs/base/region.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "evfs/base/log.h"
+
+namespace evfs {
+
+Result<Region> Region::Create(const char* name, uint64_t bytes, Others others) {
+  const auto failure = [&] {
+    return Fail(errno, "cannot make {} bytes of shared memory: {}; check 'ulimit -a'", bytes,
+                Status(errno).message());
+  };
+  UniqueFd fd(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!fd.valid() || ftruncate(fd.get(), static_cast<off_t>(bytes)) != 0) return failure();
+  void* base = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd.get(), 0);
+  if (base == MAP_FAILED) return failure();
+  Region region(std::move(fd), base, bytes);
+  // A core dump would touch, and so allocate, every page.
+  madvise(base, bytes, MADV_DONTDUMP);
+
+  int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
+  if (others == Others::kRead) seals |= F_SEAL_FUTURE_WRITE;
+  if (fcntl(region.fd(), F_ADD_SEALS, seals) != 0) return failure();
+  return region;
+}
+
+Region::~Region() {
+  if (base_ != nullptr) munmap(base_, bytes_);
+}
+
+}  // namespace evfs

@@ -1,0 +1,30 @@
+// Setting an inode's mode, owner and times, and its extended attributes.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "evfs/fs/volume.h"
+
+namespace evfs::fs {
+
+struct NewAttributes {
+  std::optional<uint32_t> permissions;
+  std::optional<uint32_t> uid;
+  std::optional<uint32_t> gid;
+  std::optional<int64_t> atime_ns;
+  std::optional<int64_t> mtime_ns;
+};
+
+Task<Status> SetAttributes(Volume& volume, NodeId node, NewAttributes wanted, int64_t time_ns);
+
+// As the system calls. What the first two give stays good until the next change.
+Result<std::string_view> GetXattr(const Tree& tree, NodeId node, std::string_view name);
+Result<std::string> ListXattrs(const Tree& tree, NodeId node);
+Task<Status> SetXattr(Volume& volume, NodeId node, std::string name, std::string value,
+                      uint32_t flags, int64_t time_ns);
+Task<Status> RemoveXattr(Volume& volume, NodeId node, std::string_view name, int64_t time_ns);
+
+}  // namespace evfs::fs

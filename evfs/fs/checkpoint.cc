@@ -1,0 +1,105 @@
+#include "evfs/fs/checkpoint.h"
+
+#include <vector>
+
+#include "evfs/base/log.h"
+#include "evfs/fs/frames.h"
+#include "evfs/fs/records.h"
+
+namespace evfs::fs {
+namespace {
+
+// Small frames limit what one damaged page takes with it.
+constexpr uint64_t kFramePayloadBytes = 64 * kKiB - sizeof(FrameHeader);
+constexpr uint64_t kWriteBytes = kMiB;
+
+struct Framing {
+  std::vector<std::string_view> payloads;
+  uint64_t pages = 0;
+};
+
+Framing CutIntoFrames(std::string_view records) {
+  Framing framing;
+  while (!records.empty()) {
+    std::string_view window = records.substr(0, kFramePayloadBytes);
+    const size_t window_bytes = window.size();
+    while (RawRecord::Take(window)) {
+    }
+    const size_t bytes = window_bytes - window.size();
+    EVFS_CHECK(bytes != 0);
+    framing.payloads.push_back(records.substr(0, bytes));
+    framing.pages += FramePages(bytes);
+    records.remove_prefix(bytes);
+  }
+  return framing;
+}
+
+Task<Status> AppendAndAnchor(BlobStore& store, LogPlace& place, const Framing& framing) {
+  const PageBuffer buffer(std::min(kWriteBytes, framing.pages * kPageBytes));
+  uint64_t& end_page = place.anchor.checkpoint_pages;
+  for (auto next = framing.payloads.begin(); next != framing.payloads.end();) {
+    const uint64_t offset_bytes = end_page * kPageBytes;
+    iovec filled{buffer.data(), 0};
+    for (; next != framing.payloads.end(); ++next) {
+      const uint32_t pages = FramePages(next->size());
+      if (filled.iov_len + pages * kPageBytes > buffer.size()) break;
+      const FrameHeader header{.kind = FrameKind::kCheckpoint,
+                               .volume_id = place.volume_id,
+                               .epoch = place.anchor.checkpoint_number,
+                               .page = static_cast<uint32_t>(end_page)};
+      EncodeFrame(header, *next, buffer.data() + filled.iov_len);
+      filled.iov_len += pages * kPageBytes;
+      end_page += pages;
+    }
+    CO_TRY(co_await store.Write(place.checkpoint, offset_bytes, std::span(&filled, 1)));
+  }
+  CO_TRY(co_await store.Flush());  // Frames and data before the anchor that exposes them.
+  ++place.epoch;
+  // One after the other, so that a power cut can tear only one.
+  for (uint32_t copy = 0; copy < kAnchorPages; ++copy) {
+    CO_TRY(co_await WriteAnchor(store, place, copy));
+  }
+  co_return Status();
+}
+
+}  // namespace
+
+Task<Status> WriteAnchor(BlobStore& store, const LogPlace& place, uint32_t copy) {
+  const PageBuffer buffer(kPageBytes);
+  const FrameHeader header{
+      .kind = FrameKind::kAnchor, .volume_id = place.volume_id, .epoch = place.epoch, .page = copy};
+  EncodeFrame(header, {reinterpret_cast<const char*>(&place.anchor), sizeof(place.anchor)},
+              buffer.data());
+  const iovec page = buffer.as_iovec();
+  CO_TRY(co_await store.Write(place.journal, copy * kPageBytes, std::span(&page, 1)));
+  co_return co_await store.Flush();
+}
+
+Task<Status> ExtendCheckpoint(BlobStore& store, LogPlace& place, std::string_view records) {
+  const Framing framing = CutIntoFrames(records);
+  const uint64_t clusters = DivideUp(place.anchor.checkpoint_pages + framing.pages, kClusterPages);
+  if (clusters > place.checkpoint_clusters) {
+    place.checkpoint_clusters = clusters;
+    CO_TRY(co_await store.Resize(place.checkpoint, clusters));
+  }
+  co_return co_await AppendAndAnchor(store, place, framing);
+}
+
+Task<Status> ReplaceCheckpoint(BlobStore& store, LogPlace& place, std::string_view snapshot) {
+  const Framing framing = CutIntoFrames(snapshot);
+  LogPlace next = place;
+  next.anchor = {place.anchor.checkpoint_number + 1, 0};
+  next.checkpoint_clusters = DivideUp(framing.pages, kClusterPages);
+  const Label label{.kind = BlobKind::kCheckpoint, .number = next.anchor.checkpoint_number};
+
+  // Both blobs count until the old one is gone.
+  const bool had_one = place.checkpoint_clusters != 0;
+  place.checkpoint_clusters += next.checkpoint_clusters;
+  CO_TRY_ASSIGN(next.checkpoint, co_await store.Create(label.Encode(), next.checkpoint_clusters));
+  CO_TRY(co_await AppendAndAnchor(store, next, framing));
+  if (had_one) CO_TRY(co_await store.Delete(place.checkpoint));
+  place = next;
+  co_return Status();
+}
+
+}  // namespace evfs::fs

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <functional>
+
+#include "evfs/base/task.h"
+#include "evfs/shm/node.h"
+
+namespace evfs::fs {
+
+// What the file system must know of the attached programs. As it stands, there are none.
+class Clients {
+ public:
+  virtual ~Clients() = default;
+
+  // Visits every inode that a program holds, or will find that it holds.
+  virtual void ForEachHeld(const std::function<void(shm::NodeId, bool mapped)>& /*visit*/) {}
+  // Ends once every write that has been published is applied or chained. Other events run
+  // meanwhile.
+  virtual Task<> AwaitRound() { co_return; }
+  // Takes back the space that was promised for writes still to come.
+  virtual Task<> RevokeAllowances() { co_return; }
+};
+
+}  // namespace evfs::fs

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "evfs/base/log.h"
+
+namespace evfs::fs {
+
+// What is wrong with a volume. A mount stops at the first finding; fsck goes on, and keeps them.
+class Damage {
+ public:
+  enum class Policy : uint8_t { kRefuse, kSalvage };
+
+  explicit Damage(Policy policy) : policy_(policy) {}
+
+  bool salvaging() const { return policy_ == Policy::kSalvage; }
+
+  // Gives EUCLEAN, unless the caller is to leave the damaged part out and go on.
+  template <typename... Args>
+  Status Report(fmt::format_string<Args...> format, Args&&... args) {
+    std::string what = fmt::format(format, std::forward<Args>(args)...);
+    if (!salvaging()) return {EUCLEAN, what};
+    if (count_++ < kMaxKept) findings_.push_back(std::move(what));
+    return {};
+  }
+
+  uint64_t count() const { return count_; }
+  // The first of them.
+  const std::vector<std::string>& findings() const { return findings_; }
+
+  // Files that have lost data.
+  std::set<uint32_t> hurt_inodes;
+  // Names whose inode is gone, each with its directory.
+  std::set<std::pair<uint32_t, std::string>> lost_names;
+
+ private:
+  static constexpr uint64_t kMaxKept = 100;
+
+  Policy policy_;
+  uint64_t count_ = 0;
+  std::vector<std::string> findings_;
+};
+
+}  // namespace evfs::fs

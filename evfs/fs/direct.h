@@ -1,0 +1,21 @@
+// O_DIRECT: between the device and the caller's buffer, coherent with the cache. What is not
+// aligned to pages, or meets a page that the cache has changed, goes through the cache instead.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "evfs/fs/volume.h"
+#include "evfs/fs/write.h"
+
+namespace evfs::fs {
+
+// As Read().
+Task<Result<uint64_t>> ReadDirect(Volume& volume, File& file, uint64_t offset_bytes,
+                                  std::span<std::byte> buffer);
+
+// Of any length. Success means that the device has the bytes, though not durably.
+Task<Status> WriteDirect(Volume& volume, File& file, Write& write);
+
+}  // namespace evfs::fs

@@ -1,0 +1,33 @@
+// Finding a volume's checkpoint and journal, and replaying them. It writes nothing.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "evfs/fs/checkpoint.h"
+#include "evfs/fs/damage.h"
+#include "evfs/fs/replay.h"
+
+namespace evfs::fs {
+
+// How far a long step has come.
+using Progress = std::function<void(std::string_view step, uint64_t done, uint64_t total)>;
+
+struct LogState {
+  LogPlace place;
+  // Copies of the anchor that are torn or behind.
+  std::vector<uint32_t> stale_anchors;
+  // As for Journal::Start().
+  std::optional<std::string> replayed;
+};
+
+// `place` names the volume and its journal; `checkpoints` are the checkpoint blobs, by number.
+Task<Result<LogState>> ReadLog(BlobStore& store, LogPlace place,
+                               const std::map<uint64_t, BlobInfo>& checkpoints, Replay& replay,
+                               Damage& damage, const Progress& progress);
+
+}  // namespace evfs::fs

@@ -1,0 +1,161 @@
+#include "evfs/fs/mount.h"
+
+#include <algorithm>
+
+#include "evfs/base/page_buffer.h"
+#include "evfs/fs/map.h"
+#include "evfs/fs/persist.h"
+#include "evfs/fs/placement.h"
+#include "evfs/fs/reclaim.h"
+#include "evfs/fs/write.h"
+#include "evfs/fs/write_back.h"
+
+namespace evfs::fs {
+namespace {
+
+constexpr uint64_t kClustersPerJournalCluster = 256;
+
+Task<Status> WriteFileBack(Volume& volume, FileUse file) {
+  const Mutex::Guard held = co_await file->flush.Lock();
+  co_return co_await WriteBack(volume, *file);
+}
+
+Task<Status> WriteAllBack(Volume& volume) {
+  constexpr size_t kMaxConcurrentFiles = 32;
+  TaskGroup group;
+  for (FileUse& file : volume.files.Select([](const File& /*any*/) { return true; })) {
+    co_await group.WaitForFewerThan(kMaxConcurrentFiles);
+    group.Spawn(WriteFileBack(volume, std::move(file)));
+  }
+  co_return co_await group.Join();
+}
+
+// Nothing may commit meanwhile: a checkpoint would drop the data that is not yet back.
+Task<Status> RestoreData(Volume& volume, const Replay::Data& data) {
+  for (const auto& [key, pieces] : data) {
+    if (volume.tree.inode(key.first).links == 0) continue;
+    const FileUse file(volume.files.Get(key.first));
+    const uint64_t size_bytes = file->inode.size_bytes;
+    for (const Replay::Piece& piece : pieces) {
+      const uint64_t offset_bytes = key.second * kPageBytes + piece.offset_bytes;
+      if (offset_bytes >= size_bytes) continue;
+      const auto bytes = std::as_bytes(std::span(piece.bytes));
+      if (!TryBack(volume, *file, key.second, key.second + 1, Space::Claim::kPromised)) {
+        co_return Status(ENOSPC, "the journal holds more data than there is room for");
+      }
+      if (!volume.cache.HasRoomToDirty(1)) CO_TRY(co_await WriteAllBack(volume));
+      Write write{offset_bytes, bytes.first(std::min(bytes.size(), size_bytes - offset_bytes)),
+                  kKeepTimes};
+      CO_TRY(co_await WriteInTurn(volume, *file, write));
+    }
+  }
+  co_return co_await WriteAllBack(volume);
+}
+
+void TidyInodes(Volume& volume) {
+  for (uint32_t number = 1; number < volume.tree.end(); ++number) {
+    if (!volume.tree.Exists(number)) continue;
+    shm::Inode& inode = volume.tree.inode(number);
+    if (inode.links == 0) volume.orphans.push_back(volume.tree.IdOf(number));
+    if (!S_ISREG(inode.mode)) continue;
+    const Layout& layout = volume.layouts[number];
+    // These were written, but the size that covers them did not become durable.
+    const uint32_t end = DivideUp(inode.size_bytes, kPageBytes);
+    if (layout.NextValid(end)) CutPages(volume, volume.files.Get(number), end, UINT32_MAX);
+    // An idle File gets trimmed.
+    if (layout.has_slack()) volume.files.Get(number);
+    volume.layouts.edit(number)->Compact();
+    inode.dense_pages = layout.dense_pages();
+  }
+}
+
+Task<Status> Quiesce(Volume& volume) {
+  TaskGroup mappings;
+  ReviewMappings(volume, true, mappings);
+  const Status harvested = co_await mappings.Join();
+  const Status synced = co_await SyncVolume(volume);
+  CO_TRY(co_await Reclaim(volume));
+  if (!volume.journal.empty()) CO_TRY(co_await volume.journal.Checkpoint());
+  co_return synced.ok() ? harvested : synced;
+}
+
+}  // namespace
+
+Task<Status> CreateJournal(BlobStore& store, LogPlace& place) {
+  const uint64_t clusters = std::clamp<uint64_t>(
+      DivideUp(store.total_clusters(), kClustersPerJournalCluster), 1, kMaxJournalClusters);
+  const Label label{.kind = BlobKind::kJournal};
+  CO_TRY_ASSIGN(place.journal, co_await store.Create(label.Encode(), clusters));
+  place.journal_pages = clusters * kClusterPages;
+  // Under an image file, a first write to a block also costs the host a metadata update.
+  const PageBuffer zeroes(kClusterBytes);
+  const iovec buffer = zeroes.as_iovec();
+  for (uint64_t cluster = 0; cluster < clusters; ++cluster) {
+    CO_TRY(co_await store.Write(place.journal, cluster * kClusterBytes, std::span(&buffer, 1)));
+  }
+  co_return Status();
+}
+
+Task<Status> CreateSuperBlob(BlobStore& store, uint64_t volume_id) {
+  const Label label{BlobKind::kSuper, kFormatVersion, volume_id};
+  CO_TRY_ASSIGN(const BlobId id, co_await store.Create(label.Encode(), 0));
+  co_return co_await store.SetSuperBlob(id);
+}
+
+InodeRecord RootRecord(const NewVolume& wanted) {
+  constexpr uint32_t kMode = S_IFDIR | 0755;
+  return {shm::kRoot.inode, shm::kRoot.generation, kMode,          wanted.uid,    wanted.gid, 0,
+          kDirectoryBytes,  wanted.time_ns,        wanted.time_ns, wanted.time_ns};
+}
+
+Task<Status> Format(BlobStore& store, NewVolume wanted) {
+  LogPlace place;
+  place.volume_id = wanted.volume_id;
+  CO_TRY(co_await CreateJournal(store, place));
+  std::string snapshot;
+  AppendRecord(snapshot, RootRecord(wanted));
+  CO_TRY(co_await ReplaceCheckpoint(store, place, snapshot));
+  co_return co_await CreateSuperBlob(store, wanted.volume_id);
+}
+
+Task<Status> Recover(Loaded& loaded, bool from_scratch) {
+  Volume& volume = *loaded.volume;
+  // After a kill, what was read may not be durable yet, and space is about to be reused on its
+  // word.
+  CO_TRY(co_await volume.store.Flush());
+  if (!from_scratch) {
+    for (const uint32_t copy : loaded.log.stale_anchors) {
+      CO_TRY(co_await WriteAnchor(volume.store, loaded.log.place, copy));
+    }
+  }
+  volume.journal.Start(loaded.log.place, std::move(loaded.log.replayed));
+  for (const BlobInfo& blob : loaded.strays) CO_TRY(co_await volume.store.Delete(blob.id));
+
+  CO_TRY(co_await RestoreData(volume, loaded.data));
+  TidyInodes(volume);
+  ReapOrphans(volume);
+  if (from_scratch) CO_TRY(co_await volume.journal.Checkpoint(true));
+  CO_TRY(co_await volume.journal.Commit());
+  co_return co_await ReleaseSpace(volume);
+}
+
+Task<Result<std::unique_ptr<Volume>>> Mount(BlobStore& store, VolumeOptions options) {
+  Damage damage(Damage::Policy::kRefuse);
+  const Progress silent;
+  CO_TRY_ASSIGN(Loaded loaded, co_await Load(store, options, damage, silent));
+  const Status recovered = co_await Recover(loaded, false);
+  co_await loaded.volume->background.WaitForFewerThan(1);
+  CO_TRY(recovered);
+  co_return std::move(loaded.volume);
+}
+
+Task<Status> Unmount(Volume& volume) {
+  volume.next_upkeep_ns = INT64_MAX;
+  co_await volume.background.WaitForFewerThan(1);
+  const Status status = co_await Quiesce(volume);
+  volume.unmounted = true;
+  co_await volume.background.WaitForFewerThan(1);
+  co_return status;
+}
+
+}  // namespace evfs::fs

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "evfs/shm/view.h"
+
+namespace evfs::fs {
+
+using shm::EntryRef;
+
+// The names in the view: their arena, the hash index and each directory's ring. It knows nothing of
+// what a name means. Owning poller only; change it inside a Change of ViewHeader::names.
+class NameIndex {
+ public:
+  // A directory's positions stay below this.
+  static constexpr uint32_t kEndPosition = 1U << 31;
+
+  explicit NameIndex(shm::View view);
+
+  EntryRef Find(uint32_t directory, std::string_view name) const {
+    return view_.FindEntry(directory, name);
+  }
+  // Whether `ref`, which may be any number, is a name in this directory.
+  bool IsNameIn(uint32_t directory, EntryRef ref) const;
+
+  // Whether new text can be stored. Operations stop at half of the arena, so that a replay, whose
+  // free lists differ, has room for whatever they made.
+  bool HasRoom(size_t text_bytes, bool replaying) const;
+
+  // The name must be new, and there must be room.
+  EntryRef Add(uint32_t directory, std::string_view name, uint32_t inode);
+  void Remove(EntryRef ref);
+
+  // Text that is in no directory.
+  EntryRef Store(std::string_view text);
+  void Discard(EntryRef ref);
+
+  // From the oldest name to the newest, and back. 0 at the end.
+  EntryRef Oldest(uint32_t directory) const { return view_.inode(directory).first_child; }
+  EntryRef Newer(EntryRef ref) const;
+  EntryRef Newest(uint32_t directory) const;
+  EntryRef Older(EntryRef ref) const;
+
+  uint64_t entries() const { return entries_; }
+  uint64_t text_bytes() const { return text_bytes_; }
+
+ private:
+  shm::Cell<EntryRef>& BucketOf(uint32_t hash) const;
+  void SplitBucket();
+  uint32_t NextPosition(uint32_t directory);
+
+  shm::View view_;
+  // By size in units, linked through `next_sibling`.
+  std::vector<EntryRef> free_lists_;
+  EntryRef end_ = 1;
+  uint64_t entries_ = 0;
+  uint64_t text_bytes_ = 0;
+};
+
+}  // namespace evfs::fs

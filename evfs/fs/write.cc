@@ -1,0 +1,228 @@
+#include "evfs/fs/write.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "evfs/base/zeroes.h"
+#include "evfs/fs/persist.h"
+#include "evfs/fs/placement.h"
+#include "evfs/fs/read.h"
+#include "evfs/fs/reclaim.h"
+#include "evfs/fs/write_back.h"
+
+namespace evfs::fs {
+namespace {
+
+using State = PageCache::State;
+
+// Why a write cannot be done now.
+struct Obstacle {
+  enum Kind : uint8_t { kNone, kTooLarge, kTransfer, kMissingPage, kNoRoom, kNoSpace };
+
+  Kind kind = kNone;
+  uint32_t page = 0;
+};
+
+// Calls `visit(page, offset in it, bytes)` for each page that the write changes.
+//
+// The device may hold anything past the end of the file in its last page. So a write that leaves a
+// gap there also writes the gap, as zeroes.
+class Pieces {
+ public:
+  Pieces(Volume& volume, const File& file, uint64_t offset_bytes, std::span<const std::byte> bytes)
+      : size_bytes_(file.inode.size_bytes), offset_bytes_(offset_bytes), bytes_(bytes) {
+    if (offset_bytes <= size_bytes_ || size_bytes_ % kPageBytes == 0) return;
+    const uint32_t page = size_bytes_ / kPageBytes;
+    const FrameId frame = volume.cache.Find(file.number, page);
+    if (volume.layouts[file.number].IsValid(page) ||
+        (frame != 0 && volume.cache.state(frame) != State::kClean)) {
+      gap_bytes_ = std::min(offset_bytes, RoundUp(size_bytes_, kPageBytes)) - size_bytes_;
+    }
+  }
+
+  template <typename Visit>
+  void ForEach(Visit visit) const {
+    if (gap_bytes_ != 0) {
+      visit(size_bytes_ / kPageBytes, size_bytes_ % kPageBytes, Zeroes(gap_bytes_));
+    }
+    for (size_t done = 0; done < bytes_.size();) {
+      const uint64_t at = offset_bytes_ + done;
+      const size_t count = std::min(bytes_.size() - done, kPageBytes - at % kPageBytes);
+      visit(at / kPageBytes, at % kPageBytes, bytes_.subspan(done, count));
+      done += count;
+    }
+  }
+
+  // Whether the page has bytes of the file that this piece leaves as they are.
+  bool KeepsBytes(uint64_t page, size_t within, size_t count) const {
+    const uint64_t start = page * kPageBytes;
+    return start < size_bytes_ &&
+           (within != 0 || count < std::min(kPageBytes, size_bytes_ - start));
+  }
+
+ private:
+  uint64_t size_bytes_;
+  uint64_t offset_bytes_;
+  std::span<const std::byte> bytes_;
+  size_t gap_bytes_ = 0;
+};
+
+void MarkDirty(Volume& volume, File& file, FrameId frame) {
+  volume.cache.SetState(frame, State::kDirty);
+  file.dirty_pages.push_back(volume.cache.page_number(frame));
+}
+
+void Put(Volume& volume, File& file, uint32_t page, size_t within,
+         std::span<const std::byte> bytes) {
+  PageCache& cache = volume.cache;
+  FrameId frame = cache.Find(file.number, page);
+  if (frame == 0) {
+    frame = cache.BeginFill(file.number, page);
+    std::byte* const start = cache.bytes(frame);
+    std::memset(start, 0, within);
+    std::memcpy(start + within, bytes.data(), bytes.size());
+    std::memset(start + within + bytes.size(), 0, kPageBytes - within - bytes.size());
+    cache.EndFill(frame);
+  } else {
+    if (cache.state(frame) == State::kWriting) frame = cache.Supersede(frame);
+    cache.Store(frame, within, bytes);
+  }
+  if (cache.state(frame) != State::kDirty) MarkDirty(volume, file, frame);
+  NoteUnlogged(file, cache.page(frame), page, within, bytes.size());
+}
+
+Obstacle FindObstacle(Volume& volume, const File& file, const Pieces& pieces) {
+  if (!file.may_fill()) return {Obstacle::kTransfer};
+  Obstacle obstacle;
+  uint32_t frames = 0;
+  pieces.ForEach([&](uint32_t page, size_t within, std::span<const std::byte> bytes) {
+    const FrameId frame = volume.cache.Find(file.number, page);
+    const State state = frame != 0 ? volume.cache.state(frame) : State::kFree;
+    frames += state != State::kDirty;
+    if (state == State::kFilling) obstacle = {Obstacle::kTransfer};
+    if (frame == 0 && pieces.KeepsBytes(page, within, bytes.size()) &&
+        volume.layouts[file.number].IsValid(page)) {
+      obstacle = {Obstacle::kMissingPage, page};
+    }
+  });
+  if (frames != 0 && !volume.cache.HasRoomToDirty(frames)) return {Obstacle::kNoRoom};
+  return obstacle;
+}
+
+Obstacle Attempt(Volume& volume, File& file, Write& write) {
+  const uint64_t size_bytes = file.inode.size_bytes;
+  const uint64_t offset = write.offset_bytes == Write::kAppend ? size_bytes : write.offset_bytes;
+  if (offset > shm::kMaxFileBytes - write.bytes.size()) return {Obstacle::kTooLarge};
+  const uint64_t end = offset + write.bytes.size();
+
+  const Pieces pieces(volume, file, offset, write.bytes);
+  if (const Obstacle found = FindObstacle(volume, file, pieces); found.kind != Obstacle::kNone) {
+    return found;
+  }
+  if (!write.bytes.empty() &&
+      !TryBack(volume, file, offset / kPageBytes, DivideUp(end, kPageBytes), write.claim)) {
+    return {Obstacle::kNoSpace};
+  }
+  // Taking a frame for one page must not evict another.
+  pieces.ForEach([&](uint32_t page, size_t /*within*/, std::span<const std::byte> /*bytes*/) {
+    const FrameId frame = volume.cache.Find(file.number, page);
+    if (frame != 0 && volume.cache.state(frame) == State::kClean) MarkDirty(volume, file, frame);
+  });
+  pieces.ForEach([&](uint32_t page, size_t within, std::span<const std::byte> bytes) {
+    Put(volume, file, page, within, bytes);
+  });
+
+  write.offset_bytes = offset;
+  if (file.mapping && !write.from_mapping) {
+    Status mirrored = end > size_bytes ? file.mapping->Resize(end) : Status();
+    if (mirrored.ok()) mirrored = file.mapping->Store(offset, write.bytes);
+    if (!mirrored.ok()) volume.Latch(file, mirrored);
+  }
+  NoteModified(volume, file, end, write.time_ns);
+  return {};
+}
+
+// Most small writes land in one page that is dirty already, and so is backed and stays put.
+bool TryOverwriteDirty(Volume& volume, File& file, Write& write) {
+  const uint64_t size_bytes = file.inode.size_bytes;
+  const uint64_t offset = write.offset_bytes == Write::kAppend ? size_bytes : write.offset_bytes;
+  const size_t within = offset % kPageBytes;
+  if (offset > size_bytes || within + write.bytes.size() > kPageBytes || file.mapping) return false;
+  const uint32_t page = offset / kPageBytes;
+  const FrameId frame = volume.cache.Find(file.number, page);
+  if (frame == 0 || volume.cache.state(frame) != State::kDirty) return false;
+  volume.cache.Store(frame, within, write.bytes);
+  NoteUnlogged(file, volume.cache.page(frame), page, within, write.bytes.size());
+  write.offset_bytes = offset;
+  NoteModified(volume, file, offset + write.bytes.size(), write.time_ns);
+  return true;
+}
+
+// Lets the reads that chained writes need overlap, although the writes go one by one.
+void Prefetch(Volume& volume, File& file, const Write& write) {
+  constexpr uint32_t kMaxTransfers = 128;
+  if (file.transfers >= kMaxTransfers || write.offset_bytes >= file.inode.size_bytes) return;
+  for (const uint64_t edge : {write.offset_bytes, write.offset_bytes + write.bytes.size()}) {
+    if (edge % kPageBytes == 0 || edge >= shm::kMaxFileBytes) continue;
+    const uint32_t page = edge / kPageBytes;
+    if (volume.layouts[file.number].IsValid(page)) {
+      StartFills(volume, file, page, uint64_t{page} + 1, volume.background);
+    }
+  }
+}
+
+}  // namespace
+
+void NoteModified(Volume& volume, File& file, uint64_t end_bytes, int64_t time_ns) {
+  shm::Inode& inode = file.inode;
+  const bool new_time =
+      time_ns != kKeepTimes && (inode.mtime_ns != time_ns || inode.ctime_ns != time_ns);
+  // Readers share this cache line, so it is left alone when nothing changes.
+  if (new_time || end_bytes > inode.size_bytes) {
+    const shm::Version::Change change(inode.version);
+    if (end_bytes > inode.size_bytes) inode.size_bytes = end_bytes;
+    if (new_time) {
+      inode.mtime_ns = time_ns;
+      inode.ctime_ns = time_ns;
+      file.times_unlogged = true;
+    }
+  }
+  if (!file.queued) QueueForWriteBack(volume, file);
+}
+
+bool TryWrite(Volume& volume, File& file, Write& write) {
+  return file.chain.idle() && (TryOverwriteDirty(volume, file, write) ||
+                               Attempt(volume, file, write).kind == Obstacle::kNone);
+}
+
+Task<Status> WriteChained(Volume& volume, File& file, Write& write) {
+  ++volume.counters.chained_events;
+  if (!file.chain.idle()) Prefetch(volume, file, write);
+  const Mutex::Guard turn = co_await file.chain.Turn();
+  co_return co_await WriteInTurn(volume, file, write);
+}
+
+Task<Status> WriteInTurn(Volume& volume, File& file, Write& write) {
+  bool reclaimed = false;
+  while (true) {
+    // Its dirty pages are not written back, so room for more might never come.
+    if (file.doomed) co_return Status();
+    const Obstacle obstacle = Attempt(volume, file, write);
+    if (obstacle.kind == Obstacle::kNone) co_return Status();
+    if (obstacle.kind == Obstacle::kTooLarge) co_return Status(EFBIG);
+    if (obstacle.kind == Obstacle::kTransfer) {
+      co_await file.progress.Wait();
+    } else if (obstacle.kind == Obstacle::kNoSpace) {
+      if (std::exchange(reclaimed, true)) co_return Status(ENOSPC);
+      CO_TRY(co_await Reclaim(volume));
+    } else if (obstacle.kind == Obstacle::kNoRoom || volume.cache.RoomToFill() == 0) {
+      CO_TRY(co_await WaitForRoom(volume));
+    } else {
+      TaskGroup fill;
+      StartFills(volume, file, obstacle.page, uint64_t{obstacle.page} + 1, fill);
+      CO_TRY(co_await fill.Join());
+    }
+  }
+}
+
+}  // namespace evfs::fs
