@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <utility>
 
 namespace evfs::shm {
 
@@ -13,6 +14,11 @@ Consumer::Next Consumer::Take(Descriptor& descriptor, const std::byte*& payload)
     if (tail_ - head_ > kRingBytes || tail_ < position_) return Next::kGarbage;
     const uint64_t offset = position_ % kRingBytes;
     std::memcpy(&descriptor, channel_->ring + offset, sizeof(descriptor));
+    // Fetching the next records from the writer's core overlaps with the work on this one.
+    constexpr uint64_t kAheadBytes = 16 * kCacheLineBytes;
+    if (tail_ - position_ > kAheadBytes) {
+      __builtin_prefetch(channel_->ring + (offset + kAheadBytes) % kRingBytes);
+    }
     // Keeps the compiler from reading the ring again in place of the copy.
     std::atomic_signal_fence(std::memory_order_seq_cst);
 
@@ -34,6 +40,19 @@ void Consumer::WakeIfAsleep() {
   if (channel_->asleep.load(std::memory_order_relaxed) == 0) return;
   channel_->asleep.store(0, std::memory_order_relaxed);
   syscall(SYS_futex, &channel_->asleep, FUTEX_WAKE, 1, nullptr, nullptr, 0);
+}
+
+Life::Life(const View& view) : mutex_(&view.header().life) {
+  pthread_mutexattr_t attributes;
+  pthread_mutexattr_init(&attributes);
+  pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+  pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+  pthread_mutex_init(mutex_, &attributes);
+  pthread_mutex_lock(mutex_);
+}
+
+void Life::End() {
+  if (mutex_ != nullptr) pthread_mutex_unlock(std::exchange(mutex_, nullptr));
 }
 
 }  // namespace evfs::shm

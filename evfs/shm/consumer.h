@@ -56,6 +56,19 @@ class Consumer {
   uint64_t tail_ = 0;
 };
 
+// Shows programs that an engine serves the view, until End() or the death of the calling thread.
+class Life {
+ public:
+  explicit Life(const View& view);
+  Life(const Life&) = delete;
+  ~Life() { End(); }
+
+  void End();
+
+ private:
+  pthread_mutex_t* mutex_;
+};
+
 // A scan of the rings after this finds every write of the lane that was complete at this count.
 inline uint64_t ReadCounter(const Commons& commons, uint32_t lane) {
   // Pairs with the second bump in Submitter::PublishWrite().
@@ -63,8 +76,11 @@ inline uint64_t ReadCounter(const Commons& commons, uint32_t lane) {
 }
 
 inline void PublishWatermark(const View& view, uint32_t lane, uint64_t count) {
+  std::atomic<uint64_t>& watermark = view.header().watermarks[lane].value;
+  // Readers keep their copy of the line while nothing changes.
+  if (watermark.load(std::memory_order_relaxed) == count) return;
   // Pairs with the acquire in Reader::Settled().
-  view.header().watermarks[lane].value.store(count, std::memory_order_release);
+  watermark.store(count, std::memory_order_release);
 }
 
 inline uint32_t ReadDoorbell(const Commons& commons) {

@@ -4,6 +4,9 @@
 // user with SO_PEERCRED. A connection starts with a Hello and is answered with a Welcome. If it is
 // refused, or closed before the Welcome, no engine is serving: start one and try again.
 //
+// A process that has given up its user can no longer connect. It may send one end of a new socket
+// pair over its session's socket instead, and the engine takes that as a connection.
+//
 // Nothing here allocates or calls a function that the preload library intercepts.
 #pragma once
 

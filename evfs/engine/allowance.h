@@ -1,0 +1,32 @@
+// Promising space to threads ahead of their writes, so that those need not wait to hear of ENOSPC.
+//
+// A channel's `allowed_pages` counts from its first write, so the thread and the engine each keep a
+// running sum and never write the same word.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "evfs/engine/session.h"
+#include "evfs/fs/space.h"
+
+namespace evfs::engine {
+
+// For each write that is taken from the ring. Gives the pages to redeem once it is done, or nothing
+// if the write is not covered.
+inline std::optional<uint32_t> Spend(Allowance& allowance, const shm::Descriptor& write) {
+  allowance.taken_pages += write.cost_pages;
+  if ((write.flags & shm::kWriteCovered) == 0 || write.cost_pages > allowance.credit_pages) {
+    return std::nullopt;
+  }
+  allowance.credit_pages -= write.cost_pages;
+  return write.cost_pages;
+}
+
+// Renews the credit of a channel that writes, as far as the volume has space to spare.
+void TopUp(fs::Space& space, Channel& channel);
+
+// Takes the credit back. The thread must be gone, or have been told a round ago.
+void Cancel(fs::Space& space, Channel& channel);
+
+}  // namespace evfs::engine

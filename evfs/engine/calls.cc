@@ -1,0 +1,245 @@
+#include "evfs/engine/calls.h"
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+
+#include "evfs/engine/poller.h"
+#include "evfs/fs/attributes.h"
+#include "evfs/fs/direct.h"
+#include "evfs/fs/extents.h"
+#include "evfs/fs/listing.h"
+#include "evfs/fs/map.h"
+#include "evfs/fs/names.h"
+#include "evfs/fs/persist.h"
+#include "evfs/fs/read.h"
+#include "evfs/fs/reclaim.h"
+
+namespace evfs::engine {
+namespace {
+
+using shm::CallKind;
+using Buffer = std::span<std::byte>;
+
+Result<Buffer> BufferOf(const Request& request) {
+  const shm::Call& call = request.call;
+  if (call.length_bytes > shm::kMaxTransferBytes ||
+      call.buffer_offset > shm::kBufferBytes - call.length_bytes) {
+    return Status(EINVAL);
+  }
+  return Buffer(request.channel->consumer.channel().buffer + call.buffer_offset, call.length_bytes);
+}
+
+Range RangeOf(const Request& request) {
+  const uint64_t begin = request.descriptor.offset_bytes;
+  return {begin, begin + std::min(request.call.length_bytes, UINT64_MAX - begin)};
+}
+
+Task<Status> Sync(fs::Volume& volume, fs::File& file, const Request& request) {
+  return fs::SyncFile(
+      volume, file,
+      request.has(shm::kCallDataOnly) ? fs::SyncScope::kData : fs::SyncScope::kDataAndTimes);
+}
+
+Task<Status> ServeRead(fs::Volume& volume, fs::File& file, const Request& request,
+                       shm::Reply& reply) {
+  CO_TRY_ASSIGN(const Buffer buffer, BufferOf(request));
+  const auto read = request.has(shm::kCallDirect) ? fs::ReadDirect : fs::Read;
+  CO_TRY_ASSIGN(reply.value, co_await read(volume, file, request.descriptor.offset_bytes, buffer));
+  co_return Status();
+}
+
+Task<Status> ServeWriteDirect(fs::Volume& volume, fs::File& file, const Request& request,
+                              shm::Reply& reply) {
+  CO_TRY_ASSIGN(const Buffer buffer, BufferOf(request));
+  fs::Write write{std::min(request.descriptor.offset_bytes, shm::kMaxFileBytes), buffer,
+                  request.descriptor.time_ns};
+  if (request.has(shm::kCallAppend)) write.offset_bytes = fs::Write::kAppend;
+  CO_TRY(co_await fs::WriteDirect(volume, file, write));
+  reply.value = write.offset_bytes + buffer.size();
+  if (request.has(shm::kCallSync)) CO_TRY(co_await Sync(volume, file, request));
+  co_return Status();
+}
+
+// What a call that is meant for regular files gives on anything else.
+Task<Status> ServeOnSpecial(fs::Volume& volume, const Request& request) {
+  const CallKind kind = request.call.kind;
+  if (kind == CallKind::kSync) co_return co_await volume.journal.Commit();
+  if (kind == CallKind::kSettle || kind == CallKind::kAdvise || kind == CallKind::kSyncRange) {
+    co_return Status();
+  }
+  if (kind == CallKind::kMap) co_return Status(ENODEV);
+  co_return Status(volume.tree.IsDirectory(request.descriptor.node.inode) ? EISDIR : EINVAL);
+}
+
+Task<Status> ServeFileCall(fs::Volume& volume, const Request& request, shm::Reply& reply) {
+  const shm::Descriptor& descriptor = request.descriptor;
+  const shm::Call& call = request.call;
+  if (!volume.tree.Exists(descriptor.node)) co_return Status(ENOENT);
+  if (!volume.tree.IsRegular(descriptor.node.inode))
+    co_return co_await ServeOnSpecial(volume, request);
+  if (call.kind == CallKind::kSettle && volume.files.Find(descriptor.node.inode) == nullptr) {
+    co_return Status();
+  }
+  const fs::FileUse use(volume.files.Get(descriptor.node.inode));
+  fs::File& file = *use;
+  Range range = RangeOf(request);
+
+  switch (call.kind) {
+    case CallKind::kSettle:
+      co_await fs::Settle(file);
+      co_return Status();
+    case CallKind::kVerdict:
+      co_await fs::Settle(file);
+      CO_TRY(Status(request.channel->verdict));
+      if (!request.has(shm::kCallSync)) co_return Status();
+      co_return co_await Sync(volume, file, request);
+    case CallKind::kRead:
+      co_return co_await ServeRead(volume, file, request, reply);
+    case CallKind::kWriteDirect:
+      co_return co_await ServeWriteDirect(volume, file, request, reply);
+    case CallKind::kTruncate:
+      co_return co_await fs::Truncate(volume, file, descriptor.offset_bytes, descriptor.time_ns);
+    case CallKind::kAllocate:
+      co_return co_await fs::Allocate(volume, file, call.mode, range, descriptor.time_ns);
+    case CallKind::kAdvise:
+      if (call.length_bytes == 0) range.end = UINT64_MAX;
+      co_return fs::Advise(volume, file, range, static_cast<int>(call.mode));
+    case CallKind::kSeek: {
+      const auto whence = static_cast<int>(call.mode);
+      CO_TRY_ASSIGN(reply.value, co_await fs::Seek(volume, file, range.begin, whence));
+      co_return Status();
+    }
+    case CallKind::kSync:
+      co_return co_await Sync(volume, file, request);
+    case CallKind::kSyncRange:
+      co_return co_await fs::SyncRange(volume, file, call.mode);
+    case CallKind::kMap:
+      co_return co_await fs::Map(volume, file, range, request.has(shm::kCallWritable));
+    default:
+      co_return Status(ENOSYS);
+  }
+}
+
+Task<Status> ServeMake(fs::Volume& volume, const Request& request, shm::Reply& reply) {
+  const shm::Call& call = request.call;
+  const bool open = request.has(shm::kCallOpen);
+  if (open ? call.reference >= shm::kMaxReferences : call.name_bytes == 0) co_return Status(EINVAL);
+  const fs::Name name{request.descriptor.node, request.name()};
+  const fs::NewNode node{call.mode, call.uid, call.gid, call.device, request.other_name()};
+  CO_TRY_ASSIGN(reply.node, co_await fs::Make(volume, name, node, request.descriptor.time_ns));
+  if (open) request.session->shared.references[call.reference].Hold(reply.node);
+  co_return Status();
+}
+
+fs::NewAttributes AttributesOf(const Request& request) {
+  const shm::Call& call = request.call;
+  fs::NewAttributes wanted;
+  if (request.has(shm::kSetMode)) wanted.permissions = call.mode;
+  if (request.has(shm::kSetUid)) wanted.uid = call.uid;
+  if (request.has(shm::kSetGid)) wanted.gid = call.gid;
+  if (request.has(shm::kSetAtime)) wanted.atime_ns = call.atime_ns;
+  if (request.has(shm::kSetMtime)) wanted.mtime_ns = call.mtime_ns;
+  return wanted;
+}
+
+// An empty buffer asks for the size.
+Status Deliver(std::string_view bytes, Buffer buffer, shm::Reply& reply) {
+  reply.value = bytes.size();
+  if (buffer.empty()) return {};
+  if (bytes.size() > buffer.size()) return Status(ERANGE);
+  bytes.copy(reinterpret_cast<char*>(buffer.data()), bytes.size());
+  return {};
+}
+
+Task<Status> ServeBufferCall(Poller& poller, const Request& request, shm::Reply& reply) {
+  fs::Volume& volume = poller.volume();
+  const shm::NodeId node = request.descriptor.node;
+  CO_TRY_ASSIGN(const Buffer buffer, BufferOf(request));
+  switch (request.call.kind) {
+    case CallKind::kUsage: {
+      co_await poller.NoticeDeaths();
+      const shm::VolumeUsage usage = co_await fs::MeasureUsage(volume);
+      co_return Deliver({reinterpret_cast<const char*>(&usage), sizeof(usage)}, buffer, reply);
+    }
+    case CallKind::kList: {
+      reply.second = request.descriptor.offset_bytes;
+      CO_TRY_ASSIGN(reply.value, fs::List(volume.tree, node, reply.second, buffer));
+      co_return Status();
+    }
+    case CallKind::kGetXattr: {
+      CO_TRY_ASSIGN(const std::string_view value, fs::GetXattr(volume.tree, node, request.name()));
+      co_return Deliver(value, buffer, reply);
+    }
+    case CallKind::kListXattrs: {
+      CO_TRY_ASSIGN(const std::string names, fs::ListXattrs(volume.tree, node));
+      co_return Deliver(names, buffer, reply);
+    }
+    case CallKind::kSetXattr: {
+      std::string name(request.name());
+      std::string value(reinterpret_cast<const char*>(buffer.data()), buffer.size());
+      co_return co_await fs::SetXattr(volume, node, std::move(name), std::move(value),
+                                      request.call.mode, request.descriptor.time_ns);
+    }
+    default:
+      co_return Status(ENOSYS);
+  }
+}
+
+Task<Status> Finished(Status status) { co_return status; }
+
+}  // namespace
+
+Task<Status> ServeCall(Poller& poller, const Request& request, shm::Reply& reply) {
+  fs::Volume& volume = poller.volume();
+  const shm::Call& call = request.call;
+  const fs::Name name{request.descriptor.node, request.name()};
+  const int64_t time_ns = request.descriptor.time_ns;
+  switch (call.kind) {
+    case CallKind::kSettle:
+    case CallKind::kVerdict:
+    case CallKind::kRead:
+    case CallKind::kWriteDirect:
+    case CallKind::kTruncate:
+    case CallKind::kAllocate:
+    case CallKind::kAdvise:
+    case CallKind::kSeek:
+    case CallKind::kSync:
+    case CallKind::kSyncRange:
+    case CallKind::kMap:
+      return ServeFileCall(volume, request, reply);
+    case CallKind::kSyncVolume:
+      return fs::SyncVolume(volume);
+    case CallKind::kUsage:
+    case CallKind::kList:
+    case CallKind::kGetXattr:
+    case CallKind::kSetXattr:
+    case CallKind::kListXattrs:
+      return ServeBufferCall(poller, request, reply);
+    case CallKind::kMake:
+      return ServeMake(volume, request, reply);
+    case CallKind::kLink:
+      return fs::Link(volume, name, call.other, time_ns);
+    case CallKind::kUnlink:
+      return fs::Unlink(volume, name, time_ns);
+    case CallKind::kRemoveDirectory:
+      return fs::RemoveDirectory(volume, name, time_ns);
+    case CallKind::kRename:
+      return fs::Rename(volume, name, {call.other, request.other_name()}, call.mode, time_ns);
+    case CallKind::kSetAttributes:
+      return fs::SetAttributes(volume, name.directory, AttributesOf(request), time_ns);
+    case CallKind::kRemoveXattr:
+      return fs::RemoveXattr(volume, name.directory, name.text, time_ns);
+    case CallKind::kLock:
+    case CallKind::kTestLock:
+    case CallKind::kReleaseLocks:
+    case CallKind::kCancel:
+      return ServeLockCall(poller, request, reply);
+    case CallKind::kGrantDescriptions:
+      return Finished(
+          poller.descriptions().Grant(*request.session, call.reference, call.length_bytes));
+  }
+  return Finished(Status(ENOSYS));
+}
+
+}  // namespace evfs::engine

@@ -1,0 +1,35 @@
+// What each kind of call does. shm/descriptor.h specifies them.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "evfs/base/result.h"
+#include "evfs/base/task.h"
+#include "evfs/engine/session.h"
+#include "evfs/shm/descriptor.h"
+
+namespace evfs::engine {
+
+class Poller;
+
+// A call, copied out of its ring. Only the lengths of its names have been checked.
+struct Request {
+  std::string_view name() const { return std::string_view(names).substr(0, call.name_bytes); }
+  std::string_view other_name() const { return std::string_view(names).substr(call.name_bytes); }
+  bool has(uint32_t flag) const { return (call.flags & flag) != 0; }
+
+  Session* session = nullptr;
+  Channel* channel = nullptr;
+  shm::Descriptor descriptor;
+  shm::Call call;
+  std::string names;
+};
+
+// Fills in all of `reply` but its error.
+Task<Status> ServeCall(Poller& poller, const Request& request, shm::Reply& reply);
+
+// The part of those for locks.
+Task<Status> ServeLockCall(Poller& poller, const Request& request, shm::Reply& reply);
+
+}  // namespace evfs::engine

@@ -1,0 +1,69 @@
+#include "evfs/engine/control.h"
+
+#include <sys/socket.h>
+
+#include <cstring>
+
+#include "evfs/base/log.h"
+#include "evfs/base/units.h"
+#include "evfs/engine/socket.h"
+
+namespace evfs {
+namespace {
+
+constexpr size_t kMaxAnswerBytes = 128 * kKiB;
+
+// Gives the text that follows the Welcome.
+Result<std::string> Ask(const std::string& device, shm::HelloKind kind) {
+  TRY_ASSIGN(const sockaddr_un address, engine::EngineAddress(device));
+  const Status no_engine = Fail(ESRCH, "no engine is serving {}", device);
+  const UniqueFd link(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+  if (TEMP_FAILURE_RETRY(
+          connect(link.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address))) != 0) {
+    if (errno == ENOENT || errno == ECONNREFUSED) return no_engine;
+    return Fail(errno, "cannot reach {}: {}; set EVFS_RUNTIME_DIR to another folder",
+                address.sun_path, strerror(errno));
+  }
+  TRY_ASSIGN(const uid_t user, engine::PeerUser(link.get()));
+  if (user != geteuid() && user != 0 && geteuid() != 0) {
+    return Fail(EACCES, "{} belongs to user {}; set EVFS_RUNTIME_DIR to a folder of your own",
+                address.sun_path, user);
+  }
+
+  const shm::Hello hello{.kind = kind, .node = {}};
+  // An engine that refuses has answered and gone, so the answer tells more than this result.
+  send(link.get(), &hello, sizeof(hello), MSG_NOSIGNAL);
+  std::string answer(kMaxAnswerBytes, '\0');
+  const ssize_t bytes = TEMP_FAILURE_RETRY(recv(link.get(), answer.data(), answer.size(), 0));
+  shm::Welcome welcome;
+  if (bytes < static_cast<ssize_t>(offsetof(shm::Welcome, lock_owner))) return no_engine;
+  std::memcpy(&welcome, answer.data(), sizeof(welcome));
+  if (welcome.version != shm::kProtocolVersion) {
+    return Fail(EPROTO, "the engine for {} is of another EvFS version; stop it with that version",
+                device);
+  }
+  answer.resize(bytes);
+  answer.erase(0, sizeof(welcome));
+  if (welcome.error == 0) return answer;
+  TRY_ASSIGN(const std::string log_path, EngineLogPath(device));
+  return Fail(welcome.error, "the engine for {} reports: {}; see {}", device,
+              answer.empty() ? strerror(welcome.error) : answer, log_path);
+}
+
+}  // namespace
+
+Result<std::string> QueryEngine(const std::string& device) {
+  return Ask(device, shm::HelloKind::kStatus);
+}
+
+Status SyncEngine(const std::string& device) { return Ask(device, shm::HelloKind::kSync).status(); }
+
+Status StopEngine(const std::string& device) { return Ask(device, shm::HelloKind::kStop).status(); }
+
+Result<std::string> EngineLogPath(const std::string& device) {
+  TRY_ASSIGN(const sockaddr_un address, engine::EngineAddress(device));
+  const std::string path = address.sun_path;
+  return path.substr(0, path.rfind('.')) + ".log";
+}
+
+}  // namespace evfs

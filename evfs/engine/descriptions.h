@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "evfs/base/result.h"
+#include "evfs/engine/session.h"
+
+namespace evfs::engine {
+
+// Hands out the Descriptions in the commons. Processes share them and die without a word, so nobody
+// gives one back: those that no Reference names are collected. Owning poller only.
+class Descriptions {
+ public:
+  explicit Descriptions(const Sessions& sessions) : sessions_(sessions) {}
+
+  // See CallKind::kGrantDescriptions.
+  Status Grant(Session& session, uint32_t first_reference, uint64_t count);
+
+  // By number: whether some Reference has it, for a file that is open.
+  std::vector<bool> FindOpen() const { return Mark(true); }
+
+ private:
+  std::vector<bool> Mark(bool open_only) const;
+  void Collect();
+
+  const Sessions& sessions_;
+  std::vector<uint32_t> unused_;
+  // Those from here on have never been used.
+  uint32_t end_ = 1;
+  uint32_t collect_at_ = 0;
+};
+
+}  // namespace evfs::engine

@@ -1,0 +1,58 @@
+#include "evfs/engine/host.h"
+
+#include <poll.h>
+
+#include <optional>
+
+namespace evfs::engine {
+namespace {
+
+// Drivers have timers of their own.
+constexpr int kMaxWaitMs = 100;
+
+Task<> Keep(Task<Status> task, std::optional<Status>& outcome) { outcome = co_await task; }
+
+}  // namespace
+
+Result<Host> Host::Create(const Settings& settings, Result<std::unique_ptr<Device>> device) {
+  TRY(device.status());
+  TRY_ASSIGN(std::unique_ptr<Driver> driver, MakeDriver(settings.driver));
+  return Host(settings.device, std::move(driver), std::move(*device));
+}
+
+Status Host::Run(Task<Status> task, const std::function<bool()>& step) {
+  std::optional<Status> outcome;
+  bool started = false;
+  TRY(driver_->Run([&] {
+    if (!std::exchange(started, true)) Detach(Keep(std::move(task), outcome));
+    if (!step || !step()) {
+      const bool ran = RunScheduled();
+      if (!device_->Poll() && !ran && !RunScheduled() && !outcome && driver_->idle()) {
+        pollfd ready{.fd = device_->wait_fd(), .events = POLLIN, .revents = 0};
+        poll(&ready, 1, kMaxWaitMs);
+      }
+    }
+    return !outcome;
+  }));
+  return outcome.value_or(Status(EINTR));
+}
+
+Status Host::Explain(const Status& failure) const {
+  switch (failure.code()) {
+    case EMEDIUMTYPE:
+      return Fail(EMEDIUMTYPE, "{0} is not an EvFS volume; create one with 'evfs mkfs {0}'", name_);
+    case EPROTO:
+      return Fail(EPROTO, "cannot open {}: {}; use a newer EvFS", name_, failure.message());
+    case EUCLEAN:
+      return Fail(EUCLEAN, "{0} is damaged: {1}; run 'evfs fsck --repair {0}'", name_,
+                  failure.message());
+    default:
+      return Fail(failure.code(), "cannot open {}: {}", name_, failure.message());
+  }
+}
+
+fs::VolumeOptions VolumeOptionsFor(const Settings& settings) {
+  return {settings.cache_bytes, settings.dirty_percent, UsableMemoryBytes() / 2};
+}
+
+}  // namespace evfs::engine

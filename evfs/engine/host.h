@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "evfs/base/settings.h"
+#include "evfs/bdev/device.h"
+#include "evfs/blob/driver.h"
+#include "evfs/fs/volume.h"
+
+namespace evfs::engine {
+
+// An open device and the driver whose reactor works on it.
+class Host {
+ public:
+  static Result<Host> Create(const Settings& settings, Result<std::unique_ptr<Device>> device);
+
+  Driver& driver() { return *driver_; }
+  Device& device() { return *device_; }
+
+  // Runs `task` to its end on the reactor. `step` is called over and over meanwhile. It returns
+  // false to leave the polling of the device, and the waiting for it, to the host.
+  Status Run(Task<Status> task, const std::function<bool()>& step = {});
+
+  // Turns a failure to load the volume into a line that names the device and the way out.
+  Status Explain(const Status& failure) const;
+
+ private:
+  Host(std::string name, std::unique_ptr<Driver> driver, std::unique_ptr<Device> device)
+      : name_(std::move(name)), driver_(std::move(driver)), device_(std::move(device)) {}
+
+  std::string name_;
+  std::unique_ptr<Driver> driver_;
+  std::unique_ptr<Device> device_;
+};
+
+fs::VolumeOptions VolumeOptionsFor(const Settings& settings);
+
+}  // namespace evfs::engine

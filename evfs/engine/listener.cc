@@ -1,0 +1,186 @@
+#include "evfs/engine/listener.h"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <cstring>
+
+#include "evfs/engine/socket.h"
+#include "evfs/fs/persist.h"
+
+namespace evfs::engine {
+namespace {
+
+// So that a program that sends without end holds nobody up.
+constexpr int kMaxMessagesAtOnce = 64;
+
+bool Watch(int epoll, int fd, uint32_t events) {
+  epoll_event event{.events = events, .data = {.fd = fd}};
+  return epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event) == 0;
+}
+
+shm::Welcome Refusal(int error) { return {.error = error}; }
+
+}  // namespace
+
+Listener::Listener(const sockaddr_un& address, Poller& poller,
+                   std::function<std::string()> describe)
+    : address_(address),
+      poller_(poller),
+      describe_(std::move(describe)),
+      socket_(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)),
+      epoll_(epoll_create1(EPOLL_CLOEXEC)) {}
+
+Result<std::unique_ptr<Listener>> Listener::Create(const sockaddr_un& address, Poller& poller,
+                                                   std::function<std::string()> describe) {
+  auto listener = std::make_unique<Listener>(address, poller, std::move(describe));
+  const int fd = listener->socket_.get();
+  unlink(address.sun_path);
+  if (bind(fd, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0 ||
+      chmod(address.sun_path, 0600) != 0 || listen(fd, SOMAXCONN) != 0 ||
+      !Watch(listener->epoll_.get(), fd, EPOLLIN | EPOLLET)) {
+    return Fail(errno, "cannot listen on {}: {}; set EVFS_RUNTIME_DIR to another folder",
+                address.sun_path, strerror(errno));
+  }
+  poller.find_dead_sessions = [self = listener.get()] { self->Poll(0); };
+  poller.on_broken = [self = listener.get()](Session& session) {
+    // Its references must count for as long as it lives, so its end of the socket stays open.
+    for (const auto& [socket, connection] : self->connections_) {
+      if (connection.session == &session) shutdown(socket, SHUT_WR);
+    }
+  };
+  return listener;
+}
+
+Status Listener::WakeOn(int fd) {
+  if (Watch(epoll_.get(), fd, EPOLLIN)) return {};
+  return Fail(errno, "cannot wait for a descriptor: {}; check 'ulimit -a'", strerror(errno));
+}
+
+void Listener::Adopt(UniqueFd socket) {
+  const int fd = socket.get();
+  if (Watch(epoll_.get(), fd, EPOLLIN)) connections_[fd].socket = std::move(socket);
+}
+
+void Listener::Accept() {
+  while (true) {
+    UniqueFd socket(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (!socket.valid()) {
+      backlog_ = errno != EAGAIN;
+      return;
+    }
+    const Result<uid_t> user = PeerUser(socket.get());
+    if (user.ok() && (*user == geteuid() || *user == 0)) {
+      Adopt(std::move(socket));
+    } else {
+      SendWelcome(socket.get(), Refusal(EACCES));
+    }
+  }
+}
+
+UniqueFd Listener::Remove(Connection& connection) {
+  UniqueFd socket = std::move(connection.socket);
+  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, socket.get(), nullptr);
+  connections_.erase(socket.get());
+  return socket;
+}
+
+void Listener::Attach(Connection& connection, uint64_t lock_owner) {
+  const Result<Session*> session = poller_.Attach(lock_owner);
+  if (!session.ok()) {
+    LogLine(session.status().message());
+    return SendWelcome(Remove(connection).get(), Refusal(session.code()));
+  }
+  connection.session = *session;
+  const fs::Volume& volume = poller_.volume();
+  const std::array fds{volume.view_region.fd(), volume.commons_region.fd(),
+                       (*session)->region.fd()};
+  SendWelcome(connection.socket.get(),
+              {.lock_owner = (*session)->lock_owner,
+               .view_bytes = volume.view_region.bytes(),
+               .commons_bytes = volume.commons_region.bytes()},
+              fds);
+  (*session)->region.CloseFd();
+}
+
+Task<Status> Listener::AnswerSync(UniqueFd socket) {
+  co_await poller_.AwaitRound();
+  const Status status = co_await fs::SyncVolume(poller_.volume());
+  SendWelcome(socket.get(), Refusal(status.code()), {}, status.ok() ? "" : status.message());
+  co_return Status();
+}
+
+void Listener::Greet(Connection& connection, const shm::Hello& hello) {
+  if (hello.version == shm::kProtocolVersion && hello.kind == shm::HelloKind::kAttach) {
+    return Attach(connection, hello.lock_owner);
+  }
+  UniqueFd socket = Remove(connection);
+  if (hello.version != shm::kProtocolVersion) return SendWelcome(socket.get(), Refusal(EPROTO));
+  fs::Volume& volume = poller_.volume();
+  switch (hello.kind) {
+    case shm::HelloKind::kMapping: {
+      const fs::File* file =
+          volume.tree.Exists(hello.node) ? volume.files.Find(hello.node.inode) : nullptr;
+      if (file == nullptr || !file->mapping) return SendWelcome(socket.get(), Refusal(ENOENT));
+      return SendWelcome(socket.get(), {}, std::array{file->mapping->fd()});
+    }
+    case shm::HelloKind::kStatus:
+      return SendWelcome(socket.get(), {}, {}, describe_());
+    case shm::HelloKind::kSync:
+      return answers_.Spawn(AnswerSync(std::move(socket)));
+    case shm::HelloKind::kStop:
+      return stoppers_.push_back(std::move(socket));
+    default:
+      return SendWelcome(socket.get(), Refusal(EINVAL));
+  }
+}
+
+void Listener::Read(Connection& connection) {
+  for (int count = 0; count < kMaxMessagesAtOnce; ++count) {
+    shm::Hello hello{.version = 0, .node = {}};
+    Received received =
+        Receive(connection.socket.get(), std::as_writable_bytes(std::span(&hello, 1)));
+    if (received.bytes < 0) return;
+    if (received.bytes == 0) {
+      if (connection.session != nullptr) poller_.Detach(*connection.session);
+      Remove(connection);
+      return;
+    }
+    if (connection.session == nullptr) return Greet(connection, hello);
+    if (received.fd.valid()) Adopt(std::move(received.fd));
+  }
+}
+
+void Listener::Poll(int timeout_ms) {
+  if (backlog_ && socket_.valid()) Accept();
+  std::array<epoll_event, 256> events;
+  const int count = epoll_wait(epoll_.get(), events.data(), events.size(), timeout_ms);
+  for (int index = 0; index < count; ++index) {
+    const int fd = events[index].data.fd;
+    if (fd == socket_.get()) {
+      Accept();
+    } else if (fd == stop_fd_) {
+      signalled_ = true;
+      epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
+    } else if (const auto found = connections_.find(fd); found != connections_.end()) {
+      Read(found->second);
+    }
+  }
+}
+
+void Listener::Close() {
+  unlink(address_.sun_path);
+  socket_ = UniqueFd();
+  connections_.clear();
+}
+
+Task<std::vector<UniqueFd>> Listener::Drain() {
+  co_await answers_.WaitForFewerThan(1);
+  poller_.find_dead_sessions = nullptr;
+  poller_.on_broken = nullptr;
+  co_return std::move(stoppers_);
+}
+
+}  // namespace evfs::engine

@@ -1,0 +1,82 @@
+#include <fcntl.h>
+
+#include "evfs/engine/calls.h"
+#include "evfs/engine/poller.h"
+
+namespace evfs::engine {
+namespace {
+
+using shm::CallKind;
+
+Result<Lock> LockOf(const Request& request) {
+  const shm::Call& call = request.call;
+  const uint64_t begin = request.descriptor.offset_bytes;
+  if (call.mode != F_RDLCK && call.mode != F_WRLCK && call.mode != F_UNLCK) return Status(EINVAL);
+  if (begin > INT64_MAX || call.length_bytes > uint64_t{INT64_MAX} + 1 - begin)
+    return Status(EOVERFLOW);
+  // The last byte that a file can have stands for infinity, as on Linux.
+  const bool endless = call.length_bytes == 0 || begin + call.length_bytes > INT64_MAX;
+  const Range range{begin, endless ? UINT64_MAX : begin + call.length_bytes};
+  const uint32_t description = request.descriptor.description;
+  if (request.has(shm::kCallFlock)) {
+    return Lock{{LockOwner::kFlock, description}, call.mode, {0, UINT64_MAX}};
+  }
+  if (request.has(shm::kCallOfdLock)) {
+    return Lock{{LockOwner::kDescription, description}, call.mode, range, -1};
+  }
+  return Lock{{LockOwner::kProcess, request.session->lock_owner},
+              call.mode,
+              range,
+              request.session->shared.pid};
+}
+
+void Describe(const std::optional<Lock>& conflict, shm::Reply& reply) {
+  reply.value = conflict ? conflict->type : F_UNLCK;
+  if (!conflict) return;
+  reply.second = conflict->range.begin;
+  reply.third = conflict->range.end == UINT64_MAX ? 0 : conflict->range.size();
+  reply.pid = conflict->pid;
+}
+
+void ReleaseIfClosed(Poller& poller, shm::NodeId node, uint32_t description) {
+  const std::vector<bool> open = poller.descriptions().FindOpen();
+  if (description < open.size() && open[description]) return;
+  poller.locks().Release(node, [description](LockOwner owner) {
+    return owner.kind != LockOwner::kProcess && owner.id == description;
+  });
+}
+
+}  // namespace
+
+Task<Status> ServeLockCall(Poller& poller, const Request& request, shm::Reply& reply) {
+  Locks& locks = poller.locks();
+  const shm::NodeId node = request.descriptor.node;
+  const shm::Call& call = request.call;
+  if (call.kind == CallKind::kReleaseLocks) {
+    ReleaseIfClosed(poller, node, request.descriptor.description);
+    co_return Status();
+  }
+  if (call.kind == CallKind::kCancel) {
+    locks.Cancel([&](Locks::Caller caller) {
+      return caller.channel == request.channel && caller.slot == call.mode;
+    });
+    co_return Status();
+  }
+
+  if (!poller.volume().tree.Exists(node)) co_return Status(ENOENT);
+  CO_TRY_ASSIGN(const Lock wanted, LockOf(request));
+  // The last round of a process that is gone must not leave a lock, or a wait for one, behind.
+  if (request.session->detached) co_return Status(EINTR);
+  if (call.kind == CallKind::kLock && request.has(shm::kCallWait)) {
+    const Locks::Caller caller{request.channel, call.slot};
+    co_return co_await locks.Set(node, wanted, caller);
+  }
+  // The caller may know that the holder has died before the poller does.
+  if (locks.FindConflict(node, wanted)) co_await poller.NoticeDeaths();
+  if (request.session->detached) co_return Status(EINTR);
+  if (call.kind == CallKind::kLock) co_return locks.TrySet(node, wanted);
+  Describe(locks.FindConflict(node, wanted), reply);
+  co_return Status();
+}
+
+}  // namespace evfs::engine

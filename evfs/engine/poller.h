@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "evfs/engine/descriptions.h"
+#include "evfs/engine/locks.h"
+#include "evfs/engine/rounds.h"
+#include "evfs/engine/session.h"
+#include "evfs/fs/volume.h"
+
+namespace evfs::engine {
+
+// Serves a volume to attached programs through shared memory. It knows nothing of sockets, time or
+// sleep, so tests can step it by hand. It belongs to the thread that makes it.
+class Poller final : public fs::Clients {
+ public:
+  explicit Poller(fs::Volume& volume);
+  ~Poller() override;
+
+  // `lock_owner` is as in a Hello. The session lasts until it is given to Detach().
+  Result<Session*> Attach(uint64_t lock_owner);
+  // What is in its rings is still applied.
+  void Detach(Session& session);
+  size_t session_count() const { return sessions_.size(); }
+
+  // Takes what is in the rings, and starts on it. Follow it with RunScheduled().
+  Rounds::Work Poll();
+  // Whether Poll() has work that no program will wake it for.
+  bool wants_poll() const { return rounds_.has_leftovers() || !round_ended_.empty() || detaching_; }
+
+  // Serves all that was published, gives EIO from then on, and detaches every session. Keep polling
+  // until it ends; then the volume may be unmounted.
+  Task<> Stop();
+
+  // Called when a session's death could change an answer. It is to Detach() those that are dead.
+  std::function<void()> find_dead_sessions;
+  // Called when a session's ring turns out to hold garbage.
+  std::function<void(Session&)> on_broken;
+
+  // For calls.
+  fs::Volume& volume() { return volume_; }
+  Locks& locks() { return locks_; }
+  Descriptions& descriptions() { return descriptions_; }
+  // Ends once the processes that are dead by now hold nothing.
+  Task<> NoticeDeaths();
+
+  void ForEachHeld(const std::function<void(shm::NodeId, bool mapped)>& visit) override;
+  Task<> AwaitRound() override;
+  Task<> RevokeAllowances() override;
+
+ private:
+  void Retire(Sessions::iterator session);
+
+  fs::Volume& volume_;
+  shm::Life life_;
+  Sessions sessions_;
+  // Detached, but with requests in flight.
+  Sessions retired_;
+  Descriptions descriptions_{sessions_};
+  Locks locks_;
+  Rounds rounds_;
+  uint64_t last_lock_owner_ = 0;
+  uint64_t rounds_started_ = 0;
+  uint64_t rounds_ended_ = 0;
+  WaitQueue round_ended_;
+  bool detaching_ = false;
+};
+
+}  // namespace evfs::engine

@@ -1,0 +1,235 @@
+#include "evfs/engine/rounds.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "evfs/engine/allowance.h"
+#include "evfs/engine/poller.h"
+
+namespace evfs::engine {
+namespace {
+
+// A writer bumps the counter once more after the record that made its lane hot.
+constexpr uint32_t kHeat = 4;
+// A thread may abandon calls, so this is more than it has slots.
+constexpr uint32_t kMaxCallsInFlight = 8 * shm::kReplySlots;
+// A writer that has filled its ring goes on while the rest is applied.
+constexpr uint64_t kGiveBackBytes = shm::kRingBytes / 8;
+constexpr size_t kPrefetchWrites = 6;
+
+}  // namespace
+
+void Rounds::Heat(uint32_t inode) {
+  const uint32_t lane = shm::LaneOf(inode);
+  if (std::exchange(lanes_[lane].heat, kHeat) == 0) hot_lanes_.push_back(lane);
+}
+
+void Rounds::MarkBusy(Session& session, Channel& channel) {
+  if (!std::exchange(channel.busy, true)) busy_.emplace_back(&session, &channel);
+}
+
+bool Rounds::TakeCall(Session& session, Channel& channel, const shm::Descriptor& descriptor,
+                      const std::byte* payload) {
+  if (descriptor.payload_bytes < sizeof(shm::Call) ||
+      channel.calls_in_flight == kMaxCallsInFlight) {
+    return false;
+  }
+  shm::Call call;
+  std::memcpy(&call, payload, sizeof(call));
+  // Keeps the compiler from reading the ring again in place of the copy.
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  const size_t names_bytes = call.name_bytes + call.other_name_bytes;
+  if (descriptor.payload_bytes != sizeof(call) + names_bytes) return false;
+  const auto* names = reinterpret_cast<const char*>(payload + sizeof(call));
+  calls_.push_back({&session, &channel, descriptor, call, std::string(names, names_bytes)});
+  ++channel.calls_in_flight;
+  ++session.users;
+  return true;
+}
+
+// False if the ring holds garbage.
+bool Rounds::Take(Session& session, Channel& channel) {
+  MarkBusy(session, channel);
+  while (true) {
+    const uint64_t position = channel.consumer.position();
+    shm::Descriptor descriptor;
+    const std::byte* payload = nullptr;
+    const shm::Consumer::Next next = channel.consumer.Take(descriptor, payload);
+    if (next != shm::Consumer::Next::kRecord) return next == shm::Consumer::Next::kEmpty;
+    if (descriptor.op == shm::Op::kCall) {
+      if (!TakeCall(session, channel, descriptor, payload)) return false;
+      continue;
+    }
+    if (descriptor.payload_bytes == 0 || descriptor.payload_bytes > shm::kMaxWriteBytes)
+      return false;
+    ++session.users;
+    writes_.push_back({&session, &channel, channel.Hold(position), payload, descriptor,
+                       Spend(channel.allowance, descriptor)});
+  }
+}
+
+void Rounds::Break(Session& session) {
+  Log("process {} has garbage in a ring, and gets EIO from now on", session.shared.pid.get());
+  session.broken = true;
+  for (Channel& channel : session.channels) {
+    channel.consumer.channel().allowed_pages = 0;
+    Cancel(volume_.space, channel);
+  }
+  volume_.view.RevokeGrants();
+  if (poller_.on_broken) poller_.on_broken(session);
+}
+
+void Rounds::Scan() {
+  for (Session& session : sessions_) {
+    if (session.broken) continue;
+    const uint32_t count = std::min(session.shared.channel_count.load(), shm::kMaxChannels);
+    while (session.channels.size() < count) {
+      session.channels.emplace_back(&session.shared.channels[session.channels.size()]);
+    }
+    for (Channel& channel : session.channels) {
+      if (!channel.consumer.Refresh() || Take(session, channel)) continue;
+      Break(session);
+      break;
+    }
+  }
+}
+
+void Rounds::Finish(const Taken& taken, const fs::Write& write, int error) {
+  const shm::Descriptor& descriptor = taken.descriptor;
+  if ((descriptor.flags & shm::kWriteAppend) != 0 && error == 0 &&
+      descriptor.description < shm::kMaxDescriptions) {
+    shm::Description& description = volume_.commons.descriptions[descriptor.description];
+    if (description.serial == descriptor.description_serial) {
+      description.append_end_bytes = write.offset_bytes + write.bytes.size();
+    }
+  }
+  Channel& channel = *taken.channel;
+  if (taken.number == channel.latest_write()) channel.verdict = error;
+  volume_.space.Redeem(taken.promised_pages.value_or(0));
+  channel.Finish(taken.number);
+  --taken.session->users;
+}
+
+Task<Status> Rounds::ApplyChained(Taken taken, fs::FileUse file, fs::Write write) {
+  // It lasts until Finish(), so that a settled file has its append offsets too.
+  const EventChain::PendingChange pending(file->chain);
+  const Status status = co_await fs::WriteChained(volume_, *file, write);
+  // The writer has not waited to hear of it.
+  if (!status.ok() && taken.promised_pages) volume_.Latch(*file, status);
+  Finish(taken, write, status.code());
+  taken.channel->GiveBack(file->chain.idle() ? 1 : kGiveBackBytes / 8);
+  co_return Status();
+}
+
+void Rounds::Apply(const Taken& taken) {
+  const shm::Descriptor& descriptor = taken.descriptor;
+  const bool append = (descriptor.flags & shm::kWriteAppend) != 0;
+  fs::Write write{
+      append ? fs::Write::kAppend : std::min(descriptor.offset_bytes, shm::kMaxFileBytes),
+      {taken.payload, descriptor.payload_bytes},
+      descriptor.time_ns,
+      taken.promised_pages ? fs::Space::Claim::kPromised : fs::Space::Claim::kNew};
+  // The file may have been closed and freed since.
+  if (!volume_.tree.Exists(descriptor.node) || !volume_.tree.IsRegular(descriptor.node.inode)) {
+    return Finish(taken, write, ENOENT);
+  }
+  fs::File& file = volume_.files.Get(descriptor.node.inode);
+  if (fs::TryWrite(volume_, file, write)) return Finish(taken, write, 0);
+  events_.Spawn(ApplyChained(taken, fs::FileUse(file), write));
+}
+
+void Rounds::ApplyWrites(size_t count) {
+  const std::span batch = std::span(writes_).first(count);
+  const auto in_order = [](const Taken& a, const Taken& b) {
+    return std::pair(shm::LaneOf(a.descriptor.node.inode), a.descriptor.ticket) <
+           std::pair(shm::LaneOf(b.descriptor.node.inode), b.descriptor.ticket);
+  };
+  const auto elsewhere = [&](const Taken& taken) { return taken.channel != batch[0].channel; };
+  // One ring is in the order of its tickets already.
+  if (std::ranges::any_of(batch, elsewhere)) std::ranges::stable_sort(batch, in_order);
+
+  for (size_t index = 0; index < count; ++index) {
+    if (index + kPrefetchWrites < count) {
+      const shm::Descriptor& ahead = batch[index + kPrefetchWrites].descriptor;
+      volume_.cache.Prefetch(ahead.node.inode, ahead.offset_bytes);
+    }
+    Apply(batch[index]);
+    batch[index].channel->GiveBack(kGiveBackBytes);
+  }
+  writes_.erase(writes_.begin(), writes_.begin() + count);
+}
+
+void Rounds::PublishWatermarks() {
+  std::erase_if(hot_lanes_, [this](uint32_t lane) {
+    shm::PublishWatermark(volume_.view, lane, lanes_[lane].count);
+    return --lanes_[lane].heat == 0;
+  });
+}
+
+Task<Status> Rounds::Serve(Request request) {
+  shm::Reply reply;
+  const Status status = co_await ServeCall(poller_, request, reply);
+  reply.error = status.code();
+  Channel& channel = *request.channel;
+  channel.consumer.Answer(request.call.slot, request.call.serial, reply);
+  channel.consumer.WakeIfAsleep();
+  --channel.calls_in_flight;
+  --request.session->users;
+  co_return Status();
+}
+
+Rounds::Work Rounds::Run() {
+  for (const Taken& late : writes_) MarkBusy(*late.session, *late.channel);
+  Scan();
+  if (busy_.empty() && !has_leftovers()) return {};
+  const size_t calls = calls_.size();
+  if (calls != 0) Scan();
+
+  for (const Taken& taken : writes_) Heat(taken.descriptor.node.inode);
+  for (size_t index = 0; index < calls; ++index) {
+    // A writer that stopped between its two bumps leaves a lane that only a reader's call settles.
+    const shm::CallKind kind = calls_[index].call.kind;
+    if (kind == shm::CallKind::kSettle || kind == shm::CallKind::kRead) {
+      Heat(calls_[index].descriptor.node.inode);
+    }
+  }
+  for (const uint32_t lane : hot_lanes_)
+    lanes_[lane].count = shm::ReadCounter(volume_.commons, lane);
+
+  // The writes that are known by now got their tickets before those counts, whatever they claim.
+  const size_t known = writes_.size();
+  if (!hot_lanes_.empty()) Scan();
+  const auto is_due = [this](const Taken& taken) {
+    const Lane& lane = lanes_[shm::LaneOf(taken.descriptor.node.inode)];
+    return lane.heat != 0 && taken.descriptor.ticket < lane.count;
+  };
+  auto late = std::find_if_not(writes_.begin() + known, writes_.end(), is_due);
+  if (std::any_of(late, writes_.end(), is_due))
+    late = std::stable_partition(late, writes_.end(), is_due);
+
+  Work work{static_cast<uint32_t>(late - writes_.begin()), static_cast<uint32_t>(calls)};
+  for (auto it = writes_.begin(); it != late; ++it)
+    work.written_bytes += it->descriptor.payload_bytes;
+  ApplyWrites(work.writes);
+  PublishWatermarks();
+
+  // A thread that waits for a verdict should find its allowance renewed when it goes on.
+  for (const auto& [session, channel] : busy_) {
+    if (granting_ && channel->latest_write() != 0 && !session->broken && !session->detached)
+      TopUp(volume_.space, *channel);
+  }
+  for (size_t index = 0; index < calls; ++index) events_.Spawn(Serve(std::move(calls_[index])));
+  calls_.erase(calls_.begin(), calls_.begin() + calls);
+  for (const auto& [session, channel] : busy_) {
+    channel->GiveBack();
+    channel->busy = false;
+  }
+  busy_.clear();
+
+  work.calls_left = !calls_.empty();
+  volume_.counters.writes += work.writes;
+  volume_.counters.calls += work.calls;
+  return work;
+}
+
+}  // namespace evfs::engine

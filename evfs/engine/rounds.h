@@ -1,0 +1,89 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "evfs/engine/calls.h"
+#include "evfs/engine/session.h"
+#include "evfs/fs/volume.h"
+#include "evfs/fs/write.h"
+
+namespace evfs::engine {
+
+// Takes events from all rings and starts them in an order that keeps the visibility promise. A
+// round
+//
+//  1. scans the rings, and scans them again if it found a call: whatever returned before that call
+//     was made is then known;
+//  2. reads the counters of the lanes that it knows to be in use;
+//  3. scans once more, which finds every write that was complete at those counts;
+//  4. applies or chains the writes below the counts, by ticket, and publishes the counts;
+//  5. starts the calls of the first scan.
+//
+// All else waits for the next round. It never waits for a ticket. Owning poller only.
+class Rounds {
+ public:
+  struct Work {
+    uint32_t writes = 0;
+    uint32_t calls = 0;
+    uint64_t written_bytes = 0;
+    // Some call was found too late for this round.
+    bool calls_left = false;
+  };
+
+  Rounds(Poller& poller, fs::Volume& volume, Sessions& sessions)
+      : poller_(poller), volume_(volume), sessions_(sessions) {}
+
+  Work Run();
+  bool has_leftovers() const { return !writes_.empty() || !calls_.empty() || !hot_lanes_.empty(); }
+  // Whether channels get new allowances.
+  void set_granting(bool granting) { granting_ = granting; }
+  // Ends once no event is in flight.
+  Task<> Drain() { return events_.WaitForFewerThan(1); }
+
+ private:
+  struct Taken {
+    Session* session;
+    Channel* channel;
+    uint64_t number;
+    const std::byte* payload;
+    shm::Descriptor descriptor;
+    // As Spend() gave it.
+    std::optional<uint32_t> promised_pages;
+  };
+
+  struct Lane {
+    uint64_t count = 0;
+    // Rounds left for which its counter is read. 0 if it is not in `hot_lanes_`.
+    uint32_t heat = 0;
+  };
+
+  void Scan();
+  bool Take(Session& session, Channel& channel);
+  bool TakeCall(Session& session, Channel& channel, const shm::Descriptor& descriptor,
+                const std::byte* payload);
+  void Break(Session& session);
+  void MarkBusy(Session& session, Channel& channel);
+  void Heat(uint32_t inode);
+  void ApplyWrites(size_t count);
+  void Apply(const Taken& taken);
+  Task<Status> ApplyChained(Taken taken, fs::FileUse file, fs::Write write);
+  void Finish(const Taken& taken, const fs::Write& write, int error);
+  void PublishWatermarks();
+  Task<Status> Serve(Request request);
+
+  Poller& poller_;
+  fs::Volume& volume_;
+  Sessions& sessions_;
+  std::vector<Taken> writes_;
+  std::vector<Request> calls_;
+  std::vector<std::pair<Session*, Channel*>> busy_;
+  std::array<Lane, shm::kLanes> lanes_;
+  std::vector<uint32_t> hot_lanes_;
+  TaskGroup events_;
+  bool granting_ = true;
+};
+
+}  // namespace evfs::engine

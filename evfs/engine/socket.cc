@@ -1,0 +1,101 @@
+#include "evfs/engine/socket.h"
+
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <climits>
+#include <cstring>
+
+#include "evfs/base/log.h"
+
+namespace evfs::engine {
+namespace {
+
+constexpr size_t kMaxFds = 3;
+
+Status EnsurePrivateFolder(const char* folder) {
+  struct stat info = {};
+  if ((mkdir(folder, 0700) != 0 && errno != EEXIST) || lstat(folder, &info) != 0) {
+    return Fail(errno, "cannot make {}: {}; set EVFS_RUNTIME_DIR to another folder", folder,
+                strerror(errno));
+  }
+  // Root may name another user's folder, to reach that user's engine.
+  const bool named_by_root = geteuid() == 0 && getenv("EVFS_RUNTIME_DIR") != nullptr;
+  if (!S_ISDIR(info.st_mode) || (info.st_mode & (S_IWGRP | S_IWOTH)) != 0 ||
+      (info.st_uid != geteuid() && !named_by_root)) {
+    return Fail(EACCES, "{} is not a folder that only you can change; set EVFS_RUNTIME_DIR to one",
+                folder);
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<sockaddr_un> EngineAddress(const std::string& device) {
+  struct stat info = {};
+  if (stat(device.c_str(), &info) != 0) {
+    return Fail(errno, "cannot find {}: {}; check EVFS_DEVICE", device, strerror(errno));
+  }
+  std::array<char, PATH_MAX> folder{};
+  sockaddr_un address{};
+  if (!shm::RuntimeFolder(getenv("EVFS_RUNTIME_DIR"), geteuid(), folder) ||
+      !shm::SocketAddress(folder.data(), info, address)) {
+    return Fail(ENAMETOOLONG, "EVFS_RUNTIME_DIR is too long for a socket; choose a shorter path");
+  }
+  TRY(EnsurePrivateFolder(folder.data()));
+  return address;
+}
+
+Result<uid_t> PeerUser(int socket) {
+  ucred peer{};
+  socklen_t length = sizeof(peer);
+  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0) return Status(errno);
+  return peer.uid;
+}
+
+void SendWelcome(int socket, const shm::Welcome& welcome, std::span<const int> fds,
+                 std::string_view text) {
+  EVFS_CHECK(fds.size() <= kMaxFds);
+  std::array<iovec, 2> parts{{{const_cast<shm::Welcome*>(&welcome), sizeof(welcome)},
+                              {const_cast<char*>(text.data()), text.size()}}};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(kMaxFds * sizeof(int))> control{};
+  msghdr message{};
+  message.msg_iov = parts.data();
+  message.msg_iovlen = parts.size();
+  if (!fds.empty()) {
+    message.msg_control = control.data();
+    message.msg_controllen = CMSG_SPACE(fds.size_bytes());
+    cmsghdr* rights = CMSG_FIRSTHDR(&message);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    rights->cmsg_len = CMSG_LEN(fds.size_bytes());
+    std::memcpy(CMSG_DATA(rights), fds.data(), fds.size_bytes());
+  }
+  sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+Received Receive(int socket, std::span<std::byte> buffer) {
+  iovec part{buffer.data(), buffer.size()};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr message{};
+  message.msg_iov = &part;
+  message.msg_iovlen = 1;
+  message.msg_control = control.data();
+  // Room for exactly one descriptor; the kernel closes any others.
+  message.msg_controllen = CMSG_LEN(sizeof(int));
+  Received received{recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC), {}};
+  if (received.bytes < 0) {
+    if (errno != EAGAIN && errno != EINTR) received.bytes = 0;
+    return received;
+  }
+  const cmsghdr* rights = CMSG_FIRSTHDR(&message);
+  if (rights != nullptr && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
+    int fd = -1;
+    std::memcpy(&fd, CMSG_DATA(rights), sizeof(fd));
+    received.fd = UniqueFd(fd);
+  }
+  return received;
+}
+
+}  // namespace evfs::engine
