@@ -15,6 +15,7 @@ struct Counters {
   uint64_t pages_written_back = 0;
   uint64_t pages_evicted = 0;
   uint64_t direct_pages = 0;
+  uint64_t bounced_pages = 0;
   uint64_t commits = 0;
   uint64_t checkpoints = 0;
   uint64_t sleeps = 0;
@@ -30,6 +31,7 @@ struct Counters {
     visit("pages_written_back", pages_written_back);
     visit("pages_evicted", pages_evicted);
     visit("direct_pages", direct_pages);
+    visit("bounced_pages", bounced_pages);
     visit("commits", commits);
     visit("checkpoints", checkpoints);
     visit("sleeps", sleeps);

@@ -38,10 +38,11 @@ class Device {
   // Makes durable every write that had finished when it was called.
   virtual Task<Status> Flush() = 0;
 
-  // Offers memory that many transfers will use. True if the device has pinned it, to save a copy in
-  // each; its pages must then stay in place until UnregisterMemory(). Any memory works without.
-  virtual bool RegisterMemory(std::span<std::byte>) { return false; }
+  // See RegisteredMemory.
+  virtual void RegisterMemory(std::span<std::byte>) {}
   virtual void UnregisterMemory(std::span<std::byte>) {}
+  // What transfers have copied because the device could not reach their memory.
+  virtual uint64_t bounced_bytes() const { return 0; }
 
   // Submits what is queued and schedules the tasks that are done. Never blocks, and is cheap when
   // nothing is in flight. Returns whether it did anything.
@@ -49,6 +50,23 @@ class Device {
   // After a Poll() that returned false, this descriptor becomes readable when there is more to do.
   virtual int wait_fd() const = 0;
   virtual size_t in_flight() const = 0;
+};
+
+// Whole pages that many transfers will use. A connected device may pin those that they do use, to
+// save a copy, so the pages must stay in place for as long as this lasts. Any memory works without.
+class RegisteredMemory {
+ public:
+  RegisteredMemory(Device& device, void* start, size_t size_bytes)
+      : device_(device), bytes_(static_cast<std::byte*>(start), size_bytes) {
+    device_.RegisterMemory(bytes_);
+  }
+  RegisteredMemory(const RegisteredMemory&) = delete;
+  RegisteredMemory& operator=(const RegisteredMemory&) = delete;
+  ~RegisteredMemory() { device_.UnregisterMemory(bytes_); }
+
+ private:
+  Device& device_;
+  std::span<std::byte> bytes_;
 };
 
 }  // namespace evfs

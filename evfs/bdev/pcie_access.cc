@@ -48,6 +48,13 @@ Status CheckPhysicalAccess(const DeviceName& name, const std::string& root) {
                 "vm.nr_hugepages sysctl",
                 name.text, kSpdkHeapBytes / kHugePageBytes, free_pages);
   }
+  std::string mounts;
+  std::getline(std::ifstream(root + "/proc/mounts"), mounts, '\0');
+  if (mounts.find(" hugetlbfs ") == std::string::npos) {
+    return Fail(ENOENT,
+                "{} has no IOMMU, so it needs huge pages; mount hugetlbfs on /dev/hugepages",
+                name.text);
+  }
   if (geteuid() == 0) return {};
   return Fail(EACCES, "{} has no IOMMU, so only root can use it; turn the IOMMU on, or be root",
               name.text);

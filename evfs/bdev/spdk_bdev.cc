@@ -88,7 +88,7 @@ Task<Status> Bdev::Open(std::string name, bool needs_dma) {
 }
 
 void Bdev::Close() {
-  dma_.UnregisterAll();
+  dma_.RemoveAll();
   if (channel_ != nullptr) spdk_put_io_channel(std::exchange(channel_, nullptr));
   if (descriptor_ != nullptr) spdk_bdev_close(std::exchange(descriptor_, nullptr));
 }
@@ -98,7 +98,7 @@ Task<Status> Bdev::Transfer(IoDirection direction, uint64_t offset_bytes,
   if (!IsValidTransfer(offset_bytes, buffers, size_bytes_)) co_return Status(EINVAL);
   if (TotalBytes(buffers) == 0) co_return Status();
   const Slots::Held slot = co_await requests_.Take();
-  if (needs_dma_ && !dma_.Contain(buffers)) {
+  if (needs_dma_ && !dma_.Pin(buffers)) {
     co_return co_await TransferByCopy(direction, offset_bytes, buffers);
   }
   const Op op = direction == IoDirection::kRead ? Op::kRead : Op::kWrite;
@@ -110,6 +110,7 @@ Task<Status> Bdev::TransferByCopy(IoDirection direction, uint64_t offset_bytes,
   const uint64_t total_bytes = TotalBytes(buffers);
   const DmaBuffer copy = AllocateDma(std::min(total_bytes, kMaxCopyBytes));
   if (copy == nullptr) co_return Status(ENOMEM);
+  bounced_bytes_ += total_bytes;
   for (uint64_t done = 0; done < total_bytes; done += kMaxCopyBytes) {
     const iovec whole{copy.get(), std::min(total_bytes - done, kMaxCopyBytes)};
     std::vector<iovec> slice;

@@ -35,6 +35,7 @@ class Bdev {
   // Empty if the bdev has none.
   const std::string& uuid() const { return uuid_; }
   DmaRanges& dma() { return dma_; }
+  uint64_t bounced_bytes() const { return bounced_bytes_; }
 
   Task<Status> Transfer(IoDirection direction, uint64_t offset_bytes,
                         std::span<const iovec> buffers);
@@ -61,6 +62,7 @@ class Bdev {
   bool needs_dma_ = false;
   std::string uuid_;
   DmaRanges dma_;
+  uint64_t bounced_bytes_ = 0;
 
   Slots requests_{kMaxRequests};
   size_t submitted_ = 0;

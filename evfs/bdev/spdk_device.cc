@@ -71,12 +71,12 @@ class SpdkDevice final : public Device {
     co_return Status();
   }
 
-  bool RegisterMemory(std::span<std::byte> bytes) override {
-    const ReactorNeeds& needs = config_.needs;
-    return !needs.pci_addresses.empty() && !needs.huge_pages && bdev_.is_open() &&
-           bdev_.dma().Register(bytes);
+  void RegisterMemory(std::span<std::byte> bytes) override {
+    const bool has_iommu = !config_.needs.pci_addresses.empty() && !config_.needs.huge_pages;
+    if (has_iommu && bdev_.is_open()) bdev_.dma().Add(bytes);
   }
-  void UnregisterMemory(std::span<std::byte> bytes) override { bdev_.dma().Unregister(bytes); }
+  void UnregisterMemory(std::span<std::byte> bytes) override { bdev_.dma().Remove(bytes); }
+  uint64_t bounced_bytes() const override { return bdev_.bounced_bytes(); }
 
   // SPDK's own pollers do the work, between ours, and nothing announces it.
   bool Poll() override {

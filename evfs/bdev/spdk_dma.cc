@@ -7,33 +7,66 @@
 #include "evfs/base/units.h"
 
 namespace evfs::spdk {
+namespace {
 
-bool DmaRanges::Register(std::span<std::byte> bytes) {
-  if (bytes.empty() || spdk_mem_register(bytes.data(), bytes.size()) != 0) return false;
-  // That succeeds even if the IOMMU refused.
-  if (spdk_vtophys(&bytes.front(), nullptr) == SPDK_VTOPHYS_ERROR ||
-      spdk_vtophys(&bytes.back(), nullptr) == SPDK_VTOPHYS_ERROR) {
-    spdk_mem_unregister(bytes.data(), bytes.size());
-    return false;
+constexpr size_t kChunkBytes = 2 * kMiB;
+
+bool Register(std::span<std::byte> bytes) {
+  if (spdk_mem_register(bytes.data(), bytes.size()) != 0) return false;
+  // That succeeds even if the IOMMU refused, as it does at the limit of locked memory.
+  if (spdk_vtophys(&bytes.front(), nullptr) != SPDK_VTOPHYS_ERROR &&
+      spdk_vtophys(&bytes.back(), nullptr) != SPDK_VTOPHYS_ERROR) {
+    return true;
   }
-  ranges_[bytes.data()] = bytes.data() + bytes.size();
-  return true;
+  spdk_mem_unregister(bytes.data(), bytes.size());
+  return false;
 }
 
-void DmaRanges::Unregister(std::span<std::byte> bytes) {
-  if (ranges_.erase(bytes.data()) > 0) spdk_mem_unregister(bytes.data(), bytes.size());
+}  // namespace
+
+std::span<std::byte> DmaRanges::Range::chunk_bytes(size_t index) const {
+  const std::span<std::byte> rest = bytes.subspan(index * kChunkBytes);
+  return rest.first(std::min(rest.size(), kChunkBytes));
 }
 
-void DmaRanges::UnregisterAll() {
-  while (!ranges_.empty()) Unregister({ranges_.begin()->first, ranges_.begin()->second});
+void DmaRanges::Add(std::span<std::byte> bytes) {
+  ranges_[bytes.data()] = {bytes,
+                           std::vector(DivideUp(bytes.size(), kChunkBytes), Chunk::kUntried)};
 }
 
-bool DmaRanges::Contain(std::span<const iovec> buffers) const {
+void DmaRanges::Remove(std::span<std::byte> bytes) {
+  const auto node = ranges_.extract(bytes.data());
+  for (size_t i = 0; node && i < node.mapped().chunks.size(); ++i) {
+    if (node.mapped().chunks[i] != Chunk::kPinned) continue;
+    const std::span<std::byte> chunk = node.mapped().chunk_bytes(i);
+    spdk_mem_unregister(chunk.data(), chunk.size());
+  }
+}
+
+void DmaRanges::RemoveAll() {
+  while (!ranges_.empty()) Remove(ranges_.begin()->second.bytes);
+}
+
+bool DmaRanges::Pin(std::span<const iovec> buffers) {
   return std::ranges::all_of(buffers, [this](const iovec& buffer) {
-    auto* start = static_cast<std::byte*>(buffer.iov_base);
-    const auto after = ranges_.upper_bound(start);
-    return after != ranges_.begin() && start + buffer.iov_len <= std::prev(after)->second;
+    return Pin(std::span(static_cast<std::byte*>(buffer.iov_base), buffer.iov_len));
   });
+}
+
+bool DmaRanges::Pin(std::span<std::byte> bytes) {
+  const auto after = ranges_.upper_bound(bytes.data());
+  if (after == ranges_.begin()) return false;
+  Range& range = std::prev(after)->second;
+  const size_t start = bytes.data() - range.bytes.data();
+  if (start + bytes.size() > range.bytes.size()) return false;
+  for (size_t i = start / kChunkBytes; i < DivideUp(start + bytes.size(), kChunkBytes); ++i) {
+    Chunk& chunk = range.chunks[i];
+    if (chunk == Chunk::kUntried) {
+      chunk = Register(range.chunk_bytes(i)) ? Chunk::kPinned : Chunk::kRefused;
+    }
+    if (chunk == Chunk::kRefused) return false;
+  }
+  return true;
 }
 
 DmaBuffer AllocateDma(size_t bytes) {

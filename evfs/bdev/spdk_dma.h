@@ -3,26 +3,39 @@
 #include <sys/uio.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <span>
+#include <vector>
 
 namespace evfs::spdk {
 
-// The memory outside SPDK's heap that a PCIe drive can reach through its IOMMU.
+// Memory outside SPDK's heap that a PCIe drive may reach through its IOMMU. It is large and sparse,
+// so each chunk is pinned and mapped when a transfer first needs it.
 class DmaRanges {
  public:
-  // False if it cannot be pinned and mapped.
-  bool Register(std::span<std::byte> bytes);
-  // Does nothing to a range that is not registered.
-  void Unregister(std::span<std::byte> bytes);
-  void UnregisterAll();
+  void Add(std::span<std::byte> bytes);
+  // Does nothing to a range that was not added.
+  void Remove(std::span<std::byte> bytes);
+  void RemoveAll();
 
-  bool Contain(std::span<const iovec> buffers) const;
+  // Whether the drive can now reach all of `buffers`.
+  bool Pin(std::span<const iovec> buffers);
 
  private:
-  // The end of each range, by its start.
-  std::map<std::byte*, std::byte*> ranges_;
+  enum class Chunk : uint8_t { kUntried, kPinned, kRefused };
+  struct Range {
+    std::span<std::byte> chunk_bytes(size_t index) const;
+
+    std::span<std::byte> bytes;
+    std::vector<Chunk> chunks;
+  };
+
+  bool Pin(std::span<std::byte> bytes);
+
+  // By their start.
+  std::map<std::byte*, Range> ranges_;
 };
 
 // Pages of SPDK's heap, which any drive can reach. Null if the heap is full.

@@ -176,6 +176,7 @@ Status RunReactor(const std::function<bool()>& poller) {
   options.msg_mempool_size = kMessages;
   options.mem_size = kHeapMiB;
   options.no_huge = !needs.huge_pages;
+  options.iova_mode = needs.huge_pages ? "pa" : nullptr;
   std::vector<spdk_pci_addr> addresses;
   for (const std::string& text : needs.pci_addresses) {
     EVFS_CHECK(spdk_pci_addr_parse(&addresses.emplace_back(), text.c_str()) == 0);

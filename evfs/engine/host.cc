@@ -51,6 +51,10 @@ Status Host::Explain(const Status& failure) const {
   }
 }
 
+DeviceOptions DeviceOptionsFor(const Settings& settings) {
+  return {settings.spdk_conf, settings.device_cache_safe};
+}
+
 fs::VolumeOptions VolumeOptionsFor(const Settings& settings) {
   return {settings.cache_bytes, settings.dirty_percent, UsableMemoryBytes() / 2};
 }

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "evfs/base/settings.h"
-#include "evfs/bdev/device.h"
+#include "evfs/bdev/open_device.h"
 #include "evfs/blob/driver.h"
 #include "evfs/fs/volume.h"
 
@@ -35,6 +35,7 @@ class Host {
   std::unique_ptr<Device> device_;
 };
 
+DeviceOptions DeviceOptionsFor(const Settings& settings);
 fs::VolumeOptions VolumeOptionsFor(const Settings& settings);
 
 }  // namespace evfs::engine

@@ -22,7 +22,11 @@ Result<Session*> Poller::Attach(uint64_t lock_owner) {
       })) {
     lock_owner = ++last_lock_owner_;
   }
-  return &sessions_.emplace_back(std::move(region), lock_owner);
+  Session& session = sessions_.emplace_back(std::move(region), lock_owner);
+  if (device != nullptr) {
+    session.registered.emplace(*device, session.shared.channels, sizeof(session.shared.channels));
+  }
+  return &session;
 }
 
 void Poller::Detach(Session& session) {

@@ -37,6 +37,8 @@ class Poller final : public fs::Clients {
   std::function<void()> find_dead_sessions;
   // Called when a session's ring turns out to hold garbage.
   std::function<void(Session&)> on_broken;
+  // If set, direct I/O buffers are registered with it.
+  Device* device = nullptr;
 
   // For calls.
   fs::Volume& volume() { return volume_; }

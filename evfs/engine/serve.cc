@@ -73,7 +73,11 @@ class Server {
     if (!volume.ok()) co_return host_.Explain(volume.status());
     volume_ = std::move(*volume);
     volume_->now_ns = unused_since_ns_ = MonotonicNs();
+    const shm::View& view = volume_->view;
+    const RegisteredMemory cache(host_.device(), view.frame_bytes(1),
+                                 view.geometry().frames * kPageBytes);
     poller_.emplace(*volume_);
+    poller_->device = &host_.device();
     CO_TRY(Listen(address));
     if (options_.on_ready) options_.on_ready();
 
@@ -89,6 +93,7 @@ class Server {
 
   Status Listen(const sockaddr_un& address) {
     const auto describe = [this] {
+      volume_->counters.bounced_pages = host_.device().bounced_bytes() / kPageBytes;
       return DescribeEngine(*poller_, settings_.device, host_.driver().name());
     };
     TRY_ASSIGN(listener_, Listener::Create(address, *poller_, describe));
@@ -131,7 +136,8 @@ class Server {
 Status RunServer(const Settings& settings, const ServeOptions& options,
                  std::vector<UniqueFd>& stoppers) {
   TRY_ASSIGN(const UniqueFd signals, CatchStopSignals());
-  TRY_ASSIGN(Host host, Host::Create(settings, OpenDevice(settings.device)));
+  TRY_ASSIGN(Host host,
+             Host::Create(settings, OpenDevice(settings.device, DeviceOptionsFor(settings))));
   TRY_ASSIGN(const sockaddr_un address, EngineAddress(settings.device));
   Server server(settings, options, host, signals.get());
   Status status = host.Run(server.Main(address), [&server] { return server.Step(); });
@@ -156,7 +162,8 @@ Status FormatDevice(const Settings& settings, std::optional<uint64_t> size_bytes
     return Fail(errno, "cannot choose a volume id: {}", strerror(errno));
   }
   TRY_ASSIGN(engine::Host host,
-             engine::Host::Create(settings, OpenBlankDevice(settings.device, size_bytes, force)));
+             engine::Host::Create(settings, OpenBlankDevice(settings.device, size_bytes, force,
+                                                            engine::DeviceOptionsFor(settings))));
   const Status status = host.Run(engine::FormatStore(host, wanted));
   if (status.ok()) return status;
   return Fail(status.code(), "cannot format {}: {}", settings.device, status.message());

@@ -5,8 +5,10 @@
 #include <cstdint>
 #include <deque>
 #include <list>
+#include <optional>
 
 #include "evfs/base/region.h"
+#include "evfs/bdev/device.h"
 #include "evfs/shm/consumer.h"
 #include "evfs/shm/session.h"
 
@@ -75,6 +77,7 @@ struct Session {
 
   Region region;
   shm::Session& shared;
+  std::optional<RegisteredMemory> registered;
   const uint64_t lock_owner;
   std::deque<Channel> channels;
   // A ring held garbage, so none is read any more.

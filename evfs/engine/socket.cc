@@ -33,15 +33,21 @@ Status EnsurePrivateFolder(const char* folder) {
 }  // namespace
 
 Result<sockaddr_un> EngineAddress(const std::string& device) {
-  struct stat info = {};
-  if (stat(device.c_str(), &info) != 0) {
-    return Fail(errno, "cannot find {}: {}; check EVFS_DEVICE", device, strerror(errno));
-  }
   std::array<char, PATH_MAX> folder{};
   sockaddr_un address{};
-  if (!shm::RuntimeFolder(getenv("EVFS_RUNTIME_DIR"), geteuid(), folder) ||
-      !shm::SocketAddress(folder.data(), info, address)) {
+  const auto stat_path = [](const char* path, struct stat* info) {
+    return stat(path, info) == 0 ? 0 : errno;
+  };
+  const int error = shm::RuntimeFolder(getenv("EVFS_RUNTIME_DIR"), geteuid(), folder)
+                        ? shm::DeviceSocketAddress(folder.data(), device.c_str(),
+                                                   getenv("EVFS_SPDK_CONF"), stat_path, address)
+                        : ENAMETOOLONG;
+  if (error == ENAMETOOLONG) {
     return Fail(ENAMETOOLONG, "EVFS_RUNTIME_DIR is too long for a socket; choose a shorter path");
+  }
+  if (error != 0) {
+    return Fail(error, "cannot find {}: {}; check {}", device, strerror(error),
+                device.starts_with("bdev:") ? "EVFS_SPDK_CONF" : "EVFS_DEVICE");
   }
   TRY(EnsurePrivateFolder(folder.data()));
   return address;

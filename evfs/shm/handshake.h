@@ -65,4 +65,12 @@ bool RuntimeFolder(const char* configured, uid_t user, std::span<char> folder);
 // device leads to the same one. False if it does not fit.
 bool SocketAddress(const char* folder, const struct stat& device, sockaddr_un& address);
 
+// stat(), giving 0 or an errno value.
+using StatFunction = int (*)(const char* path, struct stat* about);
+
+// The same for a device of any kind, named as in EVFS_DEVICE. `spdk_conf` is EVFS_SPDK_CONF, and
+// may be null. Gives 0, ENAMETOOLONG, or the failure of `stat_function`.
+int DeviceSocketAddress(const char* folder, const char* device, const char* spdk_conf,
+                        StatFunction stat_function, sockaddr_un& address);
+
 }  // namespace evfs::shm

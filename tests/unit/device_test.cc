@@ -181,6 +181,8 @@ TEST_F(DeviceTest, SaysWhatKeepsItFromAPcieDrive) {
   EXPECT_THAT(inspect(), FailsWith(EACCES, "/dev/vfio/7"));
   WriteFile("groups/7/name", "vfio-noiommu\n");
   EXPECT_THAT(inspect(), FailsWith(ENOMEM, "has no IOMMU"));
+  WriteFile("sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages", "128\n");
+  EXPECT_THAT(inspect(), FailsWith(ENOENT, "mount hugetlbfs"));
 }
 
 #ifndef EVFS_HAVE_SPDK
