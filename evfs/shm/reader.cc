@@ -46,6 +46,40 @@ Answer Reader::OwnText(NodeId node, std::span<char> text, size_t& length) const 
   return Answer::kFound;
 }
 
+bool Reader::FindName(NodeId node, uint32_t home, NodeId& directory,
+                      std::span<char, kMaxNameBytes> name, size_t& length) const {
+  const ViewGeometry& geometry = view_.geometry();
+  // The lists may change under the search, so a lookup confirms what it finds.
+  const auto leads_to_node = [&](const Entry& entry) {
+    const uint32_t parent = entry.parent;
+    if (entry.inode != node.inode || parent >= geometry.max_inodes) return false;
+    directory = {parent, view_.inode(parent).generation};
+    length = entry.name().copy(name.data(), name.size());
+    NodeId found;
+    Answer answer = Answer::kRetry;
+    while (answer == Answer::kRetry && view_.engine_alive()) {
+      answer = Lookup(directory, {name.data(), length}, found);
+    }
+    return answer == Answer::kFound && found == node;
+  };
+  const auto search = [&](EntryRef first, Cell<EntryRef> Entry::* next) {
+    EntryRef ref = first;
+    for (uint32_t steps = 0; ref != 0 && std::max(ref, steps) < geometry.entry_units; ++steps) {
+      if (leads_to_node(view_.entry(ref))) return true;
+      ref = view_.entry(ref).*next;
+      if (ref == first) break;
+    }
+    return false;
+  };
+  if (home < geometry.max_inodes && search(view_.inode(home).first_child, &Entry::next_sibling)) {
+    return true;
+  }
+  for (uint32_t bucket = 0; bucket < view_.header().name_buckets; ++bucket) {
+    if (search(view_.name_bucket(bucket), &Entry::next_in_bucket)) return true;
+  }
+  return false;
+}
+
 Answer Reader::ReadAttributes(NodeId node, Attributes& attributes) const {
   const Inode& inode = view_.inode(node.inode);
   const uint32_t seen = inode.version.BeginRead();

@@ -51,6 +51,11 @@ class Reader {
   // and gives the whole length.
   Answer OwnText(NodeId node, std::span<char> text, size_t& length) const;
 
+  // Some name of an inode. It looks in the directory `home` first, and then through every name of
+  // the volume. It may miss a name that changes meanwhile.
+  bool FindName(NodeId node, uint32_t home, NodeId& directory, std::span<char, kMaxNameBytes> name,
+                size_t& length) const;
+
   // Mode, owner and links are always current. A regular file's size, times and pages are current
   // if Settled() was true, or a kSettle call returned, beforehand.
   Answer ReadAttributes(NodeId node, Attributes& attributes) const;

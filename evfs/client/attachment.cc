@@ -1,0 +1,121 @@
+#include "evfs/client/attachment.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <new>
+
+namespace evfs::client {
+namespace {
+
+Result<Pages> MapSession(const Greeting& greeting) {
+  return Pages::Share(greeting.regions[Greeting::kSession].get(), sizeof(shm::Session),
+                      PROT_READ | PROT_WRITE);
+}
+
+}  // namespace
+
+Result<Attachment*> Attachment::Create(const VolumeSettings& settings, Greeting greeting) {
+  TRY_ASSIGN(Pages view, Pages::Share(greeting.regions[Greeting::kView].get(),
+                                      greeting.welcome.view_bytes, PROT_READ));
+  TRY_ASSIGN(Pages commons, Pages::Share(greeting.regions[Greeting::kCommons].get(),
+                                         greeting.welcome.commons_bytes, PROT_READ | PROT_WRITE));
+  TRY_ASSIGN(Pages session, MapSession(greeting));
+  TRY_ASSIGN(Pages memory, Pages::Allocate(sizeof(Attachment)));
+
+  auto* attachment = new (memory.Release()) Attachment;
+  attachment->settings_ = &settings;
+  attachment->reader_ = shm::Reader(shm::View(view.get()), commons.get<shm::Commons>());
+  attachment->view_ = std::move(view);
+  attachment->commons_ = std::move(commons);
+  // The kernel numbers its own deviceless file systems from 1, and never gets this far.
+  constexpr uint32_t kFirstMinor = 1 << 19;
+  attachment->device_number_ =
+      makedev(0, kFirstMinor + attachment->reader_.view().header().volume_id % kFirstMinor);
+  if (Status taken = attachment->TakeSession(greeting, std::move(session)); !taken.ok()) {
+    attachment->Destroy();
+    return taken;
+  }
+  return attachment;
+}
+
+Status Attachment::TakeSession(Greeting& greeting, Pages session) {
+  session_ = std::move(session);
+  lock_owner_ = greeting.welcome.lock_owner;
+  this->session().pid = static_cast<int32_t>(Kernel(SYS_getpid));
+  TRY_ASSIGN(socket_, OwnFd::Keep(std::move(greeting.socket)));
+  return {};
+}
+
+void Attachment::Destroy() {
+  this->~Attachment();
+  Kernel(SYS_munmap, this, sizeof(Attachment));
+}
+
+void Attachment::Retire() {
+  broken_ = true;
+  CloseSocket();
+  // Other threads may still be looking at the regions, so they become an empty volume.
+  for (const Pages* region : {&view_, &commons_, &session_}) {
+    Result<Pages> blank = Pages::Allocate(region->bytes());
+    if (!blank.ok()) continue;
+    if (region == &view_) blank->get<shm::ViewHeader>()->name_buckets = 1;
+    region->ReplaceWith(std::move(*blank));
+  }
+}
+
+Result<Greeting> Attachment::Greet(const shm::Hello& hello) const {
+  Result<Greeting> greeting = client::Greet(*settings_, hello);
+  if (greeting.code() == ECONNREFUSED || greeting.code() == EACCES) {
+    greeting = GreetThrough(socket(), hello);
+  }
+  // If this engine is still alive, it was the one that answered.
+  if (!alive()) return Status(EIO);
+  if (greeting.code() == ECONNREFUSED) return Status(EACCES);
+  return greeting;
+}
+
+void Attachment::WakeEngine() {
+  const long sent = Kernel(SYS_sendto, socket(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, nullptr, 0);
+  if (sent == -EPIPE || sent == -ECONNRESET) broken_ = true;
+}
+
+void Attachment::CheckSocket() {
+  pollfd watch = {.fd = socket(), .events = POLLRDHUP, .revents = 0};
+  if (Kernel(SYS_poll, &watch, 1, 0) == 1 && (watch.revents & POLLRDHUP) != 0) broken_ = true;
+}
+
+Result<Heir> Attachment::MakeHeir(uint64_t lock_owner) const {
+  TRY_ASSIGN(Greeting greeting, Greet({.lock_owner = lock_owner, .node = {}}));
+  TRY_ASSIGN(Pages pages, MapSession(greeting));
+  return Heir{std::move(greeting), std::move(pages)};
+}
+
+Status Attachment::Become(Heir heir) {
+  CloseSocket();
+  ports_.Reset();
+  return TakeSession(heir.greeting, std::move(heir.pages));
+}
+
+void Attachment::BackOff(uint32_t tries) {
+  constexpr uint32_t kSpins = 256;
+  if (tries < kSpins) {
+    CpuRelax();
+  } else {
+    Kernel(SYS_sched_yield);
+  }
+}
+
+Status Attachment::Settle(NodeId node) {
+  if (reader_.Settled(node.inode)) return {};
+  return Call({.node = node, .call = {.kind = CallKind::kSettle}}).status();
+}
+
+Status Attachment::ReadSettledAttributes(NodeId node, Attributes& attributes) {
+  TRY(Settle(node));
+  return ReadAttributes(node, attributes);
+}
+
+}  // namespace evfs::client

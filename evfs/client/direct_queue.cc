@@ -1,0 +1,89 @@
+#include "evfs/client/direct_queue.h"
+
+#include <algorithm>
+
+#include "evfs/client/file_io.h"
+
+namespace evfs::client {
+
+std::optional<uint32_t> DirectQueue::FindRoom(size_t bytes) const {
+  const auto found =
+      std::search_n(page_used_.begin(), page_used_.end(), DivideUp(bytes, kPageBytes), false);
+  if (found == page_used_.end()) return std::nullopt;
+  return found - page_used_.begin();
+}
+
+void DirectQueue::MarkRoom(const Flight& flight, bool used) {
+  std::fill_n(&page_used_[flight.first_page], DivideUp(flight.transfer.buffer.iov_len, kPageBytes),
+              used);
+}
+
+Status DirectQueue::Start(const Transfer& transfer) {
+  File& file = *transfer.file;
+  const std::optional<uint32_t> first_page = FindRoom(transfer.buffer.iov_len);
+  if (!first_page || in_flight_ == flights_.size() ||
+      (!idle() && &lease_->attachment != &file.attachment())) {
+    return Status(EAGAIN);
+  }
+  if (!file.Retain()) return Status(EBADF);
+  if (idle()) lease_.emplace(file.attachment());
+  uint16_t slot = 0;
+  while (flights_[slot].serial != 0) ++slot;
+
+  shm::Call call = {.kind = transfer.writes ? CallKind::kWriteDirect : CallKind::kRead,
+                    .slot = slot,
+                    .flags = transfer.writes ? SyncCallFlags(file.flags()) : shm::kCallDirect,
+                    .length_bytes = transfer.buffer.iov_len,
+                    .buffer_offset = static_cast<uint32_t>(*first_page * kPageBytes)};
+  Port& port = *lease_->port;
+  if (transfer.writes)
+    std::memcpy(port.buffer() + call.buffer_offset, transfer.buffer.iov_base, call.length_bytes);
+  const Result<uint32_t> serial = port.Send(file.MakeRequest(call, transfer.offset_bytes));
+  if (!serial.ok()) {
+    if (idle()) lease_.reset();
+    file.Release();
+    return serial.status();
+  }
+  port.WakeEngine();
+  flights_[slot] = {transfer, *serial, *first_page};
+  MarkRoom(flights_[slot], true);
+  slot_end_ = std::max<uint16_t>(slot_end_, slot + 1);
+  ++in_flight_;
+  return {};
+}
+
+bool DirectQueue::AnyFinished() const {
+  for (uint16_t slot = 0; slot < slot_end_; ++slot) {
+    if (flights_[slot].serial != 0 && port()->TakeReply(slot, flights_[slot].serial)) return true;
+  }
+  return false;
+}
+
+std::optional<DirectQueue::Outcome> DirectQueue::TakeFinished() {
+  for (uint16_t slot = 0; slot < slot_end_; ++slot) {
+    Flight& flight = flights_[slot];
+    if (flight.serial == 0) continue;
+    std::optional<shm::Reply> reply = port()->TakeReply(slot, flight.serial);
+    if (!reply && lease_->attachment.alive()) continue;
+    if (!reply) reply = shm::Reply{.error = EIO};
+
+    const Transfer& transfer = flight.transfer;
+    size_t bytes = transfer.buffer.iov_len;
+    if (reply->error == 0 && !transfer.writes) {
+      bytes = std::min(bytes, reply->value);
+      std::memcpy(transfer.buffer.iov_base, port()->buffer() + flight.first_page * kPageBytes,
+                  bytes);
+    }
+    MarkRoom(flight, false);
+    flight.serial = 0;
+    if (--in_flight_ == 0) {
+      lease_.reset();
+      slot_end_ = 0;
+    }
+    transfer.file->Release();
+    return Outcome{transfer.tags, reply->error != 0 ? -reply->error : static_cast<long>(bytes)};
+  }
+  return std::nullopt;
+}
+
+}  // namespace evfs::client

@@ -1,0 +1,67 @@
+// Direct reads and writes that are in flight together. One thread at a time.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <array>
+#include <optional>
+
+#include "evfs/client/attachment.h"
+
+namespace evfs::client {
+
+class DirectQueue {
+ public:
+  struct Transfer {
+    File* file = nullptr;
+    bool writes = false;
+    // Aligned for O_DIRECT, and from 1 to shm::kMaxTransferBytes long.
+    iovec buffer = {};
+    uint64_t offset_bytes = 0;
+    // Come back with the outcome.
+    std::array<uint64_t, 2> tags = {};
+  };
+  struct Outcome {
+    std::array<uint64_t, 2> tags;
+    // A byte count or a negated errno.
+    long result;
+  };
+
+  // EAGAIN if it must wait for others to finish.
+  Status Start(const Transfer& transfer);
+  // One that has finished, if any has.
+  std::optional<Outcome> TakeFinished();
+
+  bool idle() const { return in_flight_ == 0; }
+  // Null when idle. Its Doze() may be used without holding the queue.
+  Port* port() const { return idle() ? nullptr : &*lease_->port; }
+  bool AnyFinished() const;
+
+ private:
+  static constexpr size_t kBufferPages = shm::kBufferBytes / kPageBytes;
+
+  struct Flight {
+    Transfer transfer;
+    // 0 for a free slot.
+    uint32_t serial = 0;
+    uint32_t first_page = 0;
+  };
+  struct Lease {
+    explicit Lease(Attachment& from) : attachment(from), port(from.TakePort()) { port.Keep(); }
+
+    Attachment& attachment;
+    PortLease port;
+  };
+
+  std::optional<uint32_t> FindRoom(size_t bytes) const;
+  void MarkRoom(const Flight& flight, bool used);
+
+  std::optional<Lease> lease_;
+  uint32_t in_flight_ = 0;
+  // No slot from here on is in use.
+  uint16_t slot_end_ = 0;
+  std::array<Flight, shm::kReplySlots> flights_;
+  std::array<bool, kBufferPages> page_used_{};
+};
+
+}  // namespace evfs::client

@@ -1,0 +1,24 @@
+// Record locks and flock() locks.
+#pragma once
+
+#include <fcntl.h>
+
+#include "evfs/client/attachment.h"
+
+namespace evfs::client {
+
+enum class LockKind : uint32_t {
+  kProcess = 0,
+  kOpenFile = shm::kCallOfdLock,
+  kFlock = shm::kCallFlock,
+};
+
+// With no `patience_ns`, a conflict gives EAGAIN. Otherwise it waits, and gives ETIMEDOUT after
+// that long, or EINTR for a signal.
+Status Lock(File& file, LockKind kind, const struct flock& range, int64_t patience_ns);
+// As F_GETLK.
+Status TestLock(File& file, LockKind kind, struct flock& range);
+// What closing any descriptor of the file does to the process's locks on it.
+void DropProcessLocks(File& file);
+
+}  // namespace evfs::client

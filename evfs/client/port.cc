@@ -1,0 +1,152 @@
+#include "evfs/client/port.h"
+
+#include <linux/futex.h>
+
+#include <algorithm>
+#include <csignal>
+#include <new>
+
+#include "evfs/client/attachment.h"
+
+namespace evfs::client {
+namespace {
+
+// How soon a sleeper notices that the engine has gone.
+constexpr int64_t kLifeCheckNs = 100 * kMillisecondNs;
+
+bool WaitsForDevice(const shm::Call& call) {
+  return call.kind == shm::CallKind::kSync || call.kind == shm::CallKind::kSyncVolume ||
+         call.kind == shm::CallKind::kWriteDirect ||
+         (call.flags & (shm::kCallSync | shm::kCallDirect)) != 0;
+}
+
+}  // namespace
+
+Port::Port(Attachment& attachment, shm::Channel* channel)
+    : attachment_(&attachment),
+      submitter_(attachment.reader().view(), &attachment.commons(), channel) {}
+
+bool Port::WakeEngine() {
+  if (!submitter_.MustWakeEngine()) return false;
+  attachment_->WakeEngine();
+  return true;
+}
+
+Status Port::Sleep(int64_t deadline_ns) {
+  if (!attachment_->alive()) return Status(EIO);
+  const timespec until =
+      ToTimespec(std::min(deadline_ns, ReadClockNs(CLOCK_MONOTONIC) + kLifeCheckNs));
+  // Of the timed waits, only futex_waitv honours SA_RESTART.
+  const futex_waitv word = {.val = 1,
+                            .uaddr = reinterpret_cast<uintptr_t>(submitter_.futex_word()),
+                            .flags = FUTEX_32,
+                            .__reserved = 0};
+  long result = Kernel(SYS_futex_waitv, &word, 1, 0, &until, CLOCK_MONOTONIC);
+  if (result == -ENOSYS || result == -EPERM) {
+    result = Kernel(SYS_futex, word.uaddr, FUTEX_WAIT_BITSET, 1, &until, 0, FUTEX_BITSET_MATCH_ANY);
+  }
+  if (result == -ETIMEDOUT) attachment_->CheckSocket();
+  return result == -EINTR ? Status(EINTR) : Status();
+}
+
+template <typename Ready>
+Status Port::Await(Ready ready, int64_t spin_ns) {
+  // An engine that was asleep takes longer than any spin, and may need this core.
+  if (!WakeEngine()) {
+    constexpr int kSpinsPerClockRead = 32;
+    int64_t deadline_ns = 0;
+    for (int spins = 1;; ++spins) {
+      if (ready()) return {};
+      CpuRelax();
+      if (spins % kSpinsPerClockRead != 0) continue;
+      const int64_t now_ns = ReadClockNs(CLOCK_MONOTONIC);
+      if (deadline_ns == 0) deadline_ns = now_ns + spin_ns;
+      if (now_ns >= deadline_ns) break;
+    }
+  }
+  while (!ready()) {
+    WakeEngine();
+    if (Doze(ready).code() == EIO) return Status(EIO);
+  }
+  return {};
+}
+
+std::byte* Port::WaitForRoom(size_t payload_bytes) {
+  std::byte* payload = nullptr;
+  const auto reserved = [&] { return (payload = submitter_.Reserve(payload_bytes)) != nullptr; };
+  return Await(reserved, kEngineSpinNs).ok() ? payload : nullptr;
+}
+
+Result<uint32_t> Port::Send(const Request& request) {
+  if (!attachment_->alive() ||
+      Reserve(shm::Submitter::CallBytes(request.name, request.other_name)) == nullptr) {
+    return Status(EIO);
+  }
+  const shm::Descriptor descriptor = {.node = request.node,
+                                      .offset_bytes = request.offset_bytes,
+                                      .time_ns = EventTimeNs(),
+                                      .description = request.description,
+                                      .description_serial = request.description_serial};
+  return submitter_.PublishCall(descriptor, request.call, request.name, request.other_name);
+}
+
+Result<shm::Reply> Port::AwaitReply(uint16_t slot, uint32_t serial, int64_t spin_ns) {
+  std::optional<shm::Reply> reply;
+  TRY(Await([&] { return (reply = TakeReply(slot, serial)).has_value(); }, spin_ns));
+  if (reply->error != 0) return Status(reply->error);
+  return *reply;
+}
+
+Result<shm::Reply> Port::Call(const Request& request) {
+  TRY_ASSIGN(const uint32_t serial, Send(request));
+  return AwaitReply(request.call.slot, serial,
+                    WaitsForDevice(request.call) ? kDeviceSpinNs : kEngineSpinNs);
+}
+
+// A port that this thread left behind by jumping out of a signal handler: a call that is still
+// running would be further up the stack.
+PortPool::Slot* PortPool::FindAbandoned() {
+  stack_t handler_stack = {};
+  Kernel(SYS_sigaltstack, nullptr, &handler_stack);
+  if ((handler_stack.ss_flags & SS_ONSTACK) != 0) return nullptr;
+  // Less than the frame that the kernel pushes for a handler.
+  constexpr uintptr_t kSlackBytes = 768;
+  for (Slot& slot : slots_) {
+    if (slot.holder == ThisThread() && slot.depth <= StackDepth() + kSlackBytes) return &slot;
+  }
+  return nullptr;
+}
+
+PortPool::Slot& PortPool::TakeAnother(Attachment& attachment) {
+  while (true) {
+    for (uint32_t index = 0; index < shm::kMaxChannels; ++index) {
+      Slot& slot = slots_[index];
+      if (slot.holder.load(std::memory_order_relaxed) != 0 || !TryTake(slot)) continue;
+      if (!slot.made) {
+        shm::Session::Raise(attachment.session().channel_count, index + 1);
+        new (&slot.port) Port(attachment, &attachment.session().channels[index]);
+        slot.made = true;
+      }
+      favourite = index;
+      return slot;
+    }
+    if (Slot* slot = FindAbandoned()) {
+      slot->depth = StackDepth();
+      favourite = slot - slots_;
+      return *slot;
+    }
+    const timespec pause = ToTimespec(100 * kMicrosecondNs);
+    Kernel(SYS_nanosleep, &pause, nullptr);
+  }
+}
+
+void PortPool::Reset() {
+  for (Slot& slot : slots_) {
+    if (!slot.made && slot.holder == 0) break;
+    slot.made = false;
+    slot.holder = 0;
+  }
+  favourite = 0;
+}
+
+}  // namespace evfs::client

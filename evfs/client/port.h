@@ -1,0 +1,145 @@
+// A channel in use: the waiting and the waking that shm::Submitter leaves to its caller.
+#pragma once
+
+#include <atomic>
+#include <string_view>
+
+#include "evfs/base/cpu.h"
+#include "evfs/client/kernel.h"
+#include "evfs/shm/submitter.h"
+
+namespace evfs::client {
+
+class Attachment;
+
+// A call to the engine. shm/descriptor.h says what each kind takes.
+struct Request {
+  shm::NodeId node = {};
+  uint64_t offset_bytes = 0;
+  uint32_t description = 0;
+  uint32_t description_serial = 0;
+  shm::Call call = {};
+  std::string_view name = {};
+  std::string_view other_name = {};
+};
+
+// The time that an event sets.
+inline int64_t EventTimeNs() { return ReadClockNs(CLOCK_REALTIME_COARSE); }
+
+// For one thread at a time, by way of a PortLease. Every wait gives EIO if the engine goes away.
+class alignas(kCacheLineBytes) Port {
+ public:
+  // How long a wait spins before it sleeps.
+  static constexpr int64_t kEngineSpinNs = 30 * kMicrosecondNs;
+  static constexpr int64_t kDeviceSpinNs = 2 * kMicrosecondNs;
+
+  Port(Attachment& attachment, shm::Channel* channel);
+
+  std::byte* buffer() const { return submitter_.channel().buffer; }
+
+  // Where the payload of the next write goes. Null stands for EIO.
+  std::byte* Reserve(size_t payload_bytes) {
+    std::byte* payload = submitter_.Reserve(payload_bytes);
+    return payload != nullptr ? payload : WaitForRoom(payload_bytes);
+  }
+  // False if the write needs a kVerdict call.
+  bool PublishWrite(const shm::Descriptor& write) {
+    const bool done = submitter_.PublishWrite(write);
+    if (submitter_.Filling()) WakeEngine();
+    return done;
+  }
+
+  // A failed reply becomes the failure.
+  Result<shm::Reply> Call(const Request& request);
+
+  // The halves of a call, for those who have several in flight. Send() gives the serial.
+  Result<uint32_t> Send(const Request& request);
+  std::optional<shm::Reply> TakeReply(uint16_t slot, uint32_t serial) const {
+    return submitter_.TakeReply(slot, serial);
+  }
+  Result<shm::Reply> AwaitReply(uint16_t slot, uint32_t serial, int64_t spin_ns);
+
+  // Whether the engine was asleep.
+  bool WakeEngine();
+  // Sleeps, unless `ready`, until the engine does something for this channel or the monotonic clock
+  // reaches the deadline. It may return sooner. EINTR after a signal handler without SA_RESTART.
+  template <typename Ready>
+  Status Doze(Ready ready, int64_t deadline_ns = INT64_MAX) {
+    submitter_.PrepareSleep();
+    return ready() ? Status() : Sleep(deadline_ns);
+  }
+
+ private:
+  template <typename Ready>
+  Status Await(Ready ready, int64_t spin_ns);
+  Status Sleep(int64_t deadline_ns);
+  std::byte* WaitForRoom(size_t payload_bytes);
+
+  Attachment* attachment_;
+  shm::Submitter submitter_;
+};
+
+// A session's ports. A thread takes one for the length of a call, and tries the same one first the
+// next time. So a signal handler gets another, and threads that have ended hold none.
+class PortPool {
+ public:
+  struct Slot {
+    // The thread that has it, or 0, and how deep its stack was then.
+    std::atomic<uintptr_t> holder;
+    uintptr_t depth;
+    bool made;
+    union {
+      Port port;
+    };
+
+    Slot() {}
+  };
+
+  // Its memory must be zeroes.
+  PortPool() {}
+
+  Slot& Take(Attachment& attachment) {
+    Slot& slot = slots_[favourite];
+    return slot.made && TryTake(slot) ? slot : TakeAnother(attachment);
+  }
+  // For a new session, in a process with one thread.
+  void Reset();
+
+ private:
+  static constinit thread_local inline uint32_t favourite = 0;
+
+  static uintptr_t ThisThread() { return reinterpret_cast<uintptr_t>(&favourite); }
+  [[gnu::always_inline]] static uintptr_t StackDepth() {
+    return reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+  }
+  static bool TryTake(Slot& slot) {
+    uintptr_t none = 0;
+    // Pairs with the release in ~PortLease(): the last holder's changes to the port are visible.
+    if (!slot.holder.compare_exchange_strong(none, ThisThread(), std::memory_order_acquire)) {
+      return false;
+    }
+    slot.depth = StackDepth();
+    return true;
+  }
+  Slot& TakeAnother(Attachment& attachment);
+  Slot* FindAbandoned();
+
+  Slot slots_[shm::kMaxChannels];
+};
+
+class PortLease {
+ public:
+  explicit PortLease(PortPool::Slot& slot) : slot_(slot) {}
+  PortLease(const PortLease&) = delete;
+  ~PortLease() { slot_.holder.store(0, std::memory_order_release); }
+
+  Port* operator->() const { return &slot_.port; }
+  Port& operator*() const { return slot_.port; }
+  // Says that the lease outlives the call that took it.
+  void Keep() const { slot_.depth = UINTPTR_MAX; }
+
+ private:
+  PortPool::Slot& slot_;
+};
+
+}  // namespace evfs::client

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <concepts>
+#include <cstddef>
+#include <cstring>
+#include <string_view>
+
+#include "evfs/client/kernel.h"
+
+namespace evfs {
+
+// A string of fewer than `kCapacity` bytes that allocates nothing. What does not fit is dropped,
+// and overflowed() then says so.
+template <size_t kCapacity>
+class Text {
+ public:
+  Text() { bytes_[0] = '\0'; }
+
+  Text& operator<<(std::string_view more) {
+    const size_t count = std::min(more.size(), kCapacity - 1 - size_);
+    overflowed_ |= count < more.size();
+    if (count != 0) std::memmove(&bytes_[size_], more.data(), count);
+    Resize(size_ + count);
+    return *this;
+  }
+  Text& operator<<(std::integral auto number) {
+    std::array<char, 24> digits;
+    return *this << std::string_view(digits.data(),
+                                     std::to_chars(digits.begin(), digits.end(), number).ptr);
+  }
+
+  // Shortens it, or takes in bytes that were written through data().
+  void Resize(size_t size) {
+    size_ = size;
+    bytes_[size] = '\0';
+  }
+  void Clear() {
+    Resize(0);
+    overflowed_ = false;
+  }
+
+  char* data() { return bytes_.data(); }
+  const char* c_str() const { return bytes_.data(); }
+  std::string_view view() const { return {bytes_.data(), size_}; }
+  size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+  bool overflowed() const { return overflowed_; }
+  static constexpr size_t capacity() { return kCapacity; }
+
+ private:
+  size_t size_ = 0;
+  bool overflowed_ = false;
+  std::array<char, kCapacity> bytes_;
+};
+
+// Writes one line for the user to standard error.
+template <typename... Pieces>
+[[gnu::cold, gnu::noinline]] void Complain(const Pieces&... pieces) {
+  Text<1536> line;
+  ((line << "evfs: ") << ... << pieces) << "\n";
+  Kernel(SYS_write, 2, line.c_str(), line.size());
+}
+
+}  // namespace evfs

@@ -1,0 +1,133 @@
+// The way of every intercepted system call: screened, and then served or left to the kernel.
+
+#include <pthread.h>
+#include <sys/single_threaded.h>
+
+#include "evfs/posix/route.h"
+
+namespace evfs::posix {
+namespace {
+
+constinit std::array<const Route*, 512> routes{};
+
+const Route* RouteOf(long number) {
+  return static_cast<size_t>(number) < routes.size() ? routes[number] : nullptr;
+}
+
+// Sets the thread's cancellation type for a while.
+class CancelType {
+ public:
+  explicit CancelType(int type) {
+    if (__libc_single_threaded == 0) pthread_setcanceltype(type, &before_);
+  }
+  ~CancelType() {
+    if (before_ >= 0) pthread_setcanceltype(before_, nullptr);
+  }
+
+ private:
+  int before_ = -1;
+};
+
+long Enter(long number, const std::array<long, 6>& args) {
+  return EnterKernel(number, args[0], args[1], args[2], args[3], args[4], args[5]);
+}
+
+// Makes the call from here, as cancellable as it was at its site.
+long EnterInPlaceOf(const Call& call, const std::array<long, 6>& args) {
+  if (!FromSharedCancellableSite(call)) return Enter(call.number, args);
+  const CancelType asynchronous(PTHREAD_CANCEL_ASYNCHRONOUS);
+  return Enter(call.number, args);
+}
+
+int DirfdOf(const Call& call, PathArgument path) {
+  return path.dirfd < 0 ? AT_FDCWD : call.Arg<int>(path.dirfd);
+}
+const char* TextOf(const Call& call, PathArgument path) {
+  return path.text < 0 ? nullptr : call.Arg<const char*>(path.text);
+}
+
+std::array<long, 6> KernelArguments(const Request& request) {
+  std::array<long, 6> args = request.call.args;
+  if (const char* text = request.path.replacement(); text != nullptr) {
+    args[request.route.path.text] = AsWord(text);
+  }
+  if (const char* text = request.second_path.replacement(); text != nullptr) {
+    args[request.route.second_path.text] = AsWord(text);
+  }
+  return args;
+}
+
+Outcome Serve(Request& request) {
+  if (request.route.needs != Route::Needs::kNothing) {
+    request.file = Process::current->descriptors.Find(request[0]);
+    if (request.file == nullptr) return Concerns(request[0]) ? Status(EBADF) : Outside();
+    if (request.route.needs == Route::Needs::kUsableFile) TRY(CheckUsable(*request.file));
+  }
+  // libc makes cancellation asynchronous around a call, which would leave this one half done.
+  const CancelType deferred(PTHREAD_CANCEL_DEFERRED);
+  return request.route.serve(request);
+}
+
+}  // namespace
+
+Outcome Request::RunInKernel() const {
+  const long result = Enter(call.number, KernelArguments(*this));
+  if (IsFailure(result)) return Status(static_cast<int>(-result));
+  return result;
+}
+
+Verdict ScreenPaths(const Route& route, Call& call) {
+  const char* text = TextOf(call, route.path);
+  if (StartsInside(DirfdOf(call, route.path), text) ||
+      (route.second_path.text >= 0 &&
+       StartsInside(DirfdOf(call, route.second_path), TextOf(call, route.second_path)))) {
+    return Verdict::kServe;
+  }
+  if (text == nullptr) return Verdict::kPass;
+  if (setup->mount_hides_something) return Verdict::kServe;
+  // These are what the kernel says of a mount, a placeholder and the parked working directory.
+  call.result = EnterInPlaceOf(call, call.args);
+  const bool suspect = call.result == -ENOENT || call.result == -ENXIO || call.result == -ESRCH;
+  return suspect ? Verdict::kServe : Verdict::kDone;
+}
+
+Verdict ScreenNewPath(const Route& route, Call& call) {
+  const PathArgument last = route.second_path.text >= 0 ? route.second_path : route.path;
+  return EndsLikeMount(TextOf(call, last)) ? Verdict::kServe : ScreenPaths(route, call);
+}
+
+const char* StartDispatching() {
+  for (const Routes some :
+       {AioRoutes(), AttributeRoutes(), DataRoutes(), DescriptorRoutes(), DirectoryRoutes(),
+        ExecRoutes(), ForkRoutes(), IdentityRoutes(), MappingRoutes(), NameRoutes(), PollRoutes(),
+        RefusedRoutes(), SocketRoutes(), StatusRoutes(), TransferRoutes()}) {
+    for (const Route& route : some) routes[route.number] = &route;
+  }
+  return InterceptSystemCalls([](long number) { return RouteOf(number) != nullptr; });
+}
+
+extern "C" [[gnu::used]] Verdict ScreenCall(Call* call) {
+  const Route* route = RouteOf(call->number);
+  return route != nullptr ? route->screen(*route, *call) : Verdict::kPass;
+}
+
+extern "C" [[gnu::used]] Verdict ServeCall(Call* call) {
+  const Route& route = *routes[call->number];
+  Request request = {
+      .route = route,
+      .call = *call,
+      .path = {DirfdOf(*call, route.path), TextOf(*call, route.path)},
+      .second_path = {DirfdOf(*call, route.second_path), TextOf(*call, route.second_path)}};
+  const Outcome outcome = Serve(request);
+  if (outcome.code() == kWatch) return Verdict::kWatch;
+  if (outcome.code() != kOutside) {
+    call->result = outcome.ok() ? *outcome : -outcome.code();
+  } else if (const std::array<long, 6> args = KernelArguments(request); args != call->args) {
+    call->result = EnterInPlaceOf(*call, args);
+  } else if (call->result >= 0) {
+    return Verdict::kPass;
+  }
+  return Verdict::kDone;
+}
+
+}  // namespace evfs::posix

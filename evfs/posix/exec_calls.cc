@@ -1,0 +1,205 @@
+// Running another program: from a mount, or with files of a mount to inherit.
+
+#include <algorithm>
+
+#include "evfs/client/names.h"
+#include "evfs/posix/calls.h"
+#include "evfs/posix/hand_over.h"
+
+namespace evfs::posix {
+namespace {
+
+// As Linux: how much of a script's first line counts, and how many scripts may run one another.
+constexpr size_t kHeaderBytes = 256;
+constexpr size_t kMaxScripts = 5;
+
+using Header = std::array<char, kHeaderBytes + 1>;
+
+// One attempt at an exec. What the kernel reads is in one block of memory that starts with this,
+// since a vfork child that succeeds cannot free anything.
+class Exec {
+ public:
+  static size_t BytesFor(const Request& request);
+
+  Exec(const Request& request, bool outside_scripts);
+
+  // Returns only if it fails.
+  Status Run();
+  bool found_outside() const { return found_outside_; }
+
+ private:
+  static char** Arguments(const Request& request) { return request[request.route.path.text + 1]; }
+  static char** Variables(const Request& request) { return request[request.route.path.text + 2]; }
+  static size_t CountOf(char** list);
+
+  // True if the path now names an interpreter, which needs examining in turn.
+  Result<bool> Examine(KernelFd& image);
+  Result<bool> ExamineInside(File& file, KernelFd& image);
+  Result<bool> ExamineOutside(const Path& path);
+  Result<bool> UseInterpreter();
+
+  int dirfd_;
+  const char* path_;
+  int flags_;
+  char** variables_;
+  // Whether to read the first line of a kernel's script too, in case it names a program in a mount.
+  bool outside_scripts_;
+  bool found_outside_ = false;
+  size_t scripts_ = 0;
+  char** arguments_;
+  std::byte* room_;
+  std::array<Header, kMaxScripts + 1> headers_;
+  Text<PATH_MAX> replaced_path_;
+  Text<PATH_MAX> script_path_;
+  client::SettingText executable_;
+};
+
+size_t Exec::CountOf(char** list) {
+  size_t count = 0;
+  while (list != nullptr && list[count] != nullptr) ++count;
+  return count;
+}
+
+size_t Exec::BytesFor(const Request& request) {
+  return sizeof(Exec) + (2 * kMaxScripts + CountOf(Arguments(request)) + 2) * sizeof(char*) +
+         Bequest::BytesFor(Variables(request));
+}
+
+Exec::Exec(const Request& request, bool outside_scripts)
+    : dirfd_(request.path.dirfd()),
+      path_(request.path.text()),
+      flags_(request.call.number == SYS_execveat ? request.call.Arg<int>(4) : 0),
+      variables_(Variables(request)),
+      outside_scripts_(outside_scripts),
+      arguments_(reinterpret_cast<char**>(this + 1) + 2 * kMaxScripts) {
+  const size_t count = CountOf(Arguments(request));
+  std::copy_n(Arguments(request), count, arguments_);
+  room_ = reinterpret_cast<std::byte*>(arguments_ + count + 2);
+}
+
+Result<bool> Exec::UseInterpreter() {
+  if (scripts_ == kMaxScripts) return Status(ELOOP);
+  constexpr const char* kBlanks = " \t";
+  char* line = headers_[scripts_++].data() + 2;
+  char* end = line + strcspn(line, "\n");
+  while (end != line && strchr(kBlanks, end[-1]) != nullptr) --end;
+  *end = '\0';
+  char* interpreter = line + strspn(line, kBlanks);
+  if (*interpreter == '\0') return Status(ENOEXEC);
+  char* option = interpreter + strcspn(interpreter, kBlanks);
+
+  arguments_[0] = const_cast<char*>(path_);
+  if (dirfd_ != AT_FDCWD && path_[0] != '/') {
+    if (Kernel(SYS_fcntl, dirfd_, F_GETFD) != 0) return Status(ENOENT);
+    script_path_ << "/dev/fd/" << dirfd_ << (path_[0] != '\0' ? "/" : "") << path_;
+    arguments_[0] = script_path_.data();
+  }
+  if (*option != '\0') {
+    *option++ = '\0';
+    *--arguments_ = option + strspn(option, kBlanks);
+  }
+  path_ = *--arguments_ = interpreter;
+  dirfd_ = AT_FDCWD;
+  flags_ = 0;
+  return true;
+}
+
+// The kernel runs a copy, so the program is safe from later changes to its file.
+Result<bool> Exec::ExamineInside(File& file, KernelFd& image) {
+  Header& header = headers_[scripts_];
+  TRY(Read(file, header.data(), kHeaderBytes, 0));
+  if (std::string_view(header.data()).starts_with("#!")) return UseInterpreter();
+
+  if (client::PathCursor cursor(""); PrependAbsolutePath(file, cursor).ok())
+    executable_ << cursor.rest();
+  if (executable_.overflowed()) executable_.Clear();
+  TRY_ASSIGN(image, OpenKernel(SYS_memfd_create, "evfs-program", MFD_CLOEXEC));
+  TRY_ASSIGN(const client::Pages buffer, client::Pages::Allocate(128 * kKiB));
+  for (int64_t at = 0;;) {
+    TRY_ASSIGN(const long got, Read(file, buffer.get(), buffer.bytes(), at));
+    if (got == 0) break;
+    TRY_ASSIGN(const long put, TryKernel(SYS_write, image.get(), buffer.get(), got));
+    at += put;
+  }
+  dirfd_ = image.get();
+  path_ = "";
+  flags_ = AT_EMPTY_PATH;
+  return false;
+}
+
+Result<bool> Exec::ExamineOutside(const Path& path) {
+  const char* real = path.replacement() != nullptr ? path.replacement() : path_;
+  // A search of PATH tries many places, and a hand-over for each would be slow.
+  if (struct stat info; !path.empty()) TRY(TryKernel(SYS_newfstatat, dirfd_, real, &info, flags_));
+  found_outside_ = true;
+  if (outside_scripts_) {
+    const KernelFd file(Kernel(SYS_openat, dirfd_, real, O_RDONLY | O_CLOEXEC));
+    Header& header = headers_[scripts_];
+    Kernel(SYS_read, file.get(), header.data(), kHeaderBytes);
+    if (std::string_view(header.data()).starts_with("#!")) return UseInterpreter();
+  }
+  if (real != path_) path_ = (replaced_path_ << real).c_str();
+  return false;
+}
+
+Result<bool> Exec::Examine(KernelFd& image) {
+  Path path(dirfd_, path_);
+  Place place;
+  const Status found = path.FindExisting(flags_, place);
+  if (found.code() == kOutside) return ExamineOutside(path);
+  TRY(found);
+  if (!S_ISREG(place.target.mode)) return Status(S_ISLNK(place.target.mode) ? ELOOP : EACCES);
+  TRY(Caller::Current().Check(place.target, X_OK));
+  TRY_ASSIGN(File * file, client::OpenUnchecked(*place.attachment, place.target.node, O_RDONLY));
+  file->description().client_word = place.parent.node.inode;
+  Result<bool> script = ExamineInside(*file, image);
+  file->Release();
+  return script;
+}
+
+Status Exec::Run() {
+  if ((flags_ & ~(AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW)) != 0) return Outside();
+  KernelFd image;
+  for (bool script = true; script;) {
+    TRY_ASSIGN(script, Examine(image));
+  }
+  Bequest bequest;
+  if (image.valid() || scripts_ != 0 || HandOverNeeded()) {
+    TRY_ASSIGN(variables_, bequest.Prepare(variables_, executable_.view(), room_));
+  }
+  if (dirfd_ == AT_FDCWD && flags_ == 0) {
+    return TryKernel(SYS_execve, path_, arguments_, variables_).status();
+  }
+  return TryKernel(SYS_execveat, dirfd_, path_, arguments_, variables_, flags_).status();
+}
+
+Outcome Execute(Request& request) {
+  client::Pages own_memory;
+  client::Pages& memory =
+      Process::current->parent != nullptr ? *Process::current->exec_memory : own_memory;
+  for (const bool outside_scripts : {false, true}) {
+    TRY_ASSIGN(memory, client::Pages::Allocate(Exec::BytesFor(request)));
+    Exec& exec = *new (memory.get()) Exec(request, outside_scripts);
+    Status failure = exec.Run();
+    if (failure.code() != ENOENT || !exec.found_outside()) return failure;
+  }
+  return Status(ENOENT);
+}
+
+Verdict ScreenExec(const Route& route, Call& call) {
+  for (const client::Volume& volume : Process::current->volumes) {
+    if (volume.current() != nullptr) return Verdict::kServe;
+  }
+  return Process::current->uses_mounts() ? Verdict::kServe : ScreenPaths(route, call);
+}
+
+constexpr Route kRoutes[] = {
+    OnPath(SYS_execve, Plain(0), Execute, ScreenExec),
+    OnPath(SYS_execveat, At(0), Execute, ScreenExec),
+};
+
+}  // namespace
+
+Routes ExecRoutes() { return kRoutes; }
+
+}  // namespace evfs::posix

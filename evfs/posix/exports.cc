@@ -1,0 +1,180 @@
+// The hot calls, as symbols. They are only a short cut, which saves no registers: whatever they
+// pass on comes to the dispatcher like any other call.
+
+#include "evfs/posix/exports.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sys/single_threaded.h>
+
+#include <cstdarg>
+
+#include "evfs/posix/calls.h"
+
+namespace evfs::posix {
+namespace {
+
+using client::kOwnOffset;
+
+// The definition that a function would have without this library.
+template <auto kFunction>
+constinit decltype(kFunction) next = nullptr;
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define EVFS_FIND_NEXT(name) next<name> = reinterpret_cast<decltype(&name)>(dlsym(RTLD_NEXT, #name))
+
+long Return(const Outcome& outcome) {
+  if (outcome.ok()) [[likely]]
+    return *outcome;
+  errno = outcome.code();
+  return -1;
+}
+
+// Null if the descriptor is the kernel's, or has something wrong that the dispatcher will report.
+File* ReadyFile(int fd) {
+  File* file = Process::current->descriptors.Find(fd);
+  return file != nullptr && CheckUsable(*file).ok() ? file : nullptr;
+}
+
+void CancellationPoint() {
+  if (__libc_single_threaded == 0) pthread_testcancel();
+}
+
+[[gnu::flatten]] ssize_t ReadFile(File& file, void* buffer, size_t bytes, off_t offset) {
+  CancellationPoint();
+  return Return(Read(file, buffer, bytes, offset));
+}
+
+[[gnu::flatten]] ssize_t WriteFile(File& file, const void* buffer, size_t bytes, off_t offset) {
+  CancellationPoint();
+  return Return(Write(file, buffer, bytes, offset));
+}
+
+// Runs `serve` on a path that starts in a mount, and `pass` if it does not end in one.
+template <typename Serve, typename Pass>
+int WithPath(int dirfd, const char* text, Serve serve, Pass pass) {
+  if (!StartsInside(dirfd, text)) return pass();
+  const Outcome outcome = [&] {
+    Path path(dirfd, text);
+    return serve(path);
+  }();
+  return outcome.code() == kOutside ? pass() : static_cast<int>(Return(outcome));
+}
+
+template <typename Pass>
+int OpenPath(int dirfd, const char* text, int flags, mode_t mode, Pass pass) {
+  const auto serve = [=](Path& path) {
+    CancellationPoint();
+    return Open(path, flags, mode);
+  };
+  return WithPath(dirfd, text, serve, pass);
+}
+
+template <typename Pass>
+int StatPath(int dirfd, const char* text, struct stat* out, int flags, Pass pass) {
+  return WithPath(dirfd, text, [=](Path& path) { return Stat(path, out, flags); }, pass);
+}
+
+bool TakesMode(int flags) { return (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE; }
+
+}  // namespace
+
+void FindNextDefinitions() {
+  EVFS_FIND_NEXT(read);
+  EVFS_FIND_NEXT(write);
+  EVFS_FIND_NEXT(pread);
+  EVFS_FIND_NEXT(pwrite);
+  EVFS_FIND_NEXT(lseek);
+  EVFS_FIND_NEXT(open);
+  EVFS_FIND_NEXT(openat);
+  EVFS_FIND_NEXT(close);
+  EVFS_FIND_NEXT(stat);
+  EVFS_FIND_NEXT(lstat);
+  EVFS_FIND_NEXT(fstat);
+  EVFS_FIND_NEXT(fstatat);
+}
+
+}  // namespace evfs::posix
+
+namespace posix = evfs::posix;
+using evfs::client::File;
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+ssize_t read(int fd, void* buffer, size_t bytes) {
+  File* file = posix::ReadyFile(fd);
+  if (file == nullptr) return posix::next<read>(fd, buffer, bytes);
+  return posix::ReadFile(*file, buffer, bytes, posix::kOwnOffset);
+}
+
+ssize_t write(int fd, const void* buffer, size_t bytes) {
+  File* file = posix::ReadyFile(fd);
+  if (file == nullptr) return posix::next<write>(fd, buffer, bytes);
+  return posix::WriteFile(*file, buffer, bytes, posix::kOwnOffset);
+}
+
+ssize_t pread(int fd, void* buffer, size_t bytes, off_t offset) {
+  File* file = posix::ReadyFile(fd);
+  if (file == nullptr || offset < 0) return posix::next<pread>(fd, buffer, bytes, offset);
+  return posix::ReadFile(*file, buffer, bytes, offset);
+}
+
+ssize_t pwrite(int fd, const void* buffer, size_t bytes, off_t offset) {
+  File* file = posix::ReadyFile(fd);
+  if (file == nullptr || offset < 0) return posix::next<pwrite>(fd, buffer, bytes, offset);
+  return posix::WriteFile(*file, buffer, bytes, offset);
+}
+
+off_t lseek(int fd, off_t offset, int whence) noexcept {
+  File* file = posix::ReadyFile(fd);
+  if (file == nullptr) return posix::next<lseek>(fd, offset, whence);
+  return posix::Return(evfs::client::Seek(*file, offset, whence));
+}
+
+int open(const char* path, int flags, ...) {
+  va_list rest;
+  va_start(rest, flags);
+  const mode_t mode = posix::TakesMode(flags) ? va_arg(rest, mode_t) : 0;
+  va_end(rest);
+  return posix::OpenPath(AT_FDCWD, path, flags, mode,
+                         [=] { return posix::next<open>(path, flags, mode); });
+}
+
+int openat(int dirfd, const char* path, int flags, ...) {
+  va_list rest;
+  va_start(rest, flags);
+  const mode_t mode = posix::TakesMode(flags) ? va_arg(rest, mode_t) : 0;
+  va_end(rest);
+  return posix::OpenPath(dirfd, path, flags, mode,
+                         [=] { return posix::next<openat>(dirfd, path, flags, mode); });
+}
+
+int close(int fd) {
+  if (posix::ReadyFile(fd) == nullptr) return posix::next<close>(fd);
+  posix::CancellationPoint();
+  return static_cast<int>(posix::Return(posix::Close(fd)));
+}
+
+int stat(const char* path, struct stat* out) noexcept {
+  return posix::StatPath(AT_FDCWD, path, out, 0, [=] { return posix::next<stat>(path, out); });
+}
+
+int lstat(const char* path, struct stat* out) noexcept {
+  return posix::StatPath(AT_FDCWD, path, out, AT_SYMLINK_NOFOLLOW,
+                         [=] { return posix::next<lstat>(path, out); });
+}
+
+int fstatat(int dirfd, const char* path, struct stat* out, int flags) noexcept {
+  return posix::StatPath(dirfd, path, out, flags,
+                         [=] { return posix::next<fstatat>(dirfd, path, out, flags); });
+}
+
+int fstat(int fd, struct stat* out) noexcept {
+  File* file = posix::ReadyFile(fd);
+  if (file == nullptr) return posix::next<fstat>(fd, out);
+  return static_cast<int>(posix::Return(posix::StatFile(*file, out)));
+}
+
+}  // extern "C"
+#pragma GCC visibility pop
