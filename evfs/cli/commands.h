@@ -13,6 +13,8 @@ namespace evfs::cli {
 inline constexpr int kExitFailure = 1;
 inline constexpr int kExitUsage = 2;
 inline constexpr int kExitNoEngine = 3;
+// fsck has the exit statuses of e2fsck.
+inline constexpr int kExitFsckUsage = 16;
 
 struct MkfsFlags {
   std::string size;
@@ -25,6 +27,7 @@ struct ServeFlags {
   bool detached = false;
 };
 
+int FsckCommand(const SettingFlags& flags, bool repair);
 Result<int> MkfsCommand(const SettingFlags& flags, const MkfsFlags& mkfs);
 Result<int> RunCommand(const SettingFlags& flags, const std::vector<std::string>& command);
 Result<int> ServeCommand(const SettingFlags& flags, const ServeFlags& serve);

@@ -43,6 +43,13 @@ Result<std::optional<EngineLock>> EngineLock::AskOrTake(const std::string& devic
   }
 }
 
+Result<EngineLock> EngineLock::TakeUnlessServed(const std::string& device) {
+  TRY_ASSIGN(auto lock,
+             AskOrTake(device, [&device] { return Status(QueryEngine(device).status()); }));
+  if (lock) return std::move(*lock);
+  return Fail(EBUSY, "{0} is in use by an engine; stop it with 'evfs stop {0}'", device);
+}
+
 // The mark is the file's size, which takes no space and so cannot fail on a full disk.
 void EngineLock::SetUnsynced(bool unsynced) const {
   if (ftruncate(fd(), unsynced ? 1 : 0) != 0) Log("cannot mark the lock file: {}", strerror(errno));

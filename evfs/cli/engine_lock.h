@@ -23,6 +23,9 @@ class EngineLock {
   static Result<std::optional<EngineLock>> AskOrTake(const std::string& device,
                                                      const std::function<Status()>& ask);
 
+  // The lock, or EBUSY if an engine serves the device.
+  static Result<EngineLock> TakeUnlessServed(const std::string& device);
+
   // For the engine: set from when programs can write until all they wrote is durable.
   void SetUnsynced(bool unsynced) const;
   // Whether the last engine ended with that mark set.

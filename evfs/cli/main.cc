@@ -59,7 +59,7 @@ int ReportUsage(const CLI::App& app, const CLI::ParseError& error) {
   } else {
     Log("no command given; see 'evfs --help'");
   }
-  return kExitUsage;
+  return app.got_subcommand("fsck") ? kExitFsckUsage : kExitUsage;
 }
 
 Result<int> Dispatch(int argc, char** argv) {
@@ -102,6 +102,14 @@ Result<int> Dispatch(int argc, char** argv) {
       app.add_subcommand("stop", "Make everything durable and stop the engine, if any");
   AddDevice(stop, "DEVICE", flags);
 
+  bool repair = false;
+  CLI::App* fsck = app.add_subcommand("fsck", "Check a volume that is not in use");
+  AddDevice(fsck, "DEVICE", flags);
+  fsck->add_flag("--repair", repair, "Mend what is wrong; without this, nothing is written");
+  AddDriver(fsck, flags);
+  fsck->footer(
+      "Exit status: 0 clean, 1 repaired, 4 problems left, 8 could not check, 16 bad usage.");
+
   app.footer(kFooter);
 
   // What follows "run ... --" is not ours to parse.
@@ -115,6 +123,7 @@ Result<int> Dispatch(int argc, char** argv) {
   }
   if (rest != end) command.insert(command.end(), command.empty() ? rest + 1 : rest, end);
 
+  if (fsck->parsed()) return FsckCommand(flags, repair);
   if (mkfs->parsed()) return MkfsCommand(flags, mkfs_flags);
   if (run->parsed()) return RunCommand(flags, command);
   if (serve->parsed()) return ServeCommand(flags, serve_flags);

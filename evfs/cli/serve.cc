@@ -7,7 +7,6 @@
 #include "evfs/cli/commands.h"
 #include "evfs/cli/engine_lock.h"
 #include "evfs/cli/paths.h"
-#include "evfs/engine/control.h"
 
 namespace evfs::cli {
 namespace {
@@ -21,19 +20,14 @@ void RaiseDescriptorLimit() {
 }
 
 Status ServeInForeground(const Settings& settings) {
-  const auto query = [&settings] { return Status(QueryEngine(settings.device).status()); };
-  TRY_ASSIGN(const auto lock, EngineLock::AskOrTake(settings.device, query));
-  if (!lock) {
-    return Fail(EBUSY, "{0} is in use by another engine; stop it with 'evfs stop {0}'",
-                settings.device);
-  }
+  TRY_ASSIGN(const EngineLock lock, EngineLock::TakeUnlessServed(settings.device));
   RaiseDescriptorLimit();
   const auto on_ready = [&] {
-    lock->SetUnsynced(true);
+    lock.SetUnsynced(true);
     Log("ready; stop with Ctrl-C or 'evfs stop {}'", settings.device);
   };
   TRY(Serve(settings, {.leave_when_unused = false, .on_ready = on_ready}));
-  lock->SetUnsynced(false);
+  lock.SetUnsynced(false);
   return {};
 }
 

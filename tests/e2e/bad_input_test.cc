@@ -68,6 +68,7 @@ TEST_P(BadInputTest, DeviceIsNoVolume) {
 }
 
 TEST_P(BadInputTest, ImageCutShort) {
+  expect_sound_volume_ = false;
   fs::resize_file(image(), 512 << 20);
   ExpectAllRefused({image(), "complete copy"});
   EXPECT_EQ(fs::file_size(image()), 512 << 20);

@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 TEST(HelpTest, EveryCommandIsListedAndExplainsItself) {
   const Sandbox sandbox("builtin");
   const Outcome help = sandbox.Evfs({"--help"});
-  for (const std::string command : {"mkfs", "run", "serve", "status", "stop"}) {
+  for (const std::string command : {"mkfs", "run", "serve", "status", "stop", "fsck"}) {
     EXPECT_TRUE(Mentions(help, {"  " + command + " "}));
     EXPECT_TRUE(Mentions(sandbox.Evfs({command, "--help"}), {"Usage: evfs " + command}));
   }

@@ -57,7 +57,11 @@ void VolumeTest::SetUp() {
 
 void VolumeTest::TearDown() {
   if (IsSkipped()) return;
+  environment() = usual_environment_;
   EXPECT_TRUE(Succeeds(StopEngine()));
+  if (expect_sound_volume_) {
+    EXPECT_TRUE(Succeeds(Evfs({"fsck", image()})));
+  }
   EXPECT_NE(access(mount().c_str(), F_OK), 0) << "a call on the mount reached the kernel";
   const std::string log = EngineLog();
   EXPECT_EQ(log.find("internal error"), std::string::npos);

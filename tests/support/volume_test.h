@@ -29,7 +29,8 @@ testing::AssertionResult Mentions(const Outcome& outcome, const Arguments& phras
 testing::AssertionResult Refuses(const Outcome& outcome, const Arguments& phrases);
 
 // A sandbox with an empty 1 GiB volume and no engine yet. The parameter is the driver. The test
-// also fails if its engine does not stop cleanly, or if anything reached the kernel at the mount.
+// also fails if its engine does not stop cleanly, if fsck then finds a problem, or if anything
+// reached the kernel at the mount.
 class VolumeTest : public testing::TestWithParam<std::string>, public Sandbox {
  protected:
   VolumeTest() : Sandbox(GetParam()) {}
@@ -38,6 +39,11 @@ class VolumeTest : public testing::TestWithParam<std::string>, public Sandbox {
   void TearDown() override;
 
   const std::string& driver() const { return GetParam(); }
+
+  bool expect_sound_volume_ = true;
+
+ private:
+  const Environment usual_environment_ = environment();
 };
 
 }  // namespace evfs::test

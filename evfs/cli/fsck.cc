@@ -1,0 +1,90 @@
+#include <unistd.h>
+
+#include <chrono>
+
+#include "evfs/base/log.h"
+#include "evfs/cli/commands.h"
+#include "evfs/cli/engine_lock.h"
+#include "evfs/cli/paths.h"
+#include "evfs/engine/check.h"
+
+namespace evfs::cli {
+namespace {
+
+constexpr int kExitRepaired = 1;
+constexpr int kExitProblemsLeft = 4;
+constexpr int kExitCannotCheck = 8;
+
+// One line that is rewritten on a terminal; elsewhere, a new line every few seconds.
+class ProgressLine {
+ public:
+  ~ProgressLine() {
+    if (terminal_) fmt::print(stderr, "\033[K");
+  }
+
+  void Show(std::string_view step, uint64_t done, uint64_t total) {
+    const auto now = std::chrono::steady_clock::now();
+    if (now - shown_ < std::chrono::milliseconds(terminal_ ? 100 : 5000)) return;
+    shown_ = now;
+    const std::string share = total == 0 ? "" : fmt::format(": {}%", 100 * done / total);
+    fmt::print(stderr, "{}{}{}", step, share, terminal_ ? "\033[K\r" : "\n");
+  }
+
+ private:
+  bool terminal_ = isatty(STDERR_FILENO) != 0;
+  std::chrono::steady_clock::time_point shown_ = std::chrono::steady_clock::now();
+};
+
+std::string Count(uint64_t count, const char* noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+int PrintReport(const std::string& device, const fs::CheckReport& report, bool repair) {
+  for (const std::string& problem : report.problems) fmt::print("{}\n", problem);
+  if (report.problem_count > report.problems.size()) {
+    fmt::print("... and {} more\n", report.problem_count - report.problems.size());
+  }
+  for (const std::string& loss : report.lost) fmt::print("Lost: {}\n", loss);
+  if (report.adopted > 0) {
+    fmt::print("{} {} to lost+found\n", repair ? "Moved" : "A repair would move",
+               Count(report.adopted, "file"));
+  }
+  const std::string problems = Count(report.problem_count, "problem");
+  fmt::print("{}: {}; {}, {} of {} used\n", device,
+             report.problem_count == 0 ? "clean"
+             : repair                  ? "repaired " + problems
+                                       : problems,
+             Count(report.files, "file"), FormatSize(report.used_bytes),
+             FormatSize(report.total_bytes));
+  if (report.problem_count == 0) return 0;
+  if (repair) return kExitRepaired;
+  fmt::print("Nothing was changed; repair it with 'evfs fsck --repair {}'\n", device);
+  return kExitProblemsLeft;
+}
+
+Result<fs::CheckReport> Check(const Settings& settings, bool repair) {
+  TRY_ASSIGN(const EngineLock lock, EngineLock::TakeUnlessServed(settings.device));
+  ProgressLine line;
+  return CheckDevice(settings, repair,
+                     [&line](std::string_view step, uint64_t done, uint64_t total) {
+                       line.Show(step, done, total);
+                     });
+}
+
+Result<int> CheckAndReport(const SettingFlags& flags, bool repair) {
+  TRY_ASSIGN(Settings settings, ReadCheckedSettings(flags));
+  TRY_ASSIGN(settings.device, FindDevice(flags));
+  TRY_ASSIGN(const fs::CheckReport report, Check(settings, repair));
+  return PrintReport(settings.device, report, repair);
+}
+
+}  // namespace
+
+int FsckCommand(const SettingFlags& flags, bool repair) {
+  const Result<int> exit_status = CheckAndReport(flags, repair);
+  if (exit_status.ok()) return *exit_status;
+  LogLine(exit_status.status().message());
+  return kExitCannotCheck;
+}
+
+}  // namespace evfs::cli

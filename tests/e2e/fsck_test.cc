@@ -1,0 +1,73 @@
+// `evfs fsck`, its exit statuses, and what programs see of a damaged volume.
+#include "tests/support/volume_test.h"
+
+namespace evfs::test {
+namespace {
+
+class FsckTest : public VolumeTest {
+ protected:
+  void MakeFiles() {
+    ASSERT_TRUE(Succeeds(Format("64M")));
+    ASSERT_TRUE(Succeeds(Shell(R"(
+      cd $EVFS_MOUNT
+      mkdir first-folder-by-name; seq 300000 > first-folder-by-name/large
+      mkdir other; for i in {1..2000}; do echo $i > other/$i; done)")));
+  }
+
+  // Changes a byte wherever the image holds `text`.
+  void Damage(const std::string& text) {
+    std::string bytes = ReadFile(image());
+    ASSERT_NE(bytes.find(text), std::string::npos);
+    for (size_t at = 0; (at = bytes.find(text, at)) != std::string::npos;) bytes[at] ^= 1;
+    WriteFile(image(), bytes);
+  }
+
+  void ExpectCannotCheck(const Arguments& arguments, const Arguments& phrases, int status = 8) {
+    const Outcome outcome = Evfs(arguments);
+    EXPECT_TRUE(Refuses(outcome, phrases));
+    EXPECT_EQ(outcome.status, status);
+  }
+};
+EVFS_TEST_EACH_DRIVER(FsckTest);
+
+TEST_P(FsckTest, VolumeOfAKilledEngineIsCleanAndLeftAlone) {
+  ASSERT_NO_FATAL_FAILURE(MakeFiles());
+  ASSERT_TRUE(Succeeds(Shell("sync -f $EVFS_MOUNT")));
+  ASSERT_TRUE(KillEngine());
+  const std::string before = ReadFile(image());
+  EXPECT_TRUE(Mentions(Evfs({"fsck"}), {"clean", "2004 files"}));
+  EXPECT_TRUE(Mentions(Evfs({"fsck", "--repair"}), {"clean"}));
+  EXPECT_TRUE(ReadFile(image()) == before);
+}
+
+TEST_P(FsckTest, DamageIsRefusedThenFoundThenRepaired) {
+  ASSERT_NO_FATAL_FAILURE(MakeFiles());
+  ASSERT_TRUE(Succeeds(StopEngine()));
+  ASSERT_NO_FATAL_FAILURE(Damage("first-folder-by-name"));
+  const std::string damaged = ReadFile(image());
+  EXPECT_TRUE(Refuses(Evfs({"run", "--", "ls", mount()}), {"damaged", "evfs fsck"}));
+
+  const Outcome found = Evfs({"fsck"});
+  EXPECT_EQ(found.status, 4) << found;
+  EXPECT_NE(found.out.find("evfs fsck --repair"), std::string::npos) << found;
+  EXPECT_TRUE(ReadFile(image()) == damaged);
+
+  const Outcome repaired = Evfs({"fsck", "--repair"});
+  EXPECT_EQ(repaired.status, 1) << repaired;
+  EXPECT_TRUE(Mentions(Evfs({"fsck"}), {"clean"}));
+  EXPECT_TRUE(Prints(Shell("find $EVFS_MOUNT -name 2000 -exec cat {} +; echo a > $EVFS_MOUNT/new"),
+                     "2000\n"))
+      << repaired;
+}
+
+TEST_P(FsckTest, SaysWhyItCannotCheck) {
+  ExpectCannotCheck({"fsck", "missing.img"}, {"missing.img", "does not exist"});
+  WriteFile(Path("other.img"), std::string(40 << 20, 'x'));
+  ExpectCannotCheck({"fsck", "--repair", "other.img"}, {"other.img", "not an EvFS volume"});
+  ExpectCannotCheck({"fsck", "--fix"}, {"--fix", "evfs fsck --help"}, 16);
+  Serve();
+  ExpectCannotCheck({"fsck", "--repair"}, {"in use", "evfs stop"});
+}
+
+}  // namespace
+}  // namespace evfs::test
