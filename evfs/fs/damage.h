@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "evfs/base/log.h"
+#include "evfs/blob/blob_store.h"
 
 namespace evfs::fs {
 
@@ -33,8 +34,15 @@ class Damage {
 
   // Files that have lost data.
   std::set<uint32_t> hurt_inodes;
-  // Names whose inode is gone, each with its directory.
-  std::set<std::pair<uint32_t, std::string>> lost_names;
+  struct LostName {
+    uint32_t directory = 0;
+    uint32_t inode = 0;
+    std::string text;
+  };
+  // Names whose inode was gone when they were read.
+  std::vector<LostName> lost_names;
+  // Clusters, by blob and index, that may hold another blob's bytes.
+  std::set<std::pair<BlobId, uint64_t>> shared_clusters;
 
  private:
   static constexpr uint64_t kMaxKept = 100;

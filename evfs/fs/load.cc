@@ -28,11 +28,11 @@ Result<Census> TakeCensus(const BlobStore& store) {
   Census census;
   for (const BlobInfo& blob : store.List()) {
     const Label label = Label::Decode(blob.label).value_or(Label{});
+    if (label.kind == BlobKind::kSuper && label.detail > kFormatVersion) {
+      return Fail(EPROTO, "it has format version {} and this EvFS knows only {}", label.detail,
+                  kFormatVersion);
+    }
     if (label.kind == BlobKind::kSuper && blob.id == store.super_blob()) {
-      if (label.detail > kFormatVersion) {
-        return Fail(EPROTO, "it has format version {} and this EvFS knows only {}", label.detail,
-                    kFormatVersion);
-      }
       census.volume_id = label.number;
     } else if (label.kind == BlobKind::kJournal && !census.journal && blob.clusters != 0 &&
                blob.clusters <= kMaxJournalClusters) {
@@ -105,7 +105,11 @@ Status ClaimBlocks(Volume& volume, Damage& damage) {
     }
   };
   for_each_valid([&](uint32_t /*number*/, uint32_t /*page*/, uint32_t block) {
-    if (!volume.packs.Claim(block)) bad_blocks.insert(block);
+    const uint64_t cluster = block % kPackPages / kClusterPages;
+    if (!volume.packs.Claim(block) ||
+        damage.shared_clusters.contains({volume.packs.BlobOf(block), cluster})) {
+      bad_blocks.insert(block);
+    }
   });
   if (bad_blocks.empty()) return {};
   TRY(damage.Report("{} blocks have two owners or lie in no pack", bad_blocks.size()));
@@ -122,10 +126,12 @@ Status ClaimBlocks(Volume& volume, Damage& damage) {
 
 Status CheckSlots(Volume& volume, uint32_t number, Damage& damage) {
   const Layout& layout = volume.layouts[number];
-  const uint32_t blob_clusters = layout.blob().value_or(Layout::Blob{}).clusters;
+  const Layout::Blob blob = layout.blob().value_or(Layout::Blob{});
   std::vector<uint32_t> missing;
   for (const auto& [index, cluster] : layout.clusters()) {
-    if (cluster.slot >= blob_clusters && !cluster.valid.empty()) missing.push_back(index);
+    const bool gone =
+        cluster.slot >= blob.clusters || damage.shared_clusters.contains({blob.id, cluster.slot});
+    if (gone && !cluster.valid.empty()) missing.push_back(index);
   }
   if (missing.empty()) return {};
   TRY(damage.Report("inode {} lacks {} clusters of its blob", number, missing.size()));
@@ -166,6 +172,7 @@ Task<Result<Loaded>> Load(BlobStore& store, VolumeOptions options, Damage& damag
   }
 
   Loaded loaded;
+  loaded.has_super_blob = census.volume_id.has_value();
   CO_TRY_ASSIGN(loaded.volume, Volume::Create(store, options, place.volume_id));
   Replay replay(*loaded.volume, damage);
   CO_TRY_ASSIGN(loaded.log,

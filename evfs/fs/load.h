@@ -14,6 +14,7 @@ namespace evfs::fs {
 // A volume as a crash or a stop left it, and what must be written before it can be used.
 struct Loaded {
   std::unique_ptr<Volume> volume;
+  bool has_super_blob = false;
   LogState log;
   Replay::Data data;
   // Blobs that nothing durable refers to. A crash leaves these behind.

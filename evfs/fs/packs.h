@@ -23,6 +23,11 @@ class Packs {
   explicit Packs(BlobStore& store) : store_(store) {}
 
   uint64_t count() const { return packs_.size(); }
+  uint64_t used_blocks() const {
+    uint64_t blocks = 0;
+    for (const auto& [number, pack] : packs_) blocks += pack.used;
+    return blocks;
+  }
   BlobId BlobOf(uint32_t block) const { return packs_.at(block / kPackPages).blob; }
   bool IsTaken(uint32_t block) const {
     const auto found = packs_.find(block / kPackPages);

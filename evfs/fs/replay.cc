@@ -1,6 +1,12 @@
 #include "evfs/fs/replay.h"
 
+#include <unistd.h>
+
 namespace evfs::fs {
+
+InodeRecord StandInDirectory(NodeId node) {
+  return {node.inode, node.generation, S_IFDIR | S_IRWXU, geteuid(), getegid(), 0, kDirectoryBytes};
+}
 
 void Replay::Revoke(uint32_t inode, uint32_t first, uint32_t end) {
   if (!data_.empty())
@@ -13,8 +19,15 @@ Status Replay::BadExtent(uint32_t inode) {
 }
 
 Status Replay::Apply(const LinkRecord& record, std::string_view name) {
-  if (!volume_.tree.Exists(record.inode)) damage_.lost_names.emplace(record.directory, name);
-  return volume_.tree.Apply(record, name);
+  Tree& tree = volume_.tree;
+  if (damage_.salvaging() && !tree.Exists(record.directory)) {
+    TRY(damage_.Report("directory {} is lost; a new one takes its names", record.directory));
+    TRY(tree.Apply(StandInDirectory({record.directory, shm::kRoot.generation}), {}));
+  }
+  if (!tree.Exists(record.inode)) {
+    damage_.lost_names.push_back({record.directory, record.inode, std::string(name)});
+  }
+  return tree.Apply(record, name);
 }
 
 Status Replay::Apply(const FreeRecord& record, std::string_view tail) {

@@ -13,6 +13,9 @@
 
 namespace evfs::fs {
 
+// A directory that a repair makes up.
+InodeRecord StandInDirectory(NodeId node);
+
 // Rebuilds a volume's memory from records that it does not believe. It writes nothing.
 class Replay {
  public:
