@@ -14,8 +14,6 @@
 
 namespace evfs {
 
-using blobstore::IsOk;
-
 // Many overlapping requests of every shape, against a model. It leaves the device as it found it.
 inline Task<Status> CheckDeviceContract(Device& device) {
   CO_TRY(co_await device.Connect());

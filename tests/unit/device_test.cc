@@ -120,7 +120,7 @@ TEST_F(DeviceDeathTest, PmemWithNonTemporalStoresHoldsAStore) {
   EXPECT_TRUE(IsOk(RunJob(*SteppedDriver("builtin"), OpenDevice(Path("pmem")), CheckStampedStore)));
 }
 
-class HostDiskTest : public blobstore::DriverTest {};
+class HostDiskTest : public DriverTest {};
 INSTANTIATE_FOR_DRIVERS(HostDiskTest);
 
 TEST_P(HostDiskTest, AFullOneCannotHurtANewImageAndIsACleanErrorUnderASparseOne) {
