@@ -27,8 +27,9 @@ class Driver {
 
   // Inside Run() only. `device` must outlive the store.
   virtual Task<Result<std::unique_ptr<BlobStore>>> Format(Device& device) = 0;
-  // EMEDIUMTYPE if the device holds no store of ours, EUCLEAN if the store is damaged. Messages
-  // do not name the device.
+  // EMEDIUMTYPE if the device holds no store of ours, EUCLEAN and the cause if the store is
+  // damaged, and ENOTRECOVERABLE if it is so beyond SalvageStore(). Messages do not name the
+  // device.
   virtual Task<Result<std::unique_ptr<BlobStore>>> Load(Device& device) = 0;
 };
 

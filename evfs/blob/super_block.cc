@@ -119,16 +119,15 @@ Result<uint64_t> LocateLog(ConstPage page, uint64_t device_bytes) {
     return size_bytes;
   }
   TRY(DecodeSuperBlock(page));
-  return Fail(EUCLEAN, "the volume takes {}M but the device has only {}M; use a complete copy",
+  return Fail(ENOTRECOVERABLE,
+              "the volume takes {}M but the device has only {}M; use a complete copy",
               (size_bytes + kLogBytes) / kMiB, device_bytes / kMiB);
 }
 
-Status Damaged(std::string_view cause) {
-  return Fail(EUCLEAN, "the volume is damaged: {}; run 'evfs fsck --repair'", cause);
-}
+Status Damaged(std::string_view cause) { return Status(EUCLEAN, cause); }
 
 Status BeyondRepair(std::string_view cause) {
-  return Fail(EUCLEAN, "the volume is beyond repair: {}; restore it from a backup", cause);
+  return Fail(ENOTRECOVERABLE, "the volume is beyond repair: {}; restore it from a backup", cause);
 }
 
 }  // namespace evfs::blobstore

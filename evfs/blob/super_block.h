@@ -48,15 +48,16 @@ struct SuperBlock {
 
 void EncodeSuperBlock(const SuperBlock& super, Page page);
 
-// EUCLEAN unless `page` is just what EncodeSuperBlock() writes for a sound geometry.
+// Fails unless `page` is just what EncodeSuperBlock() writes for a sound geometry.
 Result<SuperBlock> DecodeSuperBlock(ConstPage page);
 
 // Where the guard's log starts. This works on a torn page too, since the fields that it reads never
 // change. EMEDIUMTYPE if the page is no super block of ours.
 Result<uint64_t> LocateLog(ConstPage page, uint64_t device_bytes);
 
-// EUCLEAN, with a message that gives `cause` and the way out.
+// EUCLEAN, for what salvage can mend.
 Status Damaged(std::string_view cause);
+// ENOTRECOVERABLE, for what it cannot.
 Status BeyondRepair(std::string_view cause);
 
 }  // namespace evfs::blobstore

@@ -102,6 +102,7 @@ TEST_P(StoreDamageTest, ATruncatedImageIsNamedAsSuch) {
   ThreeBlobs().Read(0, start);
   SimImage image(16 * kMiB);
   image.Write(0, start);
+  EXPECT_EQ(Load(image).code(), ENOTRECOVERABLE);
   EXPECT_THAT(Load(image).message(), HasSubstr("has only 16M"));
   EXPECT_THAT(Repair(image).status().message(), HasSubstr("has only 16M"));
 }
@@ -116,7 +117,7 @@ TEST_P(StoreDamageTest, AFlippedBitIsFoundAndCorrected) {
     image.FlipBit(page + random() % (round < 30 ? 96 : kPageBytes), random() % 8);
     const Status status = Load(image);
     ASSERT_EQ(status.code(), EUCLEAN) << round;
-    EXPECT_THAT(status.message(), HasSubstr("evfs fsck"));
+    EXPECT_THAT(status.message(), HasSubstr("fails its checksum"));
     ExpectRepair(image, {{Effect::kNone, ""}});
     ExpectStampedBlobs(image, 3);
   }
