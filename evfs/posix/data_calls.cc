@@ -61,8 +61,15 @@ Outcome WriteBuffers(File& file, Buffers buffers, int64_t offset_bytes, int flag
   return client::Write(file, buffers, offset_bytes, flags);
 }
 
-// An offset for the calls that cannot use the file's own.
-int64_t Positional(int64_t offset_bytes) { return offset_bytes < 0 ? INT64_MIN : offset_bytes; }
+// A call on a file with an offset or a size. The kernel refuses one that is below `kLeast` before
+// it looks at the descriptor.
+template <int kArgument, long kLeast = 0>
+constexpr Route OnFileAt(long number, Route::Serve serve) {
+  const auto screen = [](const Route&, Call& call) {
+    return ServeIf(Concerns(call.Arg<int>(0)) && call.args[kArgument] >= kLeast);
+  };
+  return {number, screen, serve, Route::Needs::kUsableFile};
+}
 
 Outcome Resize(Attachment& attachment, shm::NodeId node, uint64_t size_bytes) {
   if (size_bytes > Process::current->max_file_bytes) {
@@ -83,7 +90,7 @@ Outcome TruncatePath(Path& path, int64_t size_bytes) {
 }
 
 Outcome TruncateFile(File& file, int64_t size_bytes) {
-  if (size_bytes < 0 || !file.writable()) return Status(EINVAL);
+  if (!file.writable()) return Status(EINVAL);
   return Resize(file.attachment(), file.node(), size_bytes);
 }
 
@@ -141,19 +148,19 @@ Outcome SyncEverything(Request&) {
 constexpr Route kRoutes[] = {
     OnFile(SYS_read, [](Request& r) { return Read(*r.file, r[1], r[2], kOwnOffset); }),
     OnFile(SYS_write, [](Request& r) { return Write(*r.file, r[1], r[2], kOwnOffset); }),
-    OnFile(SYS_pread64, [](Request& r) { return Read(*r.file, r[1], r[2], Positional(r[3])); }),
-    OnFile(SYS_pwrite64, [](Request& r) { return Write(*r.file, r[1], r[2], Positional(r[3])); }),
+    OnFileAt<3>(SYS_pread64, [](Request& r) { return Read(*r.file, r[1], r[2], r[3]); }),
+    OnFileAt<3>(SYS_pwrite64, [](Request& r) { return Write(*r.file, r[1], r[2], r[3]); }),
     OnFile(SYS_readv, [](Request& r) { return ReadVector(*r.file, r[1], r[2], kOwnOffset, 0); }),
     OnFile(SYS_writev, [](Request& r) { return WriteVector(*r.file, r[1], r[2], kOwnOffset, 0); }),
-    OnFile(SYS_preadv,
-           [](Request& r) { return ReadVector(*r.file, r[1], r[2], Positional(r[3]), 0); }),
-    OnFile(SYS_pwritev,
-           [](Request& r) { return WriteVector(*r.file, r[1], r[2], Positional(r[3]), 0); }),
-    OnFile(SYS_preadv2, [](Request& r) { return ReadVector(*r.file, r[1], r[2], r[3], r[5]); }),
-    OnFile(SYS_pwritev2, [](Request& r) { return WriteVector(*r.file, r[1], r[2], r[3], r[5]); }),
+    OnFileAt<3>(SYS_preadv, [](Request& r) { return ReadVector(*r.file, r[1], r[2], r[3], 0); }),
+    OnFileAt<3>(SYS_pwritev, [](Request& r) { return WriteVector(*r.file, r[1], r[2], r[3], 0); }),
+    OnFileAt<3, kOwnOffset>(SYS_preadv2,
+                            [](Request& r) { return ReadVector(*r.file, r[1], r[2], r[3], r[5]); }),
+    OnFileAt<3, kOwnOffset>(
+        SYS_pwritev2, [](Request& r) { return WriteVector(*r.file, r[1], r[2], r[3], r[5]); }),
     OnFile(SYS_lseek, [](Request& r) { return client::Seek(*r.file, r[1], r[2]); }),
     OnPath(SYS_truncate, Plain(0), [](Request& r) { return TruncatePath(r.path, r[1]); }),
-    OnFile(SYS_ftruncate, [](Request& r) { return TruncateFile(*r.file, r[1]); }),
+    OnFileAt<1>(SYS_ftruncate, [](Request& r) { return TruncateFile(*r.file, r[1]); }),
     OnFile(SYS_fallocate, [](Request& r) { return AllocateRange(*r.file, r[1], r[2], r[3]); }),
     OnFile(SYS_fadvise64, [](Request& r) { return Advise(*r.file, r[1], r[2], r[3]); }),
     OnFile(SYS_readahead, [](Request& r) { return ReadAhead(*r.file, r[1], r[2]); }),
@@ -175,7 +182,6 @@ Status CheckGrowth(uint64_t old_bytes, uint64_t new_bytes) {
 }
 
 Outcome Read(File& file, void* buffer, size_t bytes, int64_t offset_bytes) {
-  if (offset_bytes < kOwnOffset) return Status(EINVAL);
   TRY(CheckBuffer(buffer, bytes));
   const iovec piece = {buffer, bytes};
   return client::Read(file, {&piece, std::min(bytes, client::kMaxIoBytes)}, offset_bytes,
@@ -183,7 +189,6 @@ Outcome Read(File& file, void* buffer, size_t bytes, int64_t offset_bytes) {
 }
 
 Outcome Write(File& file, const void* buffer, size_t bytes, int64_t offset_bytes) {
-  if (offset_bytes < kOwnOffset) return Status(EINVAL);
   TRY(CheckBuffer(buffer, bytes));
   const iovec piece = {const_cast<void*>(buffer), bytes};
   return WriteBuffers(file, {&piece, std::min(bytes, client::kMaxIoBytes)}, offset_bytes,
@@ -192,7 +197,6 @@ Outcome Write(File& file, const void* buffer, size_t bytes, int64_t offset_bytes
 
 Outcome ReadVector(File& file, const iovec* pieces, long count, int64_t offset_bytes,
                    int rw_flags) {
-  if (offset_bytes < kOwnOffset) return Status(EINVAL);
   if (!file.readable()) return Status(EBADF);
   TRY_ASSIGN(const Buffers buffers, Measure(pieces, count));
   if (buffers.bytes == 0) return 0;
@@ -202,7 +206,6 @@ Outcome ReadVector(File& file, const iovec* pieces, long count, int64_t offset_b
 
 Outcome WriteVector(File& file, const iovec* pieces, long count, int64_t offset_bytes,
                     int rw_flags) {
-  if (offset_bytes < kOwnOffset) return Status(EINVAL);
   if (!file.writable()) return Status(EBADF);
   TRY_ASSIGN(const Buffers buffers, Measure(pieces, count));
   if (buffers.bytes == 0) return 0;
