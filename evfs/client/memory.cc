@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
-constexpr size_t kPooledBuffers = 64;
+constexpr size_t kPooledBuffers = 16;
 constinit char pool[kPooledBuffers][PathBuffer::kBytes];
 constinit std::atomic<uint64_t> pool_taken = 0;
 
@@ -33,7 +33,7 @@ void Pages::ReplaceWith(Pages other) const {
 
 Result<char*> PathBuffer::Get() {
   uint64_t taken = pool_taken.load();
-  while (bytes_ == nullptr && taken != UINT64_MAX) {
+  while (bytes_ == nullptr && std::countr_one(taken) < int{kPooledBuffers}) {
     const int index = std::countr_one(taken);
     if (pool_taken.compare_exchange_weak(taken, taken | uint64_t{1} << index)) bytes_ = pool[index];
   }

@@ -50,8 +50,9 @@ class Pages {
 // Room for a path, taken on first use. It is not on the stack, since a signal handler's is small.
 class PathBuffer {
  public:
-  // A symlink's target and the rest of the path that led to it.
-  static constexpr size_t kBytes = 2 * PATH_MAX;
+  // The longest path, with the targets of as many symlinks as Linux follows. Little is ever
+  // touched.
+  static constexpr size_t kBytes = 42 * PATH_MAX;
 
   PathBuffer() = default;
   PathBuffer(const PathBuffer&) = delete;
