@@ -80,12 +80,13 @@ int BecomeStarter(const VolumeSettings& settings, bool quiet) {
 }  // namespace
 
 Result<sockaddr_un> EngineAddress(const VolumeSettings& settings) {
-  struct stat device = {};
+  const auto stat_path = [](const char* path, struct stat* about) {
+    return TryKernel(SYS_stat, path, about).code();
+  };
   sockaddr_un address;
-  TRY(TryKernel(SYS_stat, settings.device.c_str(), &device));
-  if (!shm::SocketAddress(settings.runtime_folder.c_str(), device, address)) {
-    return Status(ENAMETOOLONG);
-  }
+  TRY(Status(shm::DeviceSocketAddress(
+      settings.runtime_folder.c_str(), settings.device.c_str(),
+      settings.spdk_conf.empty() ? nullptr : settings.spdk_conf.c_str(), stat_path, address)));
   return address;
 }
 

@@ -16,6 +16,7 @@ using SettingText = Text<1024>;
 // Plain bytes, so that it can be handed across an exec. All paths are absolute.
 struct VolumeSettings {
   SettingText device;
+  SettingText spdk_conf;
   // The `evfs` command.
   SettingText program;
   SettingText runtime_folder;

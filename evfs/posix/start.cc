@@ -23,11 +23,11 @@ template <typename... Pieces>
   __builtin_unreachable();
 }
 
-// Leaves `out` empty for an empty path.
-void SetAbsolute(SettingText& out, std::string_view path, std::string_view setting) {
+// Adds nothing for an empty path.
+void AddAbsolute(SettingText& out, std::string_view path, std::string_view setting) {
   if (!path.empty() && !path.starts_with('/')) {
-    const long bytes = Kernel(SYS_getcwd, out.data(), out.capacity());
-    if (bytes > 0) out.Resize(bytes - 1);
+    const long bytes = Kernel(SYS_getcwd, out.data() + out.size(), out.capacity() - out.size());
+    if (bytes > 0) out.Resize(out.size() + bytes - 1);
     if (bytes > 0) out << "/";
   }
   if ((out << path).overflowed()) {
@@ -54,8 +54,21 @@ void Pin(char** variables, std::string_view name, std::string_view relative,
 
 void ReadPath(char** variables, std::string_view name, SettingText& out) {
   const std::string_view given = GetVariable(variables, name);
-  SetAbsolute(out, given, name);
+  AddAbsolute(out, given, name);
   Pin(variables, name, given, out.view());
+}
+
+void ReadDevice(char** variables, SettingText& out) {
+  constexpr std::string_view kName = "EVFS_DEVICE";
+  constexpr std::string_view kPmem = "pmem:";
+  const std::string_view given = GetVariable(variables, kName);
+  if (given.starts_with("nvme:") || given.starts_with("bdev:")) {
+    out << given;
+    return;
+  }
+  if (given.starts_with(kPmem)) out << kPmem;
+  AddAbsolute(out, given.substr(out.size()), kName);
+  Pin(variables, kName, given, out.view());
 }
 
 void ReadMountPath(std::string_view given, Mount& mount) {
@@ -78,7 +91,8 @@ void ReadMountPath(std::string_view given, Mount& mount) {
 void ReadVolumeSettings(char** variables, std::string_view library,
                         client::VolumeSettings& settings) {
   settings.user = Kernel(SYS_geteuid);
-  ReadPath(variables, "EVFS_DEVICE", settings.device);
+  ReadDevice(variables, settings.device);
+  ReadPath(variables, "EVFS_SPDK_CONF", settings.spdk_conf);
   ReadPath(variables, "EVFS_RUNTIME_DIR", settings.runtime_folder);
   if (SettingText& folder = settings.runtime_folder; folder.empty()) {
     shm::RuntimeFolder(nullptr, settings.user, {folder.data(), folder.capacity()});
@@ -87,7 +101,8 @@ void ReadVolumeSettings(char** variables, std::string_view library,
   settings.program << library.substr(0, library.rfind('/') + 1) << "evfs";
   for (char** entry = variables; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
-    if (text.starts_with("EVFS_") || text.starts_with("LD_LIBRARY_PATH=")) {
+    if (text.starts_with("EVFS_") || text.starts_with("PMEM_") ||
+        text.starts_with("LD_LIBRARY_PATH=")) {
       if (settings.environment.size() + text.size() + 2 > settings.environment.capacity()) continue;
       settings.environment << std::string_view(text.data(), text.size() + 1);
     }
@@ -97,7 +112,7 @@ void ReadVolumeSettings(char** variables, std::string_view library,
 void ReadSetup(char** variables, Setup& fresh) {
   Dl_info library = {};
   dladdr(&setup_storage, &library);
-  SetAbsolute(fresh.library, library.dli_fname, "the path of libevfs.so");
+  AddAbsolute(fresh.library, library.dli_fname, "the path of libevfs.so");
   Pin(variables, "LD_PRELOAD", library.dli_fname, fresh.library.view());
 
   const auto add_own_mount = [&] {
