@@ -57,7 +57,7 @@ class [[nodiscard]] Result {
   Result(Status failure) : status_(std::move(failure)) {}
   template <typename U = T>
     requires std::is_convertible_v<U, T> && (!std::is_same_v<std::remove_cvref_t<U>, Result>)
-  Result(U&& value) : value_(std::forward<U>(value)) {}
+  Result(U&& value) : value_(std::in_place, std::forward<U>(value)) {}
 
   bool ok() const { return value_.has_value(); }
   int code() const { return status_.code(); }
