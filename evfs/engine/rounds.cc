@@ -62,6 +62,8 @@ bool Rounds::Take(Session& session, Channel& channel) {
     }
     if (descriptor.payload_bytes == 0 || descriptor.payload_bytes > shm::kMaxWriteBytes)
       return false;
+    // Its failure would be reported to the next program that syncs the volume.
+    if (descriptor.offset_bytes > shm::kMaxFileBytes - descriptor.payload_bytes) return false;
     ++session.users;
     writes_.push_back({&session, &channel, channel.Hold(position), payload, descriptor,
                        Spend(channel.allowance, descriptor)});
