@@ -57,6 +57,14 @@ std::array<long, 6> KernelArguments(const Request& request) {
   return args;
 }
 
+// Whether the kernel has failed the call, and a mount proved to have no part in it. An exec is left
+// out, since a script's first line is a further path.
+bool KernelsFailureStands(const Request& request) {
+  const Call& call = request.call;
+  return call.result < 0 && !request.path.entered() && !request.second_path.entered() &&
+         call.number != SYS_execve && call.number != SYS_execveat;
+}
+
 Outcome Serve(Request& request) {
   if (request.route.needs != Route::Needs::kNothing) {
     request.file = Process::current->descriptors.Find(request[0]);
@@ -120,6 +128,7 @@ extern "C" [[gnu::used]] Verdict ServeCall(Call* call) {
       .second_path = {DirfdOf(*call, route.second_path), TextOf(*call, route.second_path)}};
   const Outcome outcome = Serve(request);
   if (outcome.code() == kWatch) return Verdict::kWatch;
+  if (!outcome.ok() && KernelsFailureStands(request)) return Verdict::kDone;
   if (outcome.code() != kOutside) {
     call->result = outcome.ok() ? *outcome : -outcome.code();
   } else if (const std::array<long, 6> args = KernelArguments(request); args != call->args) {

@@ -44,6 +44,8 @@ class Path {
   // the link was not followed.
   File* named_file() const { return named_file_; }
 
+  // Whether following it has led into a mount at any point.
+  bool entered() const { return entered_; }
   // After Outside(): the path that the kernel should get instead, or null.
   const char* replacement() const { return replaced_ ? cursor_.rest().data() : nullptr; }
   // Sends the call to this absolute path of the kernel's. Gives Outside().
@@ -64,6 +66,7 @@ class Path {
   const char* text_;
   const Caller* caller_ = nullptr;
   File* named_file_ = nullptr;
+  bool entered_ = false;
   bool replaced_ = false;
   client::PathCursor cursor_;
 };

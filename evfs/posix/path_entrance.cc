@@ -103,6 +103,7 @@ Result<bool> Path::EnterByName(PathCursor& cursor, Ending ending, Start& start) 
   if (!rest.starts_with('/')) return false;
   for (size_t index = 0; index < setup->mount_count; ++index) {
     if (!TakeMount(setup->mounts()[index], rest)) continue;
+    entered_ = true;
     TRY_ASSIGN(start.attachment, Process::current->volumes[index].Attach());
     start.node = shm::kRoot;
     cursor.set_rest(rest);
@@ -119,6 +120,7 @@ Result<bool> Path::EnterByName(PathCursor& cursor, Ending ending, Start& start) 
   if (file == nullptr) return false;
   if (rest.empty()) named_file_ = file;
   if (rest.empty() && !follow) return false;
+  entered_ = true;
   if (!file->attachment().alive()) return Status(EIO);
   TRY(cursor.CountLink());
   start = {&file->attachment(), file->node()};
