@@ -82,7 +82,8 @@ TEST_P(FullTest, HostFillsUpUnderASparseImage) {
     cp $EVFS_DEVICE volume.img)",       command.arguments[0]};
   const Outcome outcome = Execute(command);
   EXPECT_TRUE(Mentions(outcome, {"give a smaller size"}));
-  EXPECT_NE((outcome.err + EngineLog()).find("No space left on device"), std::string::npos)
+  EXPECT_NE((outcome.err + EngineLog()).find("the disk that holds the image is full"),
+            std::string::npos)
       << outcome;
 }
 

@@ -106,13 +106,13 @@ TEST_P(KillTest, EngineKilledUnderDbBenchWithSync) {
                                     "--num=10000000", "--value_size=1000", "--stats_interval=5",
                                     "--write_buffer_size=65536", "--stats_per_interval=0"}));
     // A progress line has "(5,N) ops", once N writes have returned.
-    ASSERT_TRUE(bench.WaitForOutput(") ops")) << bench.Wait();
+    ASSERT_TRUE(bench.WaitForOutput(") ops and")) << bench.Wait();
     PauseUpTo(100);
     ASSERT_TRUE(KillEngine());
     kill(bench.pid(), SIGKILL);
     const std::string progress = bench.Wait().err;
     const uint64_t acknowledged =
-        std::stoull(progress.substr(progress.rfind(',', progress.rfind(") ops")) + 1));
+        std::stoull(progress.substr(progress.rfind(',', progress.rfind(") ops and")) + 1));
 
     // Keys are big-endian numbers from 0, so the last one tells whether any is missing.
     const Outcome scan = Preloaded({"ldb", database, "--hex", "scan", "--no_value"});

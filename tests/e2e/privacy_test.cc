@@ -54,6 +54,8 @@ class PrivacyTest : public VolumeTest {
     }
     ASSERT_EQ(chown(image().c_str(), kOwner, kOwner), 0);
     ASSERT_EQ(chown(runtime().c_str(), kOwner, kOwner), 0);
+    // A volume's root folder belongs to whoever made it.
+    ASSERT_TRUE(Succeeds(Execute(As(kOwner, {Path("evfs"), "mkfs", image(), "--force"}))));
   }
 
   void TearDown() override {
