@@ -1,0 +1,84 @@
+#include "tests/sim/crash/power_cuts.h"
+
+#include "evfs/fs/reclaim.h"
+
+namespace evfs::crash {
+
+std::string FindLeak(SimEngine& engine) {
+  fs::Volume& volume = engine.volume();
+  if (const Status status = engine.Run(fs::Reclaim(volume)); !status.ok()) return status.message();
+  uint64_t clusters = volume.journal.place().journal_pages / kClusterPages +
+                      volume.journal.place().checkpoint_clusters +
+                      volume.packs.count() * fs::kPackClusters;
+  uint64_t blocks = 0;
+  for (uint32_t number = 1; number < volume.tree.end(); ++number) {
+    if (!volume.tree.Exists(number)) continue;
+    if (volume.tree.inode(number).links == 0) return fmt::format("inode {} has no name", number);
+    const fs::Layout& layout = volume.layouts[number];
+    clusters += std::min<uint64_t>(layout.clusters().size(),
+                                   layout.blob().value_or(fs::Layout::Blob{}).clusters);
+    for (uint32_t page = 0; page < layout.head_end(); ++page)
+      blocks += layout.head(page).block != 0;
+  }
+  const uint64_t taken = engine.store().total_clusters() - engine.store().free_clusters();
+  if (taken != clusters) return fmt::format("{} clusters are taken and {} owned", taken, clusters);
+  if (volume.packs.used_blocks() != blocks) {
+    return fmt::format("{} blocks are taken and {} owned", volume.packs.used_blocks(), blocks);
+  }
+  const fs::Space::Leaving leaving = volume.space.leaving();
+  return leaving.clusters + leaving.head_pages + volume.space.promised_pages() == 0
+             ? ""
+             : "space is still set aside";
+}
+
+void PowerCuts::CutNow(const SimDevice& device, Moment moment) {
+  const size_t tear_bytes = random_() % 4 == 0 ? 8 : 512;
+  // A killed engine leaves all that it wrote, flushed or not.
+  cuts_.push_back(
+      {random_() % 8 == 0 ? device.contents() : device.CrashImage(random_(), tear_bytes), moment});
+}
+
+void PowerCuts::Watch(SimDevice& device, std::function<Moment()> moment) {
+  device.hooks().on_change = [this, &device,
+                              moment = std::move(moment)](const SimRequest& /*request*/) {
+    if (random_() % plan_.every == 0) CutNow(device, moment());
+  };
+}
+
+std::string PowerCuts::CheckOne(const Cut& cut, const History& history) {
+  const std::vector<std::string_view> drivers = BuiltDrivers();
+  SimEngine engine(*SteppedDriver(drivers[random_() % drivers.size()]), cut.image, random_());
+  const Result<fs::CheckReport> report = engine.Check(false);
+  if (!report.ok()) return fmt::format("fsck fails: {}", report.status().message());
+  if (report->problem_count != 0) return "fsck finds: " + report->problems[0];
+
+  if (!cut.in_recovery && random_() % plan_.recovery_every == 0) {
+    engine.device().hooks().on_change = [&](const SimRequest& /*request*/) {
+      CutNow(engine.device(), cut.moment);
+      cuts_.back().in_recovery = true;
+    };
+  }
+  if (const Status started = engine.Start(); !started.ok()) {
+    return fmt::format("it does not mount: {}", started.message());
+  }
+  SimClient client(engine);
+  const std::string wrong = history.Judge(client, cut.moment);
+  return wrong.empty() ? FindLeak(engine) : wrong;
+}
+
+std::string PowerCuts::Check(const History& history) {
+  while (!cuts_.empty()) {
+    for (const Cut& cut : std::exchange(cuts_, {})) {
+      ++checked_;
+      checked_in_recovery_ += cut.in_recovery;
+      const std::string wrong = CheckOne(cut, history);
+      if (wrong.empty()) continue;
+      return fmt::format("after a cut with {} operations returned and {} started{}: {}",
+                         cut.moment.returned, cut.moment.started,
+                         cut.in_recovery ? ", and one in recovery" : "", wrong);
+    }
+  }
+  return "";
+}
+
+}  // namespace evfs::crash

@@ -1,0 +1,186 @@
+#include "tests/sim/sim_client.h"
+
+#include <dirent.h>
+
+#include <cstring>
+
+#include "evfs/fs/write.h"
+
+namespace evfs {
+
+using shm::CallKind;
+using shm::NodeId;
+
+SimClient::SimClient(SimEngine& engine)
+    : engine_(engine),
+      session_(*engine.poller().Attach(0)),
+      reader_(engine.volume().view, &engine.volume().commons),
+      submitter_(engine.volume().view, &engine.volume().commons, &session_->shared.channels[0]) {
+  shm::Session::Raise(session_->shared.channel_count, 1);
+}
+
+std::byte* SimClient::Reserve(size_t bytes) {
+  std::byte* place = submitter_.Reserve(bytes);
+  if (place == nullptr)
+    engine_.StepUntil([&] { return (place = submitter_.Reserve(bytes)) != nullptr; });
+  return place;
+}
+
+SimClient::Call SimClient::On(NodeId node, CallKind kind, uint64_t offset_bytes,
+                              uint64_t length_bytes, uint32_t mode) {
+  Call call;
+  call.descriptor.node = node;
+  call.descriptor.offset_bytes = offset_bytes;
+  call.call.kind = kind;
+  call.call.length_bytes = length_bytes;
+  call.call.mode = mode;
+  return call;
+}
+
+SimClient::Call SimClient::At(std::string_view path, CallKind kind) const {
+  const size_t slash = path.rfind('/');
+  Call call = On(slash == std::string_view::npos ? shm::kRoot : Find(path.substr(0, slash)), kind);
+  call.name = path.substr(slash + 1);
+  return call;
+}
+
+uint32_t SimClient::Submit(Call call) {
+  Reserve(shm::Submitter::CallBytes(call.name, call.other_name));
+  call.descriptor.time_ns = engine_.now_ns();
+  return submitter_.PublishCall(call.descriptor, call.call, call.name, call.other_name);
+}
+
+Result<shm::Reply> SimClient::Ask(Call call) {
+  const uint32_t serial = Submit(call);
+  std::optional<shm::Reply> reply;
+  engine_.StepUntil([&] { return (reply = Poll(serial, call.call.slot)).has_value(); });
+  if (reply->error != 0) return Status(reply->error);
+  return *reply;
+}
+
+Result<std::string> SimClient::AskForBytes(Call call) {
+  TRY_ASSIGN(const shm::Reply reply, Ask(call));
+  return std::string(reinterpret_cast<const char*>(channel().buffer), reply.value);
+}
+
+NodeId SimClient::Find(std::string_view path) const {
+  NodeId node = shm::kRoot;
+  while (!path.empty()) {
+    const std::string_view name = path.substr(0, path.find('/'));
+    if (reader_.Lookup(node, name, node) != shm::Answer::kFound) return {};
+    path.remove_prefix(std::min(path.size(), name.size() + 1));
+  }
+  return node;
+}
+
+std::map<std::string, NodeId> SimClient::List(NodeId directory) {
+  std::map<std::string, NodeId> found;
+  for (uint64_t position = 0;;) {
+    const Result<shm::Reply> reply = Ask(On(directory, CallKind::kList, position, kPageBytes));
+    EVFS_CHECK(reply.ok());
+    if (reply->value == 0) return found;
+    position = reply->second;
+    for (size_t at = 0; at < reply->value;) {
+      const auto* entry = reinterpret_cast<const dirent64*>(channel().buffer + at);
+      at += entry->d_reclen;
+      if (!fs::IsValidName(entry->d_name)) continue;
+      EVFS_CHECK(reader_.Lookup(directory, entry->d_name, found[entry->d_name]) ==
+                 shm::Answer::kFound);
+    }
+  }
+}
+
+shm::Attributes SimClient::Stat(NodeId node) {
+  if (!reader_.Settled(node.inode)) std::ignore = Do(On(node, CallKind::kSettle));
+  shm::Attributes attributes;
+  return reader_.ReadAttributes(node, attributes) == shm::Answer::kFound ? attributes
+                                                                         : shm::Attributes{};
+}
+
+shm::VolumeUsage SimClient::Usage() {
+  shm::VolumeUsage usage;
+  EVFS_CHECK(Do(On(shm::kRoot, CallKind::kUsage, 0, sizeof(usage))).ok());
+  std::memcpy(&usage, channel().buffer, sizeof(usage));
+  return usage;
+}
+
+uint32_t SimClient::Hold(NodeId node, uint32_t flags) {
+  shm::Session& shared = session_->shared;
+  uint32_t index = 0;
+  while (shared.references[index].node().inode != 0) ++index;
+  shm::Session::Raise(shared.reference_count, index + 1);
+  shared.references[index].flags = flags;
+  shared.references[index].Hold(node);
+  return index;
+}
+
+Result<NodeId> SimClient::Make(std::string_view path, uint32_t mode, std::string_view target) {
+  Call call = At(path, CallKind::kMake);
+  call.call.mode = mode;
+  call.other_name = target;
+  TRY_ASSIGN(const shm::Reply reply, Ask(call));
+  return reply.node;
+}
+
+Status SimClient::Link(std::string_view from, std::string_view to) {
+  Call call = At(to, CallKind::kLink);
+  call.call.other = Find(from);
+  return Do(call);
+}
+
+Status SimClient::Rename(std::string_view from, std::string_view to, uint32_t flags) {
+  Call call = At(from, CallKind::kRename);
+  const Call target = At(to, CallKind::kRename);
+  call.call.other = target.descriptor.node;
+  call.call.mode = flags;
+  call.other_name = target.name;
+  return Do(call);
+}
+
+Status SimClient::Write(NodeId node, uint64_t offset_bytes, std::string_view bytes) {
+  const bool append = offset_bytes == fs::Write::kAppend;
+  for (size_t done = 0; done < bytes.size(); done += shm::kMaxWriteBytes) {
+    const std::string_view piece = bytes.substr(done, shm::kMaxWriteBytes);
+    std::memcpy(Reserve(piece.size()), piece.data(), piece.size());
+    shm::Descriptor write;
+    write.flags = append ? shm::kWriteAppend : 0;
+    write.payload_bytes = piece.size();
+    write.node = node;
+    write.offset_bytes = append ? 0 : offset_bytes + done;
+    write.time_ns = engine_.now_ns();
+    if (submitter_.PublishWrite(write)) continue;
+    ++verdicts_;
+    TRY(Do(On(node, CallKind::kVerdict)));
+  }
+  return {};
+}
+
+Result<std::string> SimClient::Read(NodeId node, uint64_t offset_bytes, size_t length_bytes) {
+  std::string bytes(length_bytes, '\0');
+  const shm::Reader::Copied copied =
+      reader_.ReadCached(node.inode, offset_bytes, std::as_writable_bytes(std::span(bytes)));
+  bytes.resize(copied.bytes);
+  for (bool more = !copied.complete; more && bytes.size() < length_bytes;) {
+    const size_t wanted = std::min<size_t>(length_bytes - bytes.size(), shm::kMaxTransferBytes);
+    TRY_ASSIGN(const std::string piece,
+               AskForBytes(On(node, CallKind::kRead, offset_bytes + bytes.size(), wanted)));
+    bytes += piece;
+    more = piece.size() == wanted;
+  }
+  return bytes;
+}
+
+Status SimClient::WriteDirect(NodeId node, uint64_t offset_bytes, std::string_view bytes) {
+  std::memcpy(channel().buffer, bytes.data(), bytes.size());
+  Call call = On(node, CallKind::kWriteDirect, offset_bytes, bytes.size());
+  if (offset_bytes == fs::Write::kAppend) call.call.flags = shm::kCallAppend;
+  return Do(call);
+}
+
+Result<std::string> SimClient::ReadDirect(NodeId node, uint64_t offset_bytes, size_t length_bytes) {
+  Call call = On(node, CallKind::kRead, offset_bytes, length_bytes);
+  call.call.flags = shm::kCallDirect;
+  return AskForBytes(call);
+}
+
+}  // namespace evfs

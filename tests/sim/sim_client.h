@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "evfs/shm/reader.h"
+#include "evfs/shm/submitter.h"
+#include "tests/sim/sim_engine.h"
+
+namespace evfs {
+
+// A process with one thread, attached to a SimEngine through the real shared memory. Where a
+// program would wait, it steps the engine. Paths are relative to the root, with no "." or "..".
+class SimClient {
+ public:
+  struct Call {
+    shm::Descriptor descriptor = {};
+    shm::Call call = {};
+    std::string_view name = {};
+    std::string_view other_name = {};
+  };
+
+  explicit SimClient(SimEngine& engine);
+  SimClient(const SimClient&) = delete;
+  // As a kill. It must come before the engine stops.
+  ~SimClient() { engine_.poller().Detach(*session_); }
+
+  engine::Session& session() { return *session_; }
+  shm::Channel& channel() { return submitter_.channel(); }
+  const shm::Reader& reader() const { return reader_; }
+
+  static Call On(shm::NodeId node, shm::CallKind kind, uint64_t offset_bytes = 0,
+                 uint64_t length_bytes = 0, uint32_t mode = 0);
+  // A call on the last name of `path`.
+  Call At(std::string_view path, shm::CallKind kind) const;
+  // Gives the serial for Poll().
+  uint32_t Submit(Call call);
+  std::optional<shm::Reply> Poll(uint32_t serial, uint16_t slot = 0) const {
+    return submitter_.TakeReply(slot, serial);
+  }
+  Result<shm::Reply> Ask(Call call);
+  Status Do(Call call) { return Ask(call).status(); }
+
+  // Inode 0 if there is none.
+  shm::NodeId Find(std::string_view path) const;
+  std::map<std::string, shm::NodeId> List(shm::NodeId directory);
+  shm::Attributes Stat(shm::NodeId node);
+  shm::VolumeUsage Usage();
+  // Gives the number of the Reference.
+  uint32_t Hold(shm::NodeId node, uint32_t flags = 0);
+  void Release(uint32_t reference) { session_->shared.references[reference].Release(); }
+
+  Result<shm::NodeId> Make(std::string_view path, uint32_t mode = S_IFREG | 0644,
+                           std::string_view target = {});
+  Status Link(std::string_view from, std::string_view to);
+  Status Rename(std::string_view from, std::string_view to, uint32_t flags = 0);
+  Status Unlink(std::string_view path) { return Do(At(path, shm::CallKind::kUnlink)); }
+
+  // As the library does them: it waits only when it must. `offset_bytes` may be fs::Write::kAppend.
+  Status Write(shm::NodeId node, uint64_t offset_bytes, std::string_view bytes);
+  Result<std::string> Read(shm::NodeId node, uint64_t offset_bytes, size_t length_bytes);
+  Status WriteDirect(shm::NodeId node, uint64_t offset_bytes, std::string_view bytes);
+  Result<std::string> ReadDirect(shm::NodeId node, uint64_t offset_bytes, size_t length_bytes);
+  Status Sync(shm::NodeId node) { return Do(On(node, shm::CallKind::kSync)); }
+  Status SyncAll() { return Do(On(shm::kRoot, shm::CallKind::kSyncVolume)); }
+
+  // How many writes have had to wait for a verdict.
+  uint64_t verdicts() const { return verdicts_; }
+
+ private:
+  std::byte* Reserve(size_t bytes);
+  Result<std::string> AskForBytes(Call call);
+
+  SimEngine& engine_;
+  engine::Session* session_;
+  shm::Reader reader_;
+  shm::Submitter submitter_;
+  uint64_t verdicts_ = 0;
+};
+
+}  // namespace evfs
