@@ -16,7 +16,9 @@ Task<Status> CheckInto(Device& device, bool repair, const fs::Progress& progress
 
 Result<fs::CheckReport> CheckDevice(const Settings& settings, bool repair,
                                     const fs::Progress& progress) {
-  TRY_ASSIGN(engine::Host host, engine::Host::Create(settings, OpenDevice(settings.device, engine::DeviceOptionsFor(settings))));
+  TRY_ASSIGN(engine::Host host,
+             engine::Host::Create(settings,
+                                  OpenDevice(settings.device, engine::DeviceOptionsFor(settings))));
   fs::CheckReport report;
   const Status status = host.Run(CheckInto(host.device(), repair, progress, report));
   if (status.ok()) return report;
