@@ -1,0 +1,33 @@
+// Any records, behind a right checksum, on a volume that has files for them to name.
+#include "tests/sim/forgery.h"
+#include "tests/sim/sim_client.h"
+
+namespace evfs {
+namespace {
+
+SimImage MakeVolume() {
+  Driver& driver = *SteppedDriver("builtin");
+  SimEngine engine(driver, SimEngine::Format(driver, kMinDeviceBytes));
+  EVFS_CHECK(engine.Start().ok());
+  {
+    SimClient client(engine);
+    EVFS_CHECK(client.Make("d", S_IFDIR).ok() && client.Make("d/s", S_IFLNK, "a").ok());
+    EVFS_CHECK(client.Write(*client.Make("a"), 0, "packed").ok());
+    EVFS_CHECK(client.Write(*client.Make("b"), kMiB - 2, "with a blob").ok());
+  }
+  EVFS_CHECK(engine.Stop().ok());
+  return engine.device().durable();
+}
+
+}  // namespace
+}  // namespace evfs
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  static const evfs::SimImage kVolume = evfs::MakeVolume();
+  const std::string_view records(reinterpret_cast<const char*>(data), size);
+  const std::string wrong =
+      evfs::JudgeDamaged(evfs::WithJournalFrame(kVolume, records.substr(0, 64 * evfs::kKiB)));
+  if (!wrong.empty()) evfs::LogLine(wrong);
+  EVFS_CHECK(wrong.empty());
+  return 0;
+}

@@ -1,0 +1,104 @@
+// The page cache, as programs meet it. It is 4 MiB here.
+#include <fcntl.h>
+
+#include "evfs/fs/write.h"
+#include "tests/unit/engine_fixture.h"
+
+namespace evfs {
+namespace {
+
+using shm::CallKind;
+using shm::NodeId;
+using CacheTest = EngineTest;
+
+TEST_F(CacheTest, AFileTenTimesItsSizeMakesWritersWait) {
+  const std::string bytes = Noise(40 * kMiB);
+  MakeFile("file", bytes);
+  EXPECT_TRUE(ReadFile("file") == bytes);
+  EXPECT_GT(counters().cache_full_waits, 0U);
+  EXPECT_GT(counters().pages_evicted, 0U);
+}
+
+TEST_F(CacheTest, ACachedReadMakesNoCall) {
+  const std::string bytes = Noise(100'000);
+  MakeFile("file", bytes);
+  engine_->Step(8);
+  const uint64_t calls = counters().calls;
+  EXPECT_TRUE(ReadFile("file") == bytes);
+  EXPECT_EQ(counters().calls, calls);
+}
+
+TEST_F(CacheTest, TheDirtyRatioStartsWriteBack) {
+  Boot(Stop(), {.dirty_percent = 50});
+  const NodeId file = MakeFile("file", Noise(2 * kMiB));
+  engine_->Step(1000);
+  EXPECT_EQ(counters().pages_written_back, 0U);
+  ASSERT_TRUE(IsOk(client_->Write(file, fs::Write::kAppend, "a")));
+  engine_->Step(1000);
+  EXPECT_EQ(engine_->volume().cache.dirty(), 0U);
+}
+
+TEST_F(CacheTest, OnlySequentialReadsReadAhead) {
+  const NodeId file = MakeFile("file", Noise(16 * kMiB));
+  Boot(Stop());
+  for (const uint64_t page : {900, 300, 2000, 1500}) {
+    ASSERT_TRUE(client_->Read(file, page * kPageBytes, 100).ok());
+  }
+  EXPECT_EQ(counters().pages_filled, 4U);
+
+  const uint64_t reads = engine_->device().count(SimOp::kRead);
+  for (uint64_t page = 2048; page < 4096; ++page) {
+    ASSERT_TRUE(client_->Read(file, page * kPageBytes, kPageBytes).ok());
+  }
+  EXPECT_LT(engine_->device().count(SimOp::kRead) - reads, 2048U / 16);
+}
+
+TEST_F(CacheTest, EventsLineUpBehindAWriteThatNeedsItsPage) {
+  std::string bytes = Noise(kMiB);
+  const NodeId file = MakeFile("file", bytes);
+  Boot(Stop());
+  const uint64_t verdicts = client_->verdicts();
+  for (const auto& [offset, text] : {std::pair(5000, "first"), {5002, "second"}, {0, "third"}}) {
+    ASSERT_TRUE(IsOk(client_->Write(file, offset, text)));
+    bytes.replace(offset, strlen(text), text);
+  }
+  EXPECT_EQ(client_->verdicts(), verdicts) << "a writer waited";
+  EXPECT_TRUE(ReadFile("file") == bytes);
+  EXPECT_EQ(counters().chained_events, 3U);
+}
+
+TEST_F(CacheTest, DirectIoBypassesItButAgreesWithIt) {
+  const NodeId file = MakeFile("file");
+  std::string bytes = Noise(64 * kKiB);
+  ASSERT_TRUE(IsOk(client_->WriteDirect(file, 0, bytes)));
+  EXPECT_TRUE(*client_->ReadDirect(file, 0, bytes.size()) == bytes);
+  EXPECT_EQ(engine_->volume().cache.used(), 0U);
+
+  ASSERT_TRUE(IsOk(client_->Write(file, 100, "cached")));
+  EXPECT_TRUE(*client_->ReadDirect(file, 0, bytes.size()) == bytes.replace(100, 6, "cached"));
+  ASSERT_TRUE(IsOk(client_->WriteDirect(file, 0, bytes = Noise(64 * kKiB, 2))));
+  EXPECT_TRUE(ReadFile("file") == bytes);
+}
+
+TEST_F(CacheTest, ASmallFsyncIsOneWriteAndOneFlush) {
+  const NodeId file = MakeFile("file", "first");
+  ASSERT_TRUE(IsOk(client_->Sync(file)));
+  const SimDevice& device = engine_->device();
+  const uint64_t writes = device.count(SimOp::kWrite);
+  const uint64_t flushes = device.count(SimOp::kFlush);
+  ASSERT_TRUE(IsOk(client_->Write(file, fs::Write::kAppend, Noise(200))));
+  ASSERT_TRUE(IsOk(client_->Sync(file)));
+  EXPECT_EQ(device.count(SimOp::kWrite), writes + 1);
+  EXPECT_EQ(device.count(SimOp::kFlush), flushes + 1);
+}
+
+TEST_F(CacheTest, MappedRangesHaveALimitOfTheirOwn) {
+  const NodeId file = MakeFile("file", Noise(8 * kMiB));
+  Boot(Stop(), {.max_mapped_bytes = 6 * kMiB});
+  client_->Hold(file, shm::kReferenceMapped);
+  EXPECT_TRUE(IsOk(client_->Do(SimClient::On(file, CallKind::kMap, 0, 5 * kMiB))));
+  EXPECT_EQ(client_->Do(SimClient::On(file, CallKind::kMap, 0, 8 * kMiB)).code(), ENOMEM);
+}
+
+}  // namespace
+}  // namespace evfs

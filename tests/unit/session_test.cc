@@ -1,0 +1,126 @@
+// Several programs on one engine, some of which stop, die or write garbage.
+#include <dirent.h>
+#include <fcntl.h>
+
+#include "evfs/fs/write.h"
+#include "tests/sim/crash/power_cuts.h"
+#include "tests/sim/garbage.h"
+#include "tests/support/effort.h"
+#include "tests/unit/engine_fixture.h"
+
+namespace evfs {
+namespace {
+
+using shm::CallKind;
+using shm::NodeId;
+using SessionTest = EngineTest;
+
+TEST_F(SessionTest, WritesFromSeveralRingsApplyInTheOrderOfTheCalls) {
+  const NodeId file = MakeFile("file", ".");
+  SimClient other(*engine_);
+  ASSERT_TRUE(IsOk(other.Write(file, fs::Write::kAppend, ".")));
+  std::string expected = "..";
+  std::minstd_rand random(test::Seed());
+  for (int count = 0; count < 500; ++count) {
+    const std::string text = std::to_string(count);
+    ASSERT_TRUE(IsOk((random() % 2 ? other : *client_).Write(file, fs::Write::kAppend, text)));
+    expected += text;
+  }
+  EXPECT_EQ(ReadFile("file"), expected);
+}
+
+TEST_F(SessionTest, WhatADeadProgramWroteIsKept) {
+  const NodeId file = MakeFile("file", "before");
+  engine_->Step(8);
+  ASSERT_TRUE(IsOk(SimClient(*engine_).Write(file, 0, "BEF")));
+  EXPECT_EQ(ReadFile("file"), "BEFore");
+}
+
+TEST_F(SessionTest, ATicketThatIsNeverUsedHoldsNobodyUp) {
+  const NodeId file = MakeFile("file", "a");
+  ++engine_->volume().commons.counters[shm::LaneOf(file.inode)].value;
+  ASSERT_TRUE(IsOk(client_->Write(file, 1, "b")));
+  EXPECT_EQ(ReadFile("file"), "ab");
+  EXPECT_TRUE(client_->reader().Settled(file.inode));
+}
+
+TEST_F(SessionTest, GarbageHarmsNeitherTheVolumeNorOtherPrograms) {
+  const NodeId file = MakeFile("file");
+  for (uint64_t seed = test::Seed(); seed < test::Seed() + 300 * test::Effort(); ++seed) {
+    SCOPED_TRACE(fmt::format("seed {}", seed));
+    SendGarbage(*engine_, Noise(4096, seed));
+    const std::string path = fmt::format("file-{}", seed);
+    MakeFile(path, path);
+    ASSERT_EQ(ReadFile(path), path);
+  }
+  EXPECT_GT(counters().calls, 2000U) << "the garbage got no further than the first check";
+  EXPECT_NE(client_->Stat(file).mode, 0U);
+  SimEngine stopped(Builtin(), Stop());
+  EXPECT_EQ(stopped.Check(false)->problems, std::vector<std::string>());
+}
+
+TEST_F(SessionTest, AListingShowsEachNameThatStaysExactlyOnce) {
+  for (int number = 0; number < 600; ++number) MakeFile(fmt::format("{}", number));
+  std::map<std::string, int> seen;
+  uint64_t position = 0;
+  for (int round = 0;; ++round) {
+    const shm::Reply reply =
+        *client_->Ask(SimClient::On(shm::kRoot, CallKind::kList, position, 256));
+    if (reply.value == 0) break;
+    position = reply.second;
+    for (size_t at = 0; at < reply.value;) {
+      const auto* entry = reinterpret_cast<const dirent64*>(client_->channel().buffer + at);
+      ++seen[entry->d_name];
+      at += entry->d_reclen;
+    }
+    std::ignore = client_->Unlink(fmt::format("{}", 599 - 10 * round));
+    MakeFile(fmt::format("new{}", round));
+  }
+  for (int number = 0; number < 600; ++number) {
+    if (number % 10 == 9) continue;
+    EXPECT_EQ(seen[std::to_string(number)], 1) << number;
+  }
+}
+
+TEST_F(SessionTest, ALockPassesOnWhenItsHolderDiesAndDeadlocksAreRefused) {
+  const NodeId file = MakeFile("file");
+  const auto lock = [file](uint64_t byte, uint32_t flags) {
+    SimClient::Call call = SimClient::On(file, CallKind::kLock, byte, 1, F_WRLCK);
+    call.call.flags = flags;
+    return call;
+  };
+  ASSERT_TRUE(IsOk(client_->Do(lock(0, 0))));
+  uint32_t waiting = 0;
+  {
+    SimClient other(*engine_);
+    ASSERT_TRUE(IsOk(other.Do(lock(1, 0))));
+    EXPECT_EQ(client_->Do(lock(1, 0)).code(), EAGAIN);
+    waiting = client_->Submit(lock(1, shm::kCallWait));
+    engine_->Step(8);
+    EXPECT_EQ(other.Do(lock(0, shm::kCallWait)).code(), EDEADLK);
+    EXPECT_FALSE(client_->Poll(waiting));
+  }
+  engine_->Step(8);
+  ASSERT_TRUE(client_->Poll(waiting));
+  EXPECT_EQ(client_->Poll(waiting)->error, 0);
+}
+
+TEST_F(SessionTest, DescriptionsOfDeadProgramsAreReused) {
+  constexpr uint32_t kEach = 1000;
+  uint32_t highest = 0;
+  for (int program = 0; program < 50; ++program) {
+    SimClient client(*engine_);
+    shm::Session& shared = client.session().shared;
+    shm::Session::Raise(shared.reference_count, kEach);
+    ASSERT_TRUE(IsOk(client.Do(SimClient::On({}, CallKind::kGrantDescriptions, 0, kEach))));
+    std::set<uint32_t> granted;
+    for (uint32_t index = 0; index < kEach; ++index)
+      granted.insert(shared.references[index].description);
+    ASSERT_EQ(granted.size(), kEach);
+    highest = std::max(highest, *granted.rbegin());
+  }
+  EXPECT_LT(highest, 5 * kEach);
+}
+
+}  // namespace
+}  // namespace evfs

@@ -1,0 +1,129 @@
+// Full volumes.
+#include <fcntl.h>
+
+#include "evfs/fs/write.h"
+#include "tests/sim/crash/power_cuts.h"
+#include "tests/unit/engine_fixture.h"
+
+namespace evfs {
+namespace {
+
+using shm::CallKind;
+using shm::NodeId;
+
+class SpaceTest : public EngineTest {
+ protected:
+  // Appends until ENOSPC, and gives what was accepted.
+  static std::string Fill(SimClient& client, NodeId file, size_t piece_bytes) {
+    std::string accepted;
+    for (uint32_t seed = 1;; ++seed) {
+      const std::string piece = Noise(piece_bytes, seed);
+      const Status status = client.Write(file, fs::Write::kAppend, piece);
+      if (status.ok()) {
+        accepted += piece;
+        continue;
+      }
+      EXPECT_EQ(status.code(), ENOSPC);
+      return accepted;
+    }
+  }
+};
+
+TEST_F(SpaceTest, AllThatWasAcceptedIsKeptAndDeletingGivesItBack) {
+  size_t most_bytes = 0;
+  for (const size_t piece_bytes : {200'000, 1000, 4096}) {
+    const std::string accepted = Fill(*client_, MakeFile("full"), piece_bytes);
+    most_bytes = std::max(most_bytes, accepted.size());
+    EXPECT_GT(accepted.size(), std::max<size_t>(44 * kMiB, most_bytes - kMiB));
+    ASSERT_TRUE(IsOk(client_->SyncAll()));
+    CutPower();
+    EXPECT_TRUE(ReadFile("full") == accepted) << piece_bytes;
+    ASSERT_TRUE(IsOk(client_->Unlink("full")));
+  }
+  EXPECT_EQ(crash::FindLeak(*engine_), "");
+}
+
+TEST_F(SpaceTest, WritesWaitForAVerdictOnlyWhenSpaceIsShort) {
+  Boot(SimEngine::Format(Builtin(), kGiB));
+  const NodeId file = MakeFile("file");
+  const std::string page = Noise(kPageBytes);
+  for (int count = 0; count < 4096; ++count) {
+    ASSERT_TRUE(IsOk(client_->Write(file, fs::Write::kAppend, page)));
+  }
+  EXPECT_EQ(client_->verdicts(), 1U) << "only the first write has no allowance";
+}
+
+TEST_F(SpaceTest, AnIdleProgramsAllowanceIsTakenBack) {
+  const size_t alone_bytes = Fill(*client_, MakeFile("alone"), 64 * kKiB).size();
+  ASSERT_TRUE(IsOk(client_->Unlink("alone")));
+  ASSERT_EQ(crash::FindLeak(*engine_), "");
+  SimClient idle(*engine_);
+  const NodeId small = MakeFile("small");
+  ASSERT_TRUE(IsOk(idle.Write(small, 0, "a")));
+  ASSERT_GT(engine_->volume().space.promised_pages(), 0U);
+
+  EXPECT_EQ(Fill(*client_, MakeFile("full"), 64 * kKiB).size(), alone_bytes);
+  EXPECT_EQ(idle.Write(small, 5 * kMiB, "b").code(), ENOSPC);
+  EXPECT_TRUE(IsOk(client_->SyncAll()));
+}
+
+TEST_F(SpaceTest, NamesRunOutCleanlyAndCanStillBeRemoved) {
+  Fill(*client_, MakeFile("full"), 64 * kKiB);
+  const auto name = [](int number) { return fmt::format("{:0200}", number); };
+  int count = 0;
+  Status status;
+  while ((status = client_->Make(name(count)).status()).ok()) ++count;
+  EXPECT_EQ(status.code(), ENOSPC);
+  ASSERT_GT(count, 0);
+  ASSERT_TRUE(IsOk(client_->Rename(name(0), "renamed")));
+  ASSERT_TRUE(IsOk(client_->SyncAll()));
+  CutPower();
+  EXPECT_EQ(client_->List(shm::kRoot).size(), count + 1U);
+  for (int number = 1; number < count; ++number) ASSERT_TRUE(IsOk(client_->Unlink(name(number))));
+  EXPECT_TRUE(client_->Make(name(0)).ok());
+}
+
+TEST_F(SpaceTest, ReservedSpaceCanBeWrittenOnAFullVolume) {
+  const NodeId file = MakeFile("reserved");
+  ASSERT_TRUE(IsOk(client_->Do(SimClient::On(file, CallKind::kAllocate, 0, 5 * kMiB))));
+  Fill(*client_, MakeFile("full"), 64 * kKiB);
+  ASSERT_TRUE(IsOk(client_->SyncAll()));
+  CutPower();
+  const std::string bytes = Noise(5 * kMiB);
+  ASSERT_TRUE(IsOk(client_->Write(file, 0, bytes)));
+  EXPECT_EQ(client_->Do(SimClient::On(file, CallKind::kAllocate, 0, 20 * kMiB)).code(), ENOSPC);
+  ASSERT_TRUE(IsOk(client_->Sync(file)));
+  EXPECT_TRUE(ReadFile("reserved") == bytes);
+}
+
+TEST_F(SpaceTest, PunchedClustersServeOtherFiles) {
+  const NodeId file = MakeFile("full");
+  std::string bytes = Fill(*client_, file, 64 * kKiB);
+  ASSERT_TRUE(IsOk(client_->Sync(file)));
+  constexpr uint32_t kPunch = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
+  ASSERT_TRUE(IsOk(client_->Do(SimClient::On(file, CallKind::kAllocate, kMiB, 20 * kMiB, kPunch))));
+  bytes.replace(kMiB, 20 * kMiB, 20 * kMiB, '\0');
+  EXPECT_GE(Fill(*client_, MakeFile("other"), 64 * kKiB).size(), 20 * kMiB);
+  ASSERT_TRUE(IsOk(client_->SyncAll()));
+  CutPower();
+  EXPECT_TRUE(ReadFile("full") == bytes);
+}
+
+TEST_F(SpaceTest, AnUnlinkedFileKeepsItsSpaceUntilItsHolderDies) {
+  const uint64_t free_pages = client_->Usage().free_pages;
+  const std::string bytes = Noise(8 * kMiB);
+  const NodeId file = MakeFile("file", bytes);
+  {
+    SimClient holder(*engine_);
+    holder.Hold(file);
+    ASSERT_TRUE(IsOk(client_->Unlink("file")));
+    engine_->Wait(5 * kSecondNs);
+    EXPECT_LE(client_->Usage().free_pages, free_pages - bytes.size() / kPageBytes);
+    EXPECT_TRUE(*holder.Read(file, 0, bytes.size()) == bytes);
+  }
+  EXPECT_EQ(client_->Usage().free_pages, free_pages);
+  EXPECT_EQ(crash::FindLeak(*engine_), "");
+}
+
+}  // namespace
+}  // namespace evfs
