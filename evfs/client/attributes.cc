@@ -1,7 +1,5 @@
 #include "evfs/client/attributes.h"
 
-#include <sys/statvfs.h>
-
 #include <algorithm>
 
 namespace evfs::client {
@@ -63,6 +61,21 @@ Status StatVolume(Attachment& attachment, struct statfs& out) {
   std::memcpy(&out.f_fsid, &attachment.reader().view().header().volume_id, sizeof(out.f_fsid));
   out.f_namelen = shm::kMaxNameBytes;
   out.f_flags = kFlagsValid | ST_NOATIME | ST_NODEV | ST_NOSUID;
+  return {};
+}
+
+Status StatVolume(Attachment& attachment, struct statvfs& out) {
+  struct statfs usage = {};
+  TRY(StatVolume(attachment, usage));
+  out = {};
+  out.f_bsize = out.f_frsize = usage.f_bsize;
+  out.f_blocks = usage.f_blocks;
+  out.f_bfree = out.f_bavail = usage.f_bfree;
+  out.f_files = usage.f_files;
+  out.f_ffree = out.f_favail = usage.f_ffree;
+  out.f_fsid = attachment.reader().view().header().volume_id;
+  out.f_flag = ST_NOATIME | ST_NODEV | ST_NOSUID;
+  out.f_namemax = usage.f_namelen;
   return {};
 }
 

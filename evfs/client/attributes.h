@@ -3,6 +3,7 @@
 
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/statvfs.h>
 
 #include <span>
 
@@ -16,6 +17,7 @@ inline constexpr long kFileSystemMagic = 0x45764653;
 
 void FillStat(const Attachment& attachment, const Attributes& node, struct stat& out);
 Status StatVolume(Attachment& attachment, struct statfs& out);
+Status StatVolume(Attachment& attachment, struct statvfs& out);
 
 Status ChangeMode(Attachment& attachment, const Attributes& node, const Caller& caller,
                   uint32_t mode);

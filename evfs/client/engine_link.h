@@ -26,6 +26,12 @@ struct VolumeSettings {
   uid_t user = 0;
 };
 
+// Whether the variable "NAME=VALUE" is one that an engine is started with.
+inline bool EngineGets(std::string_view entry) {
+  return entry.starts_with("EVFS_") || entry.starts_with("PMEM_") ||
+         entry.starts_with("LD_LIBRARY_PATH=");
+}
+
 // An engine's answer to a Hello, with the connection and the descriptors that came with it.
 struct Greeting {
   enum Region : uint8_t { kView, kCommons, kSession };

@@ -56,12 +56,15 @@ class Text {
   std::array<char, kCapacity> bytes_;
 };
 
-// Writes one line for the user to standard error.
+// Where this thread's complaints go, and those of an engine that it fails to start.
+inline constinit thread_local int complaint_fd = 2;
+
+// Writes one line for the user.
 template <typename... Pieces>
 [[gnu::cold, gnu::noinline]] void Complain(const Pieces&... pieces) {
   Text<1536> line;
   ((line << "evfs: ") << ... << pieces) << "\n";
-  Kernel(SYS_write, 2, line.c_str(), line.size());
+  Kernel(SYS_write, complaint_fd, line.c_str(), line.size());
 }
 
 }  // namespace evfs

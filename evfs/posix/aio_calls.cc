@@ -9,7 +9,7 @@
 #include <mutex>
 #include <new>
 
-#include "evfs/client/direct_queue.h"
+#include "evfs/client/call_queue.h"
 #include "evfs/client/exclusive.h"
 #include "evfs/posix/calls.h"
 
@@ -41,7 +41,7 @@ class Context {
   Result<bool> StartDirect(File& file, const iocb& request);
 
   client::Mutex mutex_;
-  client::DirectQueue queue_;
+  client::CallQueue queue_;
   uint32_t first_ = 0;
   uint32_t count_ = 0;
   io_event events_[kCapacity];
@@ -78,7 +78,8 @@ Result<bool> Context::StartDirect(File& file, const iocb& request) {
   }
   while (true) {
     Status started = queue_.Start({&file,
-                                   writes,
+                                   writes ? shm::CallKind::kWriteDirect : shm::CallKind::kRead,
+                                   writes ? client::SyncCallFlags(file.flags()) : shm::kCallDirect,
                                    buffer,
                                    offset_bytes,
                                    {request.aio_data, reinterpret_cast<uint64_t>(&request)}});

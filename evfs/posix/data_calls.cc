@@ -103,44 +103,17 @@ Outcome AllocateRange(File& file, uint32_t mode, int64_t offset_bytes, int64_t l
   return Done(client::Allocate(file, mode, offset_bytes, length_bytes));
 }
 
-Outcome CallOnRange(File& file, CallKind kind, uint64_t offset_bytes, uint64_t length_bytes,
-                    uint32_t mode) {
-  // A directory has no pages to act on.
-  if (!file.regular()) return 0;
-  const shm::Call call = {.kind = kind, .mode = mode, .length_bytes = length_bytes};
-  return Done(file.attachment().Call(file.MakeRequest(call, offset_bytes)).status());
-}
-
-Outcome Advise(File& file, int64_t offset_bytes, int64_t length_bytes, uint32_t advice) {
-  if (length_bytes < 0 || advice > POSIX_FADV_NOREUSE) return Status(EINVAL);
-  return CallOnRange(file, CallKind::kAdvise, std::max(offset_bytes, 0L), length_bytes, advice);
-}
-
 Outcome ReadAhead(File& file, int64_t offset_bytes, int64_t length_bytes) {
   if (!file.readable()) return Status(EBADF);
   if (!file.regular()) return Status(EINVAL);
-  return Advise(file, offset_bytes, length_bytes, POSIX_FADV_WILLNEED);
-}
-
-Outcome SyncRange(File& file, int64_t offset_bytes, int64_t length_bytes, uint32_t flags) {
-  constexpr uint32_t kKnown =
-      SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
-  if ((flags & ~kKnown) != 0 || offset_bytes < 0 || length_bytes < 0 ||
-      length_bytes > INT64_MAX - offset_bytes) {
-    return Status(EINVAL);
-  }
-  return CallOnRange(file, CallKind::kSyncRange, offset_bytes, length_bytes, flags);
-}
-
-Status SyncVolume(Attachment& attachment) {
-  return attachment.Call({.node = shm::kRoot, .call = {.kind = CallKind::kSyncVolume}}).status();
+  return Done(client::Advise(file, offset_bytes, length_bytes, POSIX_FADV_WILLNEED));
 }
 
 Outcome SyncEverything(Request&) {
   for (size_t index = 0; index < setup->mount_count; ++index) {
     const Result<Attachment*> attachment = Process::current->volumes[index].AttachIfServed();
     // sync() has no way to report a failure.
-    if (attachment.ok()) (void)SyncVolume(**attachment);
+    if (attachment.ok()) (void)client::SyncVolume(**attachment);
   }
   return Outside();
 }
@@ -162,12 +135,14 @@ constexpr Route kRoutes[] = {
     OnPath(SYS_truncate, Plain(0), [](Request& r) { return TruncatePath(r.path, r[1]); }),
     OnFileAt<1>(SYS_ftruncate, [](Request& r) { return TruncateFile(*r.file, r[1]); }),
     OnFile(SYS_fallocate, [](Request& r) { return AllocateRange(*r.file, r[1], r[2], r[3]); }),
-    OnFile(SYS_fadvise64, [](Request& r) { return Advise(*r.file, r[1], r[2], r[3]); }),
+    OnFile(SYS_fadvise64,
+           [](Request& r) { return Done(client::Advise(*r.file, r[1], r[2], r[3])); }),
     OnFile(SYS_readahead, [](Request& r) { return ReadAhead(*r.file, r[1], r[2]); }),
     OnFile(SYS_fsync, [](Request& r) { return Done(client::Sync(*r.file, false)); }),
     OnFile(SYS_fdatasync, [](Request& r) { return Done(client::Sync(*r.file, true)); }),
-    OnFile(SYS_sync_file_range, [](Request& r) { return SyncRange(*r.file, r[1], r[2], r[3]); }),
-    OnFile(SYS_syncfs, [](Request& r) { return Done(SyncVolume(r.file->attachment())); }),
+    OnFile(SYS_sync_file_range,
+           [](Request& r) { return Done(client::SyncRange(*r.file, r[1], r[2], r[3])); }),
+    OnFile(SYS_syncfs, [](Request& r) { return Done(client::SyncVolume(r.file->attachment())); }),
     {SYS_sync, ScreenNothing, SyncEverything},
 };
 

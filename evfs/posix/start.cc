@@ -101,8 +101,7 @@ void ReadVolumeSettings(char** variables, std::string_view library,
   settings.program << library.substr(0, library.rfind('/') + 1) << "evfs";
   for (char** entry = variables; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
-    if (text.starts_with("EVFS_") || text.starts_with("PMEM_") ||
-        text.starts_with("LD_LIBRARY_PATH=")) {
+    if (client::EngineGets(text)) {
       if (settings.environment.size() + text.size() + 2 > settings.environment.capacity()) continue;
       settings.environment << std::string_view(text.data(), text.size() + 1);
     }

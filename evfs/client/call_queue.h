@@ -1,4 +1,4 @@
-// Direct reads and writes that are in flight together. One thread at a time.
+// Reads, direct writes and syncs that are in flight together. One thread at a time.
 #pragma once
 
 #include <sys/uio.h>
@@ -10,12 +10,14 @@
 
 namespace evfs::client {
 
-class DirectQueue {
+class CallQueue {
  public:
   struct Transfer {
     File* file = nullptr;
-    bool writes = false;
-    // Aligned for O_DIRECT, and from 1 to shm::kMaxTransferBytes long.
+    // kRead, kWriteDirect or kSync, with the flags that it takes.
+    CallKind kind = CallKind::kRead;
+    uint32_t flags = 0;
+    // At most shm::kMaxTransferBytes long. A read fills it only in TakeFinished().
     iovec buffer = {};
     uint64_t offset_bytes = 0;
     // Come back with the outcome.

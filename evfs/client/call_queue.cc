@@ -1,24 +1,22 @@
-#include "evfs/client/direct_queue.h"
+#include "evfs/client/call_queue.h"
 
 #include <algorithm>
 
-#include "evfs/client/file_io.h"
-
 namespace evfs::client {
 
-std::optional<uint32_t> DirectQueue::FindRoom(size_t bytes) const {
+std::optional<uint32_t> CallQueue::FindRoom(size_t bytes) const {
   const auto found =
       std::search_n(page_used_.begin(), page_used_.end(), DivideUp(bytes, kPageBytes), false);
   if (found == page_used_.end()) return std::nullopt;
   return found - page_used_.begin();
 }
 
-void DirectQueue::MarkRoom(const Flight& flight, bool used) {
+void CallQueue::MarkRoom(const Flight& flight, bool used) {
   std::fill_n(&page_used_[flight.first_page], DivideUp(flight.transfer.buffer.iov_len, kPageBytes),
               used);
 }
 
-Status DirectQueue::Start(const Transfer& transfer) {
+Status CallQueue::Start(const Transfer& transfer) {
   File& file = *transfer.file;
   const std::optional<uint32_t> first_page = FindRoom(transfer.buffer.iov_len);
   if (!first_page || in_flight_ == flights_.size() ||
@@ -30,13 +28,13 @@ Status DirectQueue::Start(const Transfer& transfer) {
   uint16_t slot = 0;
   while (flights_[slot].serial != 0) ++slot;
 
-  shm::Call call = {.kind = transfer.writes ? CallKind::kWriteDirect : CallKind::kRead,
+  shm::Call call = {.kind = transfer.kind,
                     .slot = slot,
-                    .flags = transfer.writes ? SyncCallFlags(file.flags()) : shm::kCallDirect,
+                    .flags = transfer.flags,
                     .length_bytes = transfer.buffer.iov_len,
                     .buffer_offset = static_cast<uint32_t>(*first_page * kPageBytes)};
   Port& port = *lease_->port;
-  if (transfer.writes)
+  if (transfer.kind == CallKind::kWriteDirect)
     std::memcpy(port.buffer() + call.buffer_offset, transfer.buffer.iov_base, call.length_bytes);
   const Result<uint32_t> serial = port.Send(file.MakeRequest(call, transfer.offset_bytes));
   if (!serial.ok()) {
@@ -52,14 +50,14 @@ Status DirectQueue::Start(const Transfer& transfer) {
   return {};
 }
 
-bool DirectQueue::AnyFinished() const {
+bool CallQueue::AnyFinished() const {
   for (uint16_t slot = 0; slot < slot_end_; ++slot) {
     if (flights_[slot].serial != 0 && port()->TakeReply(slot, flights_[slot].serial)) return true;
   }
   return false;
 }
 
-std::optional<DirectQueue::Outcome> DirectQueue::TakeFinished() {
+std::optional<CallQueue::Outcome> CallQueue::TakeFinished() {
   for (uint16_t slot = 0; slot < slot_end_; ++slot) {
     Flight& flight = flights_[slot];
     if (flight.serial == 0) continue;
@@ -69,7 +67,7 @@ std::optional<DirectQueue::Outcome> DirectQueue::TakeFinished() {
 
     const Transfer& transfer = flight.transfer;
     size_t bytes = transfer.buffer.iov_len;
-    if (reply->error == 0 && !transfer.writes) {
+    if (reply->error == 0 && transfer.kind == CallKind::kRead) {
       bytes = std::min(bytes, reply->value);
       std::memcpy(transfer.buffer.iov_base, port()->buffer() + flight.first_page * kPageBytes,
                   bytes);

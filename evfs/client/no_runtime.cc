@@ -7,6 +7,6 @@
 
 // What std::string_view calls for a position past its end.
 [[gnu::used]] void std::__throw_out_of_range_fmt(const char* format, ...) {
-  evfs::Complain("internal error in libevfs.so: ", format);
+  evfs::Complain("internal error in the library: ", format);
   abort();
 }
