@@ -8,7 +8,7 @@ FUZZ_SECONDS ?= 60
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
-.PHONY: all help test unit soak sanitize fuzz demo bench bench-quick lint format clean
+.PHONY: all help test unit soak sanitize fuzz demo bench bench-quick bench-ycsb lint format clean
 
 -include mk/spdk.mk
 include mk/build.mk
@@ -16,8 +16,10 @@ include mk/build.mk
 # Chores that install packages build in a second make, which sees what the first installed.
 PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 
-all: $(PRODUCT) ## Build the evfs command and libevfs.so; installs nothing
-	@echo "Built $(PRODUCT) with drivers: $(DRIVERS)"
+all: $(PRODUCT) ## Build the evfs command and the libraries; installs nothing
+	@$(foreach name,$(filter-out $(BUILT_ADAPTERS),$(ADAPTERS)), \
+	  echo "Left out $(adapter_$(name)). $$(scripts/packages.sh check $(name) 2>&1)";)
+	@echo "Built $(notdir $(PRODUCT)) in $(BUILD), with drivers: $(DRIVERS)"
 
 help: ## Show this list
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 18
@@ -35,7 +37,8 @@ help: ## Show this list
 test: ## Install missing packages, build, and run every test
 	@scripts/packages.sh install build test
 	@$(MAKE) $(PARALLEL) $(if $(SANITIZE),$(UNIT_TESTS),all tests)
-	@scripts/run-tests.sh '$(or $(FILTER),*)' $(UNIT_TESTS) $(if $(SANITIZE),,$(E2E_TESTS))
+	@scripts/run-tests.sh '$(or $(FILTER),*)' $(UNIT_TESTS) \
+	  $(if $(SANITIZE),,$(E2E_TESTS) $(ADAPTER_TESTS))
 
 unit: $(CHOSEN_TESTS) ## Run UNIT=FILES alone, linked with WITH=FOLDERS or all the engine
 	@scripts/run-tests.sh '$(or $(FILTER),*)' $<
@@ -64,6 +67,11 @@ bench: ## Measure EvFS against the kernel's file system
 
 bench-quick: ## The same in three rounds, without the slow cases
 	@$(MAKE) bench BENCH_ARGS='--quick $(BENCH_ARGS)'
+
+bench-ycsb: ## Measure RocksDB and LevelDB on the kernel, the preload and their backends
+	@scripts/packages.sh check build test
+	@$(MAKE) $(PARALLEL) all $(YCSB)
+	@$(YCSB) $(BENCH_ARGS)
 
 lint: ## Check format, include direction, shell scripts and clang-tidy
 	@scripts/packages.sh check build test lint

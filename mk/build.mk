@@ -31,12 +31,14 @@ objects = $(patsubst %,$(BUILD)/obj/%.o,$1)
 ENGINE_SOURCES := $(call sources_in,$(addprefix evfs/,base shm bdev blob cache fs engine))
 CLI_SOURCES := $(call sources_in,evfs/cli)
 PRELOAD_DIRS := evfs/posix evfs/client evfs/shm
-PRELOAD_SOURCES := $(call sources_in,$(PRELOAD_DIRS)) $(wildcard $(PRELOAD_DIRS:=/*.S))
+PRELOAD_SOURCES := $(filter-out evfs/client/api/%,$(call sources_in,$(PRELOAD_DIRS))) \
+  $(wildcard $(PRELOAD_DIRS:=/*.S))
 PRELOAD_OBJECTS := $(PRELOAD_SOURCES:%=$(BUILD)/pic/%.o)
 UNIT_SOURCES := $(call sources_in,tests/unit tests/sim)
 SUPPORT_SOURCES := $(call sources_in,tests/support)
 E2E_SOURCES := $(or $(E2E),$(call sources_in,tests/e2e)) $(SUPPORT_SOURCES)
-BENCH_SOURCES := $(call sources_in,bench) tests/support/process.cc tests/support/sandbox.cc
+BENCH_SUPPORT := tests/support/process.cc tests/support/sandbox.cc
+BENCH_SOURCES := $(filter-out bench/ycsb/%,$(call sources_in,bench)) $(BENCH_SUPPORT)
 PROGRAM_SOURCES := $(call sources_in,tests/programs)
 PROGRAM_NAMES := $(sort $(foreach file,$(PROGRAM_SOURCES), \
   $(basename $(word 3,$(subst /, ,$(file))))))
@@ -71,7 +73,7 @@ stamp_preload = $(CXX) $(COMMON_CXXFLAGS) $(CXXFLAGS) $(PRELOAD_CXXFLAGS)
 stamp_spdk = $(HAVE_SPDK) $(SPDK_CFLAGS)
 stamp_link = $(ENGINE_LDFLAGS) $(ENGINE_LIBS) $(PRELOAD_LDFLAGS) $(PRELOAD_LIBS) $(ENGINE_SOURCES) \
   $(CLI_SOURCES) $(PRELOAD_SOURCES) $(UNIT_SOURCES) $(E2E_SOURCES) $(BENCH_SOURCES) \
-  $(PROGRAM_SOURCES)
+  $(PROGRAM_SOURCES) $(API_SOURCES) $(ADAPTER_SOURCES) $(ADAPTER_TEST_SOURCES) $(YCSB_SOURCES)
 stamp_chosen = $(CHOSEN_SOURCES)
 
 $(foreach name,engine preload spdk link chosen,$(call stamp,$(name))): $(call stamp,%): FORCE | packages
@@ -96,7 +98,7 @@ $(call objects,$(CLI_SOURCES) $(E2E_SOURCES) $(PROGRAM_SOURCES)): private OPTIMI
 $(BUILD)/obj/%.o: % $(call stamp,engine)
 	@mkdir -p $(@D)
 	@echo "CXX $<"
-	$(Q)$(CXX) $(ENGINE_CXXFLAGS) $(OPTIMISE) $(call file_flags,$<) -MMD -MP -c $< -o $@
+	$(Q)$(CXX) $(ENGINE_CXXFLAGS) $(OPTIMISE) $(EXTRA_FLAGS) $(call file_flags,$<) -MMD -MP -c $< -o $@
 
 $(BUILD)/pic/%.o: % $(call stamp,preload)
 	@mkdir -p $(@D)
@@ -156,10 +158,13 @@ $(foreach name,$(PROGRAM_NAMES),$(eval $(BUILD)/tests/programs/$(name): $(call o
 $(PROGRAMS): $(call stamp,link)
 	$(call link,$(libs_$(@F)) -lfmt)
 
+include mk/adapters.mk
+
 # clang-tidy: one target for each file, so that they run in parallel. tidy/FILE checks one.
 
 TIDY_SOURCES := $(sort $(filter %.cc,$(ENGINE_SOURCES) $(CLI_SOURCES) $(PRELOAD_SOURCES) \
-  $(UNIT_SOURCES) $(E2E_SOURCES) $(BENCH_SOURCES) $(PROGRAM_SOURCES) $(FUZZ_SOURCES)))
+  $(UNIT_SOURCES) $(E2E_SOURCES) $(BENCH_SOURCES) $(PROGRAM_SOURCES) $(FUZZ_SOURCES) \
+  $(API_SOURCES) $(ADAPTER_SOURCES) $(ADAPTER_TEST_SOURCES) $(STORE_SOURCES) $(YCSB_SOURCES)))
 
 .PHONY: tidy $(TIDY_SOURCES:%=tidy/%)
 tidy: $(TIDY_SOURCES:%=tidy/%)

@@ -9,6 +9,7 @@ declare -A below=(
   [shm]=""
   [client]="shm"
   [posix]="client shm"
+  [adapters]="client shm"
   [bdev]="shm"
   [blob]="bdev shm"
   [cache]="blob bdev shm"

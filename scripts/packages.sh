@@ -1,7 +1,8 @@
 #!/bin/bash
 # Checks for, or installs, the Debian packages that a chore needs.
 #
-#   packages.sh check|install GROUP...      groups: build demo test fuzz lint
+#   packages.sh check|install GROUP...      the groups are listed below
+#   packages.sh select GROUP...             prints those that lack nothing
 set -euo pipefail
 
 # Each entry is PACKAGE:PROOF. The proof is a command, a /path, or a <header> for the compiler.
@@ -10,13 +11,17 @@ declare -A groups=(
     libisal-dev:<isa-l/crc.h>
     libfmt-dev:<fmt/core.h> libcli11-dev:<CLI/CLI.hpp> nlohmann-json3-dev:<nlohmann/json.hpp>
     libzydis-dev:<Zydis/Zydis.h> libzycore-dev:<Zycore/Types.h>"
+  [rocksdb]="librocksdb-dev:<rocksdb/file_system.h>"
+  [leveldb]="libleveldb-dev:<leveldb/env.h>"
+  [fuse]="libfuse3-dev:<fuse3/fuse_lowlevel.h> fuse3:fusermount3"
   [demo]="fio:fio"
-  [test]="libgtest-dev:<gtest/gtest.h> libgmock-dev:<gmock/gmock.h> libleveldb-dev:<leveldb/db.h>
+  [test]="libgtest-dev:<gtest/gtest.h> libgmock-dev:<gmock/gmock.h>
     fio:fio rocksdb-tools:db_bench util-linux:setpriv python3:/usr/bin/python3 spin:spin
     git:git rsync:rsync sqlite3:sqlite3"
   [fuzz]="clang-19:clang++-19 libclang-rt-19-dev:/usr/lib/llvm-19/lib/clang/19/lib/linux"
   [lint]="clang-format-19:clang-format-19 clang-tidy-19:clang-tidy-19 shellcheck:shellcheck"
 )
+groups[test]+=" ${groups[rocksdb]} ${groups[leveldb]} ${groups[fuse]}"
 
 present() {
   if [[ $1 == \<* ]]; then
@@ -32,11 +37,13 @@ action=$1
 shift
 missing=()
 for group in "$@"; do
+  [[ $action != select ]] || missing=()
   for entry in ${groups[$group]}; do
     present "${entry#*:}" || missing+=("${entry%%:*}")
   done
+  [[ $action != select || ${#missing[@]} -gt 0 ]] || echo "$group"
 done
-((${#missing[@]} > 0)) || exit 0
+[[ $action != select && ${#missing[@]} -gt 0 ]] || exit 0
 
 as_root=()
 ((EUID == 0)) || as_root=(sudo)
