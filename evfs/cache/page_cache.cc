@@ -110,7 +110,8 @@ FrameId PageCache::Supersede(FrameId frame) {
   SetState(frame, State::kSuperseded);
   const FrameId copy = BeginFill(inode, page_number(frame));
   std::memcpy(bytes(copy), bytes(frame), kPageBytes);
-  pages_[copy].journalled = std::exchange(pages_[frame].journalled, false);
+  pages_[copy].journalled = pages_[frame].journalled;
+  pages_[frame].journalled = false;
   EndFill(copy);
   return copy;
 }
@@ -119,6 +120,40 @@ void PageCache::Drop(FrameId frame) {
   if (state(frame) != State::kSuperseded) Unlink(frame);
   SetState(frame, State::kFree);
   pages_[frame].next = std::exchange(free_list_, frame);
+}
+
+FrameId PageCache::StoreNew(uint32_t inode, uint32_t page, size_t offset_bytes,
+                            std::span<const std::byte> data) {
+  const FrameId frame = BeginFill(inode, page);
+  std::byte* const place = bytes(frame) + offset_bytes;
+  std::memset(bytes(frame), 0, offset_bytes);
+  std::memset(place + data.size(), 0, kPageBytes - offset_bytes - data.size());
+  if (JoinsBatch(frame, data)) {
+    crew_->Add(frame, place, data);
+    pages_[batch_.emplace_back(frame)].in_batch = true;
+    SetState(frame, State::kClean);
+  } else {
+    std::memcpy(place, data.data(), data.size());
+    EndFill(frame);
+  }
+  return frame;
+}
+
+void PageCache::AddToBatch(FrameId frame, size_t offset_bytes, std::span<const std::byte> data) {
+  crew_->Add(frame, bytes(frame) + offset_bytes, data);
+  if (pages_[frame].in_batch) return;
+  view_.frame(frame).version.BeginChange();
+  pages_[batch_.emplace_back(frame)].in_batch = true;
+}
+
+void PageCache::EndBatch() {
+  if (!batch_.empty()) crew_->Run();
+  for (const FrameId frame : batch_) {
+    pages_[frame].in_batch = false;
+    view_.frame(frame).version.EndChange();
+  }
+  batch_.clear();
+  crew_ = nullptr;
 }
 
 void PageCache::ZeroFrom(FrameId frame, size_t offset_bytes) {

@@ -7,6 +7,7 @@
 
 #include "evfs/base/counters.h"
 #include "evfs/base/sync.h"
+#include "evfs/cache/copy_crew.h"
 #include "evfs/shm/commons.h"
 #include "evfs/shm/view.h"
 
@@ -32,7 +33,9 @@ class PageCache {
   struct Page {
     State state = State::kFree;
     // The journal holds bytes of this page that its place on the device does not.
-    bool journalled = false;
+    bool journalled : 1 = false;
+    // It waits for a copy of the batch, and its version stays odd until then.
+    bool in_batch : 1 = false;
     // The bytes that are neither in the journal nor in their place. Empty if the end is 0.
     uint16_t unlogged_begin = 0;
     uint16_t unlogged_end = 0;
@@ -77,10 +80,20 @@ class PageCache {
 
   // Changes bytes that programs may be reading.
   void Store(FrameId frame, size_t offset_bytes, std::span<const std::byte> data) {
+    if (JoinsBatch(frame, data)) return AddToBatch(frame, offset_bytes, data);
     const shm::Version::Change change(view_.frame(frame).version);
     std::memcpy(bytes(frame) + offset_bytes, data.data(), data.size());
   }
+  // Takes a kClean frame for a page that has none, with zeroes around `data`. There must be room.
+  FrameId StoreNew(uint32_t inode, uint32_t page, size_t offset_bytes,
+                   std::span<const std::byte> data);
   void ZeroFrom(FrameId frame, size_t offset_bytes);
+
+  // Between these, the two kinds of store may leave their copying to the crew, if there is one.
+  // The data must last, and frames that were stored to must stay kDirty, unread and in place.
+  void BeginBatch(CopyCrew* crew) { crew_ = crew; }
+  void EndBatch();
+  size_t batch_bytes() const { return batch_.empty() ? 0 : crew_->gathered_bytes(); }
 
   // The inode's frames for the pages in [first, end), in no order.
   std::vector<FrameId> FramesOf(uint32_t inode, uint32_t first, uint32_t end) const;
@@ -97,6 +110,11 @@ class PageCache {
     uint32_t count = 0;
   };
 
+  bool JoinsBatch(FrameId frame, std::span<const std::byte> data) const {
+    constexpr size_t kMinBytes = 1024;
+    return crew_ != nullptr && (data.size() >= kMinBytes || pages_[frame].in_batch);
+  }
+  void AddToBatch(FrameId frame, size_t offset_bytes, std::span<const std::byte> data);
   FrameId TakeFrame();
   void Evict();
   void Link(FrameId frame, uint32_t inode, uint32_t page);
@@ -114,6 +132,8 @@ class PageCache {
   uint32_t dirty_ = 0;
   uint32_t held_ = 0;
   WaitQueue room_;
+  CopyCrew* crew_ = nullptr;
+  std::vector<FrameId> batch_;
 };
 
 }  // namespace evfs

@@ -39,6 +39,8 @@ class Poller final : public fs::Clients {
   std::function<void(Session&)> on_broken;
   // If set, direct I/O buffers are registered with it.
   Device* device = nullptr;
+  // If set, the engine's other pollers share the copying of writes.
+  CopyCrew* crew = nullptr;
 
   // For calls.
   fs::Volume& volume() { return volume_; }

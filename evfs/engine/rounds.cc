@@ -15,6 +15,7 @@ constexpr uint32_t kHeat = 4;
 constexpr uint32_t kMaxCallsInFlight = 8 * shm::kReplySlots;
 // A writer that has filled its ring goes on while the rest is applied.
 constexpr uint64_t kGiveBackBytes = shm::kRingBytes / 8;
+constexpr size_t kBatchBytes = shm::kRingBytes / 4;
 constexpr size_t kPrefetchWrites = 6;
 
 }  // namespace
@@ -137,7 +138,9 @@ void Rounds::Apply(const Taken& taken) {
   }
   fs::File& file = volume_.files.Get(descriptor.node.inode);
   if (fs::TryWrite(volume_, file, write)) return Finish(taken, write, 0);
+  volume_.cache.EndBatch();
   events_.Spawn(ApplyChained(taken, fs::FileUse(file), write));
+  volume_.cache.BeginBatch(poller_.crew);
 }
 
 void Rounds::ApplyWrites(size_t count) {
@@ -150,14 +153,21 @@ void Rounds::ApplyWrites(size_t count) {
   // One ring is in the order of its tickets already.
   if (std::ranges::any_of(batch, elsewhere)) std::ranges::stable_sort(batch, in_order);
 
+  PageCache& cache = volume_.cache;
+  cache.BeginBatch(poller_.crew);
   for (size_t index = 0; index < count; ++index) {
     if (index + kPrefetchWrites < count) {
       const shm::Descriptor& ahead = batch[index + kPrefetchWrites].descriptor;
-      volume_.cache.Prefetch(ahead.node.inode, ahead.offset_bytes);
+      cache.Prefetch(ahead.node.inode, ahead.offset_bytes);
     }
     Apply(batch[index]);
-    batch[index].channel->GiveBack(kGiveBackBytes);
+    if (cache.batch_bytes() >= kBatchBytes) {
+      cache.EndBatch();
+      cache.BeginBatch(poller_.crew);
+    }
+    if (cache.batch_bytes() == 0) batch[index].channel->GiveBack(kGiveBackBytes);
   }
+  cache.EndBatch();
   writes_.erase(writes_.begin(), writes_.begin() + count);
 }
 

@@ -34,7 +34,8 @@ void LogPages(Volume& volume, File& file) {
                                  std::exchange(state.unlogged_end, 0));
     volume.journal.Append(DataRecord{file.number, page, state.unlogged_begin},
                           whole.substr(state.unlogged_begin));
-    if (!std::exchange(state.journalled, true)) volume.journalled_pages.emplace(file.number, page);
+    if (!state.journalled) volume.journalled_pages.emplace(file.number, page);
+    state.journalled = true;
   }
   file.unlogged_pages.clear();
 }

@@ -77,12 +77,7 @@ void Put(Volume& volume, File& file, uint32_t page, size_t within,
   PageCache& cache = volume.cache;
   FrameId frame = cache.Find(file.number, page);
   if (frame == 0) {
-    frame = cache.BeginFill(file.number, page);
-    std::byte* const start = cache.bytes(frame);
-    std::memset(start, 0, within);
-    std::memcpy(start + within, bytes.data(), bytes.size());
-    std::memset(start + within + bytes.size(), 0, kPageBytes - within - bytes.size());
-    cache.EndFill(frame);
+    frame = cache.StoreNew(file.number, page, within, bytes);
   } else {
     if (cache.state(frame) == State::kWriting) frame = cache.Supersede(frame);
     cache.Store(frame, within, bytes);

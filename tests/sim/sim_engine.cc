@@ -55,7 +55,11 @@ Task<Status> SimEngine::Close() {
   co_return status.ok() ? closed : status;
 }
 
-Status SimEngine::Start(fs::VolumeOptions options) { return Run(Open(options)); }
+Status SimEngine::Start(fs::VolumeOptions options, CopyCrew* crew) {
+  TRY(Run(Open(options)));
+  poller_->crew = crew;
+  return {};
+}
 
 Status SimEngine::Stop() { return Run(Close()); }
 

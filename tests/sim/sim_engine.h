@@ -26,7 +26,7 @@ class SimEngine {
   SimEngine(const SimEngine&) = delete;
   ~SimEngine();
 
-  Status Start(fs::VolumeOptions options = {});
+  Status Start(fs::VolumeOptions options = {}, CopyCrew* crew = nullptr);
   Status Stop();
   // While it is not started.
   Result<fs::CheckReport> Check(bool repair);

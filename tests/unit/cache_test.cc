@@ -2,6 +2,8 @@
 #include <fcntl.h>
 
 #include "evfs/fs/write.h"
+#include "tests/sim/sim_crew.h"
+#include "tests/support/effort.h"
 #include "tests/unit/engine_fixture.h"
 
 namespace evfs {
@@ -90,6 +92,25 @@ TEST_F(CacheTest, ASmallFsyncIsOneWriteAndOneFlush) {
   ASSERT_TRUE(IsOk(client_->Sync(file)));
   EXPECT_EQ(device.count(SimOp::kWrite), writes + 1);
   EXPECT_EQ(device.count(SimOp::kFlush), flushes + 1);
+}
+
+TEST_F(CacheTest, OverlappingWritesKeepTheirOrderWhenPollersShareThem) {
+  SimCrew four(4);
+  engine_->poller().crew = &four.crew;
+  std::string bytes(256 * kKiB, '\0');
+  const NodeId file = MakeFile("file", bytes);
+  std::minstd_rand random(test::Seed());
+  // When another poller gets a share is up to the scheduler.
+  for (int round = 0; round < 50 || four.crew.helped_bytes() < kMiB; ++round) {
+    for (int count = 0; count < 100; ++count) {
+      const std::string piece = Noise(1 + random() % (count % 2 == 0 ? 100 : 20'000), random());
+      const size_t offset = random() % (bytes.size() - piece.size());
+      ASSERT_TRUE(IsOk(client_->Write(file, offset, piece)));
+      bytes.replace(offset, piece.size(), piece);
+    }
+    ASSERT_TRUE(ReadFile("file") == bytes) << round;
+  }
+  engine_->poller().crew = nullptr;
 }
 
 TEST_F(CacheTest, MappedRangesHaveALimitOfTheirOwn) {

@@ -4,6 +4,7 @@
 
 #include "evfs/fs/write.h"
 #include "tests/sim/crash/power_cuts.h"
+#include "tests/sim/sim_crew.h"
 #include "tests/support/effort.h"
 #include "tests/unit/engine_fixture.h"
 
@@ -60,9 +61,9 @@ struct Start {
 
 // Gives what is wrong, if anything.
 std::string RunSequence(Driver& driver, const Start& start, std::span<const size_t> sequence,
-                        PowerCuts& cuts, uint64_t seed, SimHooks hooks = {}) {
+                        PowerCuts& cuts, uint64_t seed, CopyCrew* crew, SimHooks hooks = {}) {
   SimEngine engine(driver, start.image, seed);
-  EVFS_CHECK(engine.Start().ok());
+  EVFS_CHECK(engine.Start({}, crew).ok());
   Workload workload(engine, start.history, start.done);
   // The first commit after a mount is a checkpoint. Most sequences are to meet the journal.
   if (seed % 8 != 0) EVFS_CHECK(engine.Run(engine.volume().journal.Checkpoint()).ok());
@@ -108,7 +109,8 @@ class CrashTest : public DriverTest {
     const Start start(driver());
     uint64_t seed = test::Seed();
     ForEachSequence(length, stride, [&](std::span<const size_t> sequence) {
-      EXPECT_EQ(RunSequence(driver(), start, sequence, cuts, ++seed), "");
+      ++seed;
+      EXPECT_EQ(RunSequence(driver(), start, sequence, cuts, seed, CrewFor(seed)), "");
       return !HasFailure();
     });
   }
@@ -117,7 +119,7 @@ class CrashTest : public DriverTest {
   Counters CutLongWorkload(uint64_t seed, uint64_t max_file_bytes, uint32_t operations,
                            PowerCuts& cuts) {
     SimEngine engine(driver(), SimEngine::Format(driver(), kVolumeBytes), seed);
-    EVFS_CHECK(engine.Start().ok());
+    EVFS_CHECK(engine.Start({}, CrewFor(seed)).ok());
     Workload workload(engine, {}, 0);
     cuts.Watch(engine.device(), [&workload] { return workload.moment(); });
     std::minstd_rand random(seed);
@@ -135,6 +137,14 @@ class CrashTest : public DriverTest {
                          << log.substr(log.size() - std::min<size_t>(log.size(), 8000));
     return engine.volume().counters;
   }
+
+ private:
+  // Runs take turns with 1, 2 and 4 pollers.
+  CopyCrew* CrewFor(uint64_t seed) { return std::array{&two_.crew, &four_.crew, kAlone}[seed % 3]; }
+
+  static constexpr CopyCrew* kAlone = nullptr;
+  SimCrew two_{2};
+  SimCrew four_{4};
 };
 
 TEST_P(CrashTest, EveryWriteOfEveryOneOrTwoOperations) {
@@ -158,7 +168,7 @@ TEST_P(CrashTest, RandomPointsOfLongWorkloads) {
   for (int run = 0; run < 3 * test::Effort() && !HasFailure(); ++run) {
     constexpr std::array kMaxFileBytes{64 * kKiB, 3 * kMiB, 6 * kMiB};
     const Counters counters =
-        CutLongWorkload(test::Seed() + run, kMaxFileBytes[run % 3], 2000, cuts);
+        CutLongWorkload(test::Seed() + run, kMaxFileBytes[(run + run / 3) % 3], 2000, cuts);
     EXPECT_GE(counters.checkpoints, 2U) << "the journal never wrapped";
   }
   Count(cuts);
@@ -175,7 +185,8 @@ TEST_P(CrashTest, FailsWhenAFlushIsLeftOut) {
       SimHooks hooks;
       hooks.ignore_flush = [&](const SimRequest& /*request*/) { return flushes++ == dropped; };
       PowerCuts cuts(seed, {.recovery_every = UINT32_MAX});
-      if (!RunSequence(driver(), start, kSequence, cuts, seed * 8 + 1, hooks).empty()) return true;
+      if (!RunSequence(driver(), start, kSequence, cuts, seed * 8 + 1, nullptr, hooks).empty())
+        return true;
     }
     return false;
   };

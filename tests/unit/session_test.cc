@@ -45,18 +45,28 @@ TEST_F(SessionTest, ATicketThatIsNeverUsedHoldsNobodyUp) {
 }
 
 TEST_F(SessionTest, GarbageHarmsNeitherTheVolumeNorOtherPrograms) {
-  const NodeId file = MakeFile("file");
-  for (uint64_t seed = test::Seed(); seed < test::Seed() + 300 * test::Effort(); ++seed) {
-    SCOPED_TRACE(fmt::format("seed {}", seed));
-    SendGarbage(*engine_, Noise(4096, seed));
-    const std::string path = fmt::format("file-{}", seed);
-    MakeFile(path, path);
-    ASSERT_EQ(ReadFile(path), path);
+  constexpr int kPrograms = 20;
+  const SimImage empty = Stop();
+  uint64_t calls = 0;
+  uint64_t seed = test::Seed();
+  for (int run = 0; run < 15 * test::Effort(); ++run) {
+    Boot(empty);
+    for (int program = 0; program < kPrograms; ++program, ++seed) {
+      SCOPED_TRACE(fmt::format("seed {}", seed));
+      const NodeId file = MakeFile(fmt::format("file-{}", seed));
+      client_->Hold(file);
+      SendGarbage(*engine_, Noise(4096, seed));
+      const Status written = client_->Write(file, 0, "mine");
+      // Garbage may spell a valid call that takes all the space.
+      if (written.code() == ENOSPC) break;
+      ASSERT_TRUE(IsOk(written));
+      ASSERT_EQ(*client_->Read(file, 0, 4), "mine");
+    }
+    calls += counters().calls;
+    SimEngine stopped(Builtin(), Stop());
+    ASSERT_EQ(stopped.Check(false)->problems, std::vector<std::string>()) << "seed " << seed;
   }
-  EXPECT_GT(counters().calls, 2000U) << "the garbage got no further than the first check";
-  EXPECT_NE(client_->Stat(file).mode, 0U);
-  SimEngine stopped(Builtin(), Stop());
-  EXPECT_EQ(stopped.Check(false)->problems, std::vector<std::string>());
+  EXPECT_GT(calls, 2000U) << "the garbage got no further than the first check";
 }
 
 TEST_F(SessionTest, AListingShowsEachNameThatStaysExactlyOnce) {
