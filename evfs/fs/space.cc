@@ -35,7 +35,9 @@ bool Space::Fits(Layout::Need need, Claim claim) const {
 
 uint64_t Space::unpromised_pages() const {
   const uint64_t used = CommittedClusters({}, 0) + kReserveClusters;
-  return Remainder(store_.total_clusters() * kClusterPages, used * kClusterPages + promised_pages_);
+  // Promises count twice, so that half of the room stays for calls, however many threads write.
+  return Remainder(store_.total_clusters() * kClusterPages,
+                   used * kClusterPages + 2 * promised_pages_);
 }
 
 uint64_t Space::total_pages() const {
