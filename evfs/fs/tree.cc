@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "evfs/shm/former_parent.h"
+
 namespace evfs::fs {
 namespace {
 
@@ -139,6 +141,7 @@ void Tree::CountLink(uint32_t number, int change, int64_t time_ns) {
     node.links = links;
   } else if (change < 0) {
     node.links = 0;
+    shm::SetFormerParent(node, {node.parent, inode(node.parent).generation});
     node.parent = 0;
     node.entry = 0;
   }

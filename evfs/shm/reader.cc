@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "evfs/shm/former_parent.h"
+
 namespace evfs::shm {
 
 Answer Reader::Lookup(NodeId directory, std::string_view name, NodeId& found) const {
@@ -24,10 +26,11 @@ Answer Reader::Parent(NodeId directory, NodeId& found) const {
   const uint32_t seen = names.BeginRead();
   const Inode& inode = view_.inode(directory.inode);
   const uint32_t number = inode.parent;
-  const NodeId node{number, view_.inode(number).generation};
+  const NodeId node =
+      number != 0 ? NodeId{number, view_.inode(number).generation} : FormerParent(inode);
   const bool same_directory = inode.generation == directory.generation;
   if (!names.Unchanged(seen)) return Answer::kRetry;
-  if (number == 0 || !same_directory) return Answer::kMissing;
+  if (node.inode == 0 || !same_directory) return Answer::kMissing;
   found = node;
   return Answer::kFound;
 }

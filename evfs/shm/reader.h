@@ -45,7 +45,7 @@ class Reader {
 
   // One component. "." and ".." are not names.
   Answer Lookup(NodeId directory, std::string_view name, NodeId& found) const;
-  // kMissing for a directory that has been removed.
+  // Of a removed directory, the one that it was in, which may have been freed.
   Answer Parent(NodeId directory, NodeId& found) const;
   // A directory's name in its parent (empty for the root), or a symlink's target. Copies what fits,
   // and gives the whole length.

@@ -1,0 +1,19 @@
+// As on Linux, ".." still leads out of a directory that has been removed. The inode keeps where to
+// in two fields that only regular files use otherwise. ViewHeader::names guards them.
+#pragma once
+
+#include "evfs/shm/node.h"
+
+namespace evfs::shm {
+
+inline void SetFormerParent(Inode& directory, NodeId parent) {
+  directory.dense_pages = parent.inode;
+  directory.cuts = parent.generation;
+}
+
+// It may have been freed since.
+inline NodeId FormerParent(const Inode& directory) {
+  return {directory.dense_pages, directory.cuts};
+}
+
+}  // namespace evfs::shm
