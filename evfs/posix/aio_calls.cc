@@ -5,6 +5,7 @@
 #include "evfs/posix/aio_calls.h"
 
 #include <linux/aio_abi.h>
+#include <sys/single_threaded.h>
 
 #include <mutex>
 #include <new>
@@ -18,6 +19,8 @@ namespace {
 
 // How long a waiter goes without looking at the kernel's events and at other threads' requests.
 constexpr int64_t kLookAgainNs = kMillisecondNs;
+// The same, in a context that has had no request on a file of a mount yet.
+constexpr int64_t kFirstLookNs = 50 * kMillisecondNs;
 
 class Context {
  public:
@@ -203,16 +206,19 @@ Outcome Submit(aio_context_t id, long count, iocb** requests) {
 }
 
 Outcome GetEvents(aio_context_t id, long least, long most, io_event* out, const timespec* timeout) {
-  const Known* entry = FindKnown(id);
-  if (entry == nullptr || least < 0 || most < least) return Outside();
+  if (least < 0 || most < least || (timeout != nullptr && !Readable(timeout))) return Outside();
   constexpr int64_t kForeverSeconds = INT32_MAX;
   const int64_t deadline_ns =
       timeout == nullptr || timeout->tv_sec > kForeverSeconds
           ? INT64_MAX
           : ReadClockNs(CLOCK_MONOTONIC) + timeout->tv_sec * kSecondNs + timeout->tv_nsec;
   long got = 0;
-  for (int64_t now_ns = 0, until_ns = 0;; until_ns = std::min(deadline_ns, now_ns + kLookAgainNs)) {
-    const Result<size_t> taken = entry->context->Take({out + got, out + most}, until_ns);
+  for (int64_t now_ns = 0;;) {
+    const Known* entry = FindKnown(id);
+    const int64_t slice_ns = entry != nullptr ? kLookAgainNs : kFirstLookNs;
+    const int64_t until_ns = now_ns == 0 ? 0 : std::min(deadline_ns, now_ns + slice_ns);
+    const Result<size_t> taken =
+        entry != nullptr ? entry->context->Take({out + got, out + most}, until_ns) : Status(EAGAIN);
     if (taken.code() == EINTR) return got != 0 ? Outcome(got) : taken.status();
     if (taken.ok()) got += static_cast<long>(*taken);
     if (got == most) return got;
@@ -257,9 +263,15 @@ Verdict ScreenContext(const Route&, Call& call) {
   return ServeIf(call.args[0] != 0 && FindKnown(call.args[0]) != nullptr);
 }
 
+// Another thread may make the context's first request on a mount while this one waits.
+Verdict ScreenWait(const Route& route, Call& call) {
+  const bool may_wait = call.args[0] != 0 && call.args[1] > 0 && __libc_single_threaded == 0;
+  return may_wait ? Verdict::kServe : ScreenContext(route, call);
+}
+
 constexpr Route kRoutes[] = {
     {SYS_io_submit, ScreenSubmit, [](Request& r) { return Submit(r[0], r[1], r[2]); }},
-    {SYS_io_getevents, ScreenContext,
+    {SYS_io_getevents, ScreenWait,
      [](Request& r) { return GetEvents(r[0], r[1], r[2], r[3], r[4]); }},
     {SYS_io_pgetevents, ScreenContext, GetEventsUnmasked},
     {SYS_io_destroy, ScreenContext, [](Request& r) { return Destroy(r[0]); }},
