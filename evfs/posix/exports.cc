@@ -1,5 +1,5 @@
 // The hot calls, as symbols. They are only a short cut, which saves no registers: whatever they
-// pass on comes to the dispatcher like any other call.
+// pass on comes to the dispatcher like any other call. getcwd alone is here for another reason.
 
 #include "evfs/posix/exports.h"
 
@@ -75,6 +75,22 @@ int StatPath(int dirfd, const char* text, struct stat* out, int flags, Pass pass
   return WithPath(dirfd, text, [=](Path& path) { return Stat(path, out, flags); }, pass);
 }
 
+// For a path longer than the system call gives, libc searches each parent for its child, and finds
+// no mount among the kernel's names.
+char* GetLongDirectory(char* buffer, size_t bytes) {
+  const File* directory = Process::current->directory;
+  client::PathCursor cursor("");
+  if (directory == nullptr || !PrependAbsolutePath(*directory, cursor).ok()) return nullptr;
+  const size_t needed = cursor.rest().size() + 1;
+  if (bytes != 0 && bytes < needed) {
+    errno = ERANGE;
+    return nullptr;
+  }
+  if (buffer == nullptr) buffer = static_cast<char*>(malloc(std::max(bytes, needed)));
+  if (buffer != nullptr) std::memcpy(buffer, cursor.rest().data(), needed);
+  return buffer;
+}
+
 bool TakesMode(int flags) { return (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE; }
 
 }  // namespace
@@ -92,6 +108,7 @@ void FindNextDefinitions() {
   EVFS_FIND_NEXT(lstat);
   EVFS_FIND_NEXT(fstat);
   EVFS_FIND_NEXT(fstatat);
+  EVFS_FIND_NEXT(getcwd);
 }
 
 }  // namespace evfs::posix
@@ -174,6 +191,11 @@ int fstat(int fd, struct stat* out) noexcept {
   File* file = posix::ReadyFile(fd);
   if (file == nullptr) return posix::next<fstat>(fd, out);
   return static_cast<int>(posix::Return(posix::StatFile(*file, out)));
+}
+
+char* getcwd(char* buffer, size_t bytes) noexcept {
+  char* path = posix::next<getcwd>(buffer, bytes);
+  return path == nullptr && errno == ENOENT ? posix::GetLongDirectory(buffer, bytes) : path;
 }
 
 }  // extern "C"
