@@ -43,6 +43,8 @@ Result<Attachment*> Attachment::Create(const VolumeSettings& settings, Greeting 
 
 Status Attachment::TakeSession(Greeting& greeting, Pages session) {
   session_ = std::move(session);
+  // They are mapped by now, and the socket needs a free number to move to.
+  greeting.regions = {};
   lock_owner_ = greeting.welcome.lock_owner;
   this->session().pid = static_cast<int32_t>(Kernel(SYS_getpid));
   TRY_ASSIGN(socket_, OwnFd::Keep(std::move(greeting.socket)));
