@@ -2,8 +2,13 @@
 
 #include <link.h>
 #include <sys/mman.h>
-#include <sys/platform/x86.h>
 #include <sys/syscall.h>
+
+// This header of glibc 2.36 uses C's name for the type, which only GCC knows in C++.
+#ifdef __clang__
+#define _Bool bool
+#endif
+#include <sys/platform/x86.h>
 
 #include <cstring>
 #include <string_view>
