@@ -36,6 +36,7 @@ TEST_P(WorkloadTest, Coreutils) { ExpectSameAsKernel("coreutils.sh"); }
 TEST_P(WorkloadTest, FindTarAndRsync) { ExpectSameAsKernel("archives.sh"); }
 TEST_P(WorkloadTest, Git) { ExpectSameAsKernel("git.sh"); }
 TEST_P(WorkloadTest, Make) { ExpectSameAsKernel("make.sh"); }
+TEST_P(WorkloadTest, Libraries) { ExpectSameAsKernel("libraries.sh"); }
 TEST_P(WorkloadTest, Python) { ExpectSameAsKernel("python.py"); }
 TEST_P(WorkloadTest, Sqlite) { ExpectSameAsKernel("sqlite.sh"); }
 

@@ -1,0 +1,98 @@
+// Linux's and POSIX's asynchronous I/O.
+#include <aio.h>
+#include <sys/eventfd.h>
+
+#include <thread>
+
+#include "tests/programs/scenarios/aio_ring.h"
+
+namespace evfs::scenario {
+namespace {
+
+using std::string;
+
+constexpr size_t kBlockBytes = AioRing::kBlockBytes;
+
+char FillOf(uint64_t block) { return static_cast<char>('a' + block % 26); }
+
+// More requests than the library keeps in flight, on files of two file systems in one context.
+void AioMovesBlocks() {
+  constexpr int kBlocks = 200;
+  for (const int flags : {O_RDWR, O_RDWR | O_DIRECT}) {
+    const int files[] = {Create("inner", "", flags), Create(Elsewhere() + "/outer")};
+    AioRing ring;
+    for (int i = 0; i < kBlocks; ++i) ring.Add(IOCB_CMD_PWRITE, files[i % 9 == 0], i, FillOf(i));
+    CHECK(ring.Submit() == kBlocks);
+    for (const io_event& event : ring.Take(kBlocks)) CHECK(event.res == kBlockBytes);
+    ring.Add(IOCB_CMD_FSYNC, files[0], 0);
+    CHECK(ring.Submit() == 1 && ring.Take(1).at(0).res == 0);
+
+    for (int i = 0; i < kBlocks; ++i) ring.Add(IOCB_CMD_PREAD, files[i % 9 == 0], i);
+    CHECK(ring.Submit() == kBlocks);
+    const std::vector<io_event> events = ring.Take(kBlocks);
+    CHECK(events.size() == kBlocks);
+    for (const io_event& event : events) {
+      CHECK(AioRing::BufferOf(event) == string(kBlockBytes, FillOf(event.data)));
+    }
+  }
+}
+
+void AioReportsEndsAndErrors() {
+  Put("file", "short");
+  const int fd = open("file", O_RDONLY | O_DIRECT);
+  AioRing ring;
+  const timespec brief = {0, 1'000'000};
+  ring.Add(IOCB_CMD_PREAD, fd, 0);
+  CHECK(ring.Submit() == 1 && AioRing::BufferOf(ring.Take(1).at(0)) == "short");
+  ring.Add(IOCB_CMD_PREAD, fd, 5);
+  CHECK(ring.Submit() == 1 && ring.Take(1).at(0).res == 0);
+  ring.Add(IOCB_CMD_PWRITE, fd, 0);
+  CHECK_FAILS(ring.Submit(), EBADF);
+  CHECK(ring.Take(1, &brief).empty());
+}
+
+void AioWakesOthers() {
+  const int fd = Create("file", "", O_RDWR | O_DIRECT);
+  AioRing ring;
+  std::thread waiter([&] { CHECK(ring.Take(1).at(0).res == kBlockBytes); });
+  usleep(20'000);
+  iocb& request = ring.Add(IOCB_CMD_PWRITE, fd, 0);
+  request.aio_flags = IOCB_FLAG_RESFD;
+  request.aio_resfd = eventfd(0, 0);
+  eventfd_t count = 0;
+  CHECK(ring.Submit() == 1 && eventfd_read(request.aio_resfd, &count) == 0 && count == 1);
+  waiter.join();
+}
+
+void PosixAioMovesBlocks() {
+  constexpr int kBlocks = 20;
+  const int fd = Create("file");
+  string blocks;
+  for (int i = 0; i < kBlocks; ++i) blocks += string(kBlockBytes, FillOf(i));
+  aiocb requests[kBlocks] = {};
+  aiocb* list[kBlocks];
+  for (int i = 0; i < kBlocks; ++i) {
+    list[i] = &requests[i];
+    requests[i].aio_fildes = fd;
+    requests[i].aio_lio_opcode = LIO_WRITE;
+    requests[i].aio_offset = static_cast<off_t>(i * kBlockBytes);
+    requests[i].aio_buf = &blocks[i * kBlockBytes];
+    requests[i].aio_nbytes = kBlockBytes;
+    requests[i].aio_sigevent.sigev_notify = SIGEV_NONE;
+  }
+  CHECK(lio_listio(LIO_WAIT, list, kBlocks, nullptr) == 0);
+  CHECK(aio_fsync(O_SYNC, list[0]) == 0 && aio_suspend(list, 1, nullptr) == 0);
+  CHECK(aio_return(list[0]) == 0 && Get("file") == blocks);
+  requests[0].aio_offset = kBlockBytes;
+  CHECK(aio_read(list[0]) == 0 && aio_suspend(list, 1, nullptr) == 0);
+  CHECK(aio_return(list[0]) == kBlockBytes && blocks[0] == FillOf(1));
+}
+
+}  // namespace
+
+Scenarios AsyncScenarios() {
+  return {SCENARIO(AioMovesBlocks), SCENARIO(AioReportsEndsAndErrors), SCENARIO(AioWakesOthers),
+          SCENARIO(PosixAioMovesBlocks)};
+}
+
+}  // namespace evfs::scenario

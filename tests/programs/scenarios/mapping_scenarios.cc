@@ -1,0 +1,128 @@
+// Mapped files.
+#include <sys/mman.h>
+
+#include <csignal>
+#include <cstring>
+
+#include "tests/programs/scenarios/scenario.h"
+
+namespace evfs::scenario {
+namespace {
+
+using std::string;
+
+constexpr size_t kPage = 4096;
+constexpr int kBoth = PROT_READ | PROT_WRITE;
+
+char* Map(int fd, size_t bytes, int protection, int sharing, off_t offset = 0) {
+  void* start = mmap(nullptr, bytes, protection, sharing, fd, offset);
+  CHECK(start != MAP_FAILED);
+  return static_cast<char*>(start);
+}
+
+void ProcessesAgreeOnASharedMapping() {
+  const int fd = Create("file", string(3 * kPage, '.'));
+  char* mine = Map(fd, 3 * kPage, kBoth, MAP_SHARED);
+  mine[0] = 'a';
+  CHECK(InChild([&] {
+          const int own = open("file", O_RDWR);
+          CHECK(ReadAt(own, 2, 0) == "a.");
+          CHECK(pwrite(own, "b", 1, 1) == 1 && mine[1] == 'b');
+          Map(own, kPage, kBoth, MAP_SHARED, 2 * kPage)[0] = 'c';
+          mine[2] = 'd';
+        }) == 0);
+  CHECK(string(mine, 3) == "abd" && mine[2 * kPage] == 'c');
+  CHECK(msync(mine, 3 * kPage, MS_SYNC) == 0 && munmap(mine, 3 * kPage) == 0);
+  CHECK(ReadAt(fd, 3, 0) == "abd" && ReadAt(fd, 1, 2 * kPage) == "c");
+}
+
+void PrivateChangesStayPrivate() {
+  Put("file", "original");
+  char* copy = Map(open("file", O_RDONLY), kPage, kBoth, MAP_PRIVATE);
+  copy[0] = 'O';
+  CHECK(string(copy) == "Original" && msync(copy, kPage, MS_SYNC) == 0);
+  CHECK(munmap(copy, kPage) == 0 && Get("file") == "original");
+}
+
+void AMappingOutlivesDescriptorAndName() {
+  const int fd = Create("file", "kept");
+  char* map = Map(fd, kPage, kBoth, MAP_SHARED);
+  CHECK(link("file", "other") == 0 && close(fd) == 0 && unlink("file") == 0);
+  map[0] = 'w';
+  CHECK(Get("other") == "wept" && unlink("other") == 0);
+  Put("file", "else");
+  CHECK(string(map) == "wept");
+}
+
+void AKilledProcessLeavesItsStores() {
+  const int fd = Create("file", "....");
+  CHECK(InChild([&] {
+          std::memcpy(Map(fd, kPage, kBoth, MAP_SHARED), "last", 4);
+          raise(SIGKILL);
+        }) == 128 + SIGKILL);
+  CHECK(fsync(fd) == 0 && Get("file") == "last");
+}
+
+void AMappingFollowsTheSize() {
+  const int fd = Create("file", "short");
+  volatile char* map = Map(fd, 4 * kPage, kBoth, MAP_SHARED);
+  CHECK(InChild([&] { map[kPage] = 'x'; }) == 128 + SIGBUS);
+  CHECK(pwrite(fd, "far", 3, 2 * kPage) == 3 && map[2 * kPage] == 'f' && map[kPage] == 0);
+  map[kPage] = 'x';
+  CHECK(fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, kPage, kPage) == 0);
+  CHECK(map[kPage] == 0);
+  CHECK(ftruncate(fd, 2) == 0 && map[2] == 0);
+  CHECK(InChild([&] { map[2 * kPage] = 'x'; }) == 128 + SIGBUS);
+  CHECK(ftruncate(fd, 3 * kPage) == 0 && map[2 * kPage] == 0);
+}
+
+void AMappingGrowsMovesAndSplits() {
+  string content;
+  for (const char page : {'0', '1', '2', '3', '4'}) content += string(kPage, page);
+  const int fd = Create("file", content);
+  char* map = Map(fd, kPage, kBoth, MAP_SHARED, kPage);
+  map = static_cast<char*>(mremap(map, kPage, 4 * kPage, MREMAP_MAYMOVE));
+  CHECK(map != MAP_FAILED && map[0] == '1' && map[3 * kPage] == '4');
+  CHECK(munmap(map + kPage, kPage) == 0);
+  CHECK(mmap(map + 2 * kPage, kPage, kBoth, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) ==
+        map + 2 * kPage);
+  map[0] = map[2 * kPage] = map[3 * kPage] = 'x';
+  CHECK(msync(map + 3 * kPage, kPage, MS_SYNC) == 0);
+  content[kPage] = content[4 * kPage] = 'x';
+  CHECK(Get("file") == content);
+}
+
+void ProtectionFollowsTheOpenMode() {
+  const int writable = Create("file", "before");
+  const int readable = open("file", O_RDONLY);
+  CHECK(mmap(nullptr, kPage, kBoth, MAP_SHARED, readable, 0) == MAP_FAILED && errno == EACCES);
+  CHECK_FAILS(mprotect(Map(readable, kPage, PROT_READ, MAP_SHARED), kPage, kBoth), EACCES);
+  char* map = Map(writable, kPage, PROT_READ, MAP_SHARED);
+  CHECK(mprotect(map, kPage, kBoth) == 0);
+  map[0] = 'B';
+  CHECK(Get("file") == "Before");
+  CHECK(mmap(nullptr, kPage, PROT_READ, MAP_SHARED, open(".", O_RDONLY), 0) == MAP_FAILED);
+  CHECK(errno == ENODEV);
+}
+
+void AMappingServesAsABuffer() {
+  const int fd = Create("file", string(kPage, 'a') + string(kPage, 'b'));
+  char* map = Map(fd, 2 * kPage, kBoth, MAP_SHARED);
+  CHECK(pwrite(fd, map, kPage, 2 * kPage) == kPage && pread(fd, map, kPage, kPage) == kPage);
+  CHECK(Get("file") == string(2 * kPage, 'b') + string(kPage, 'a'));
+}
+
+}  // namespace
+
+Scenarios MappingScenarios() {
+  return {SCENARIO(ProcessesAgreeOnASharedMapping),
+          SCENARIO(PrivateChangesStayPrivate),
+          SCENARIO(AMappingOutlivesDescriptorAndName),
+          SCENARIO(AKilledProcessLeavesItsStores),
+          SCENARIO(AMappingFollowsTheSize),
+          SCENARIO(AMappingGrowsMovesAndSplits),
+          SCENARIO(ProtectionFollowsTheOpenMode),
+          SCENARIO(AMappingServesAsABuffer)};
+}
+
+}  // namespace evfs::scenario
