@@ -52,6 +52,7 @@ class Exec {
   Text<PATH_MAX> replaced_path_;
   Text<PATH_MAX> script_path_;
   client::SettingText executable_;
+  LibraryStage stage_;
 };
 
 size_t Exec::CountOf(char** list) {
@@ -70,7 +71,7 @@ Exec::Exec(const Request& request, bool outside_scripts)
       path_(request.path.text()),
       flags_(request.call.number == SYS_execveat ? request.call.Arg<int>(4) : 0),
       variables_(Variables(request)),
-      outside_scripts_(outside_scripts),
+      outside_scripts_(outside_scripts || LooksForLibrariesInside(variables_)),
       arguments_(reinterpret_cast<char**>(this + 1) + 2 * kMaxScripts) {
   const size_t count = CountOf(Arguments(request));
   std::copy_n(Arguments(request), count, arguments_);
@@ -113,14 +114,7 @@ Result<bool> Exec::ExamineInside(File& file, KernelFd& image) {
   if (client::PathCursor cursor(""); PrependAbsolutePath(file, cursor).ok())
     executable_ << cursor.rest();
   if (executable_.overflowed()) executable_.Clear();
-  TRY_ASSIGN(image, OpenKernel(SYS_memfd_create, "evfs-program", MFD_CLOEXEC));
-  TRY_ASSIGN(const client::Pages buffer, client::Pages::Allocate(128 * kKiB));
-  for (int64_t at = 0;;) {
-    TRY_ASSIGN(const long got, Read(file, buffer.get(), buffer.bytes(), at));
-    if (got == 0) break;
-    TRY_ASSIGN(const long put, TryKernel(SYS_write, image.get(), buffer.get(), got));
-    at += put;
-  }
+  TRY_ASSIGN(image, CopyToMemory(file));
   dirfd_ = image.get();
   path_ = "";
   flags_ = AT_EMPTY_PATH;
@@ -133,10 +127,13 @@ Result<bool> Exec::ExamineOutside(const Path& path) {
   if (struct stat info; !path.empty()) TRY(TryKernel(SYS_newfstatat, dirfd_, real, &info, flags_));
   found_outside_ = true;
   if (outside_scripts_) {
-    const KernelFd file(Kernel(SYS_openat, dirfd_, real, O_RDONLY | O_CLOEXEC));
+    const KernelFd file(Kernel(SYS_openat, dirfd_, real, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
     Header& header = headers_[scripts_];
     Kernel(SYS_read, file.get(), header.data(), kHeaderBytes);
-    if (std::string_view(header.data()).starts_with("#!")) return UseInterpreter();
+    if (std::string_view(header.data()).starts_with("#!")) {
+      TRY(TryKernel(SYS_faccessat, dirfd_, real, X_OK));
+      return UseInterpreter();
+    }
   }
   if (real != path_) path_ = (replaced_path_ << real).c_str();
   return false;
@@ -163,9 +160,15 @@ Status Exec::Run() {
   for (bool script = true; script;) {
     TRY_ASSIGN(script, Examine(image));
   }
+  if (image.valid()) {
+    TRY(stage_.Build(image.get(), executable_.view(), variables_));
+  } else if (LooksForLibrariesInside(variables_)) {
+    const KernelFd program(Kernel(SYS_openat, dirfd_, path_, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    TRY(stage_.Build(program.get(), "", variables_));
+  }
   Bequest bequest;
-  if (image.valid() || scripts_ != 0 || HandOverNeeded()) {
-    TRY_ASSIGN(variables_, bequest.Prepare(variables_, executable_.view(), room_));
+  if (image.valid() || scripts_ != 0 || !stage_.staged().folder.empty() || HandOverNeeded()) {
+    TRY_ASSIGN(variables_, bequest.Prepare(variables_, executable_.view(), stage_, room_));
   }
   if (dirfd_ == AT_FDCWD && flags_ == 0) {
     return TryKernel(SYS_execve, path_, arguments_, variables_).status();
@@ -181,7 +184,9 @@ Outcome Execute(Request& request) {
     TRY_ASSIGN(memory, client::Pages::Allocate(Exec::BytesFor(request)));
     Exec& exec = *new (memory.get()) Exec(request, outside_scripts);
     Status failure = exec.Run();
-    if (failure.code() != ENOENT || !exec.found_outside()) return failure;
+    const bool found_outside = exec.found_outside();
+    exec.~Exec();
+    if (failure.code() != ENOENT || !found_outside) return failure;
   }
   return Status(ENOENT);
 }
@@ -190,6 +195,7 @@ Verdict ScreenExec(const Route& route, Call& call) {
   for (const client::Volume& volume : Process::current->volumes) {
     if (volume.current() != nullptr) return Verdict::kServe;
   }
+  if (LooksForLibrariesInside(call.Arg<char**>(route.path.text + 2))) return Verdict::kServe;
   return Process::current->uses_mounts() ? Verdict::kServe : ScreenPaths(route, call);
 }
 

@@ -15,12 +15,14 @@ using client::FileTable;
 
 constexpr std::string_view kVariable = "EVFS_HAND_OVER";
 constexpr std::string_view kPreload = "LD_PRELOAD";
+// For those two, the stage's variable and the null at the end.
+constexpr size_t kAddedSlots = 4;
 
 // Followed by its mounts, and then its entries.
 struct Record {
   // Changes with the layout, since the next program may load another build of the library.
   static constexpr uint64_t kMagic =
-      0x4576'4653'0000'0000 + (shm::kProtocolVersion << 20) + sizeof(Mount);
+      0x4576'4653'1000'0000 + (shm::kProtocolVersion << 20) + sizeof(Mount);
   static constexpr long kPreloadUntouched = -2;
   static constexpr long kPreloadAdded = -1;
 
@@ -49,6 +51,7 @@ struct Record {
   long preload_bytes = kPreloadUntouched;
   std::array<Session, kMaxMounts> sessions;
   client::SettingText executable;
+  StagedLibraries libraries;
 };
 
 bool Survives(int fd) { return Kernel(SYS_fcntl, fd, F_GETFD) == 0; }
@@ -158,9 +161,9 @@ bool HandOverNeeded() {
 
 size_t Bequest::BytesFor(char** variables) {
   constexpr size_t kLongestVariableBytes = 128 * kKiB;
-  return (CountOf(variables) + 3) * sizeof(char*) + sizeof(Record) + kMaxMounts * sizeof(Mount) +
-         (DescriptorTable::kCapacity + 1) * sizeof(Record::Entry) + kLongestVariableBytes +
-         2 * kPageBytes;
+  return (CountOf(variables) + kAddedSlots) * sizeof(char*) + sizeof(Record) +
+         kMaxMounts * sizeof(Mount) + (DescriptorTable::kCapacity + 1) * sizeof(Record::Entry) +
+         kLongestVariableBytes + 2 * kPageBytes;
 }
 
 Result<int> Bequest::Keep(const KernelFd& fd) {
@@ -169,14 +172,17 @@ Result<int> Bequest::Keep(const KernelFd& fd) {
   return kept_[count_++].get();
 }
 
-Result<char**> Bequest::Prepare(char** variables, std::string_view executable, std::byte* room) {
+Result<char**> Bequest::Prepare(char** variables, std::string_view executable, LibraryStage& stage,
+                                std::byte* room) {
   const Process& process = *Process::current;
   auto** list = reinterpret_cast<char**>(room);
   const size_t count = CountOf(variables);
   std::copy_n(variables, count, list);
-  list[count] = list[count + 1] = list[count + 2] = nullptr;
+  std::fill_n(list + count, kAddedSlots, nullptr);
+  stage.Announce(list);
 
-  Record& record = *new (list + count + 3) Record;
+  Record& record = *new (list + count + kAddedSlots) Record;
+  record.libraries = stage.staged();
   record.executable << executable;
   record.mount_count = setup->mount_count;
   std::ranges::copy(setup->mounts(), record.mounts());
@@ -244,6 +250,8 @@ void TakeHandOver(char** variables, Setup& fresh) {
   Record& record = *pages->get<Record>();
 
   RestorePreload(variables, record.preload_bytes);
+  record.libraries.Dismantle(variables);
+  fresh.stage = record.libraries.folder;
   if (!record.executable.empty()) {
     fresh.executable = record.executable;
     Kernel(SYS_prctl, PR_SET_NAME,

@@ -2,7 +2,7 @@
 // directory, and which descriptors stand for which. It travels in a memfd that a variable names.
 #pragma once
 
-#include "evfs/posix/process.h"
+#include "evfs/posix/library_stage.h"
 
 namespace evfs::posix {
 
@@ -17,7 +17,8 @@ class Bequest {
 
   // Gives the variables to run the exec with, built in `room`. They load the library, whether or
   // not `variables` do. `executable` is the program's path if it is in a mount.
-  Result<char**> Prepare(char** variables, std::string_view executable, std::byte* room);
+  Result<char**> Prepare(char** variables, std::string_view executable, LibraryStage& stage,
+                         std::byte* room);
 
  private:
   Result<int> Keep(const KernelFd& fd);

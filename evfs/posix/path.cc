@@ -9,14 +9,6 @@ namespace {
 // Pages that have been found readable, each as its last address.
 constinit std::array<shm::Cell<uintptr_t>, 256> readable_pages{};
 
-// What follows `prefix` in `path`, or null. `prefix` ends with a terminator.
-const char* After(const char* path, const char* prefix) {
-  for (; *prefix != '\0'; ++path, ++prefix) {
-    if (*path != *prefix) return nullptr;
-  }
-  return path;
-}
-
 }  // namespace
 
 bool Readable(const void* address) {
@@ -43,6 +35,7 @@ bool StartsInside(int dirfd, const char* path) {
     const char* rest = After(path, mount.path.c_str());
     if (rest != nullptr && (*rest == '/' || *rest == '\0')) return true;
   }
+  if (!setup->stage.empty() && After(path, setup->stage.c_str()) != nullptr) return true;
   return (process.uses_mounts() || !setup->executable.empty()) &&
          (After(path, "/dev/fd/") != nullptr || After(path, "/dev/std") != nullptr ||
           After(path, "/proc/") != nullptr);

@@ -14,7 +14,15 @@ using client::Place;
 inline constexpr int kOutside = 4096;
 inline Status Outside() { return Status(kOutside); }
 
-// These three call nothing of libc's, so ScreenCall() may use them.
+// These four call nothing of libc's, so ScreenCall() may use them.
+
+// What follows `prefix` in `path`, or null. `prefix` ends with a terminator.
+inline const char* After(const char* path, const char* prefix) {
+  for (; *prefix != '\0'; ++path, ++prefix) {
+    if (*path != *prefix) return nullptr;
+  }
+  return path;
+}
 
 // Whether the first byte can be read.
 bool Readable(const void* address);

@@ -101,6 +101,9 @@ bool IsFolderOf(const Mount& mount, int dirfd, std::string_view folder, char* ro
 Result<bool> Path::EnterByName(PathCursor& cursor, Ending ending, Start& start) {
   std::string_view rest = cursor.rest();
   if (!rest.starts_with('/')) return false;
+  if (!setup->stage.empty() && rest.starts_with(setup->stage.view())) {
+    rest.remove_prefix(setup->stage.size());
+  }
   for (size_t index = 0; index < setup->mount_count; ++index) {
     if (!TakeMount(setup->mounts()[index], rest)) continue;
     entered_ = true;

@@ -41,6 +41,8 @@ struct Setup {
   client::SettingText library;
   // The path of the running program, if it came from a mount.
   client::SettingText executable;
+  // The folder that showed the loader this program's libraries, if any: see library_stage.h.
+  client::SettingText stage;
   std::array<Mount, kMaxMounts> mount_storage;
 };
 // Null until the library has started.

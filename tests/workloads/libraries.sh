@@ -38,6 +38,37 @@ int main(int argc, char** argv) {
 END
 gcc opens.c -o bin/opens
 bin/opens lib/libanswer.so
+LD_LIBRARY_PATH=$PWD/lib bin/opens libanswer.so
+
+# The loader needs these before the program starts. It finds them in each of the usual ways.
+cat >linked.c <<'END'
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+int Answer(void);
+int main(void) {
+  printf("%d, %s, next descriptor %d\n", Answer(), getenv("LD_LIBRARY_PATH") ?: "no path", dup(0));
+}
+END
+gcc -c linked.c
+link() { gcc linked.o -Llib -lanswer "$@"; }
+link -o bin/bare
+link -o bin/absolute -Wl,-rpath,"$PWD/lib"
+# shellcheck disable=SC2016
+link -o bin/relative -Wl,--disable-new-dtags,-rpath,'$ORIGIN/../lib'
+bin/absolute
+env -i bin/relative
+(cd lib && LD_LIBRARY_PATH=/nowhere:. ../bin/bare)
+bin/bare 2>&1 || echo "status $?"
+outside=$(mktemp)
+install bin/bare "$outside"
+(top=$PWD && cd / && LD_LIBRARY_PATH=$top/lib "$outside" | cut -d , -f 1)
+rm "$outside"
+echo 'int Base(void) { return 50; }' | gcc -shared -fPIC -x c - -o lib/libbase.so
+bin/relative
+head -c 600 bin/relative >bin/cut
+chmod +x bin/cut
+(bin/cut || echo "a damaged program fails") 2>/dev/null
 
 echo 'int main(void) { return 7; }' | gcc -static -x c - -o bin/static
 bin/static || echo "status $?"
