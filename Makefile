@@ -60,9 +60,10 @@ demo: ## Install missing packages, build, and run fio on EvFS and on the kernel
 	@$(MAKE) $(PARALLEL) all
 	@scripts/demo.sh $(BUILD)
 
-bench: ## Measure EvFS against the kernel's file system
-	@scripts/packages.sh check build test
-	@$(MAKE) $(PARALLEL) all $(BENCH) $(BUILD)/tests/programs/many_files
+bench: ## Install missing packages, and measure EvFS against the kernel's file systems
+	@scripts/packages.sh install build rocksdb leveldb test bench
+	@$(MAKE) $(PARALLEL) all $(BENCH) $(YCSB) $(BUILD)/tests/programs/many_files \
+	  $(BUILD)/tests/programs/leveldb_fill
 	@$(BENCH) $(BENCH_ARGS)
 
 bench-quick: ## The same in three rounds, without the slow cases

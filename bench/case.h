@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "bench/meter.h"
 #include "bench/place.h"
 
 namespace evfs::bench {
@@ -39,7 +40,7 @@ struct Row {
 };
 
 // One for each of a case's rows.
-using Figures = std::vector<double>;
+using Figures = std::vector<Figure>;
 
 // A case checks the data that it moved, and throws if it is wrong. It has one of the two functions.
 struct Case {
@@ -49,15 +50,22 @@ struct Case {
   std::function<Figures(const std::string& folder)> in_worker = {};
   // Runs in the benchmark's own process, and starts what it needs.
   std::function<Figures(Place& place)> in_driver = {};
+  // EVFS_CACHE.
+  std::string cache = "2G";
   // It measures the engine, so the kernel has no figure.
   bool evfs_only = false;
+  // It measures a drive, so tmpfs has none.
+  bool needs_drive = false;
   // It takes many seconds: left out of a quick run, and given three rounds at most.
   bool slow = false;
 };
 
 std::vector<Case> DataCases();
 std::vector<Case> NameCases();
+std::vector<Case> FioCases();
+std::vector<Case> DatabaseCases();
 std::vector<Case> ProgramCases();
 std::vector<Case> EngineCases();
+std::vector<Case> ScaleCases();
 
 }  // namespace evfs::bench

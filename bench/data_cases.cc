@@ -1,5 +1,5 @@
 // Reads and writes by one thread. A write case ends when a stat shows that all its writes are
-// applied, so nothing is left waiting in a ring. Only the fsync case waits for the device.
+// applied, so nothing is left waiting in a ring. Its second row also has the final fsync.
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -59,20 +59,26 @@ UniqueFd MakeCachedFile(const std::string& folder, const Words& content) {
 
 void Stamp(Words& block, uint64_t step) { block.front() = block.back() = ~step; }
 
-double RandomWrites(const std::string& folder, uint64_t block_bytes, uint64_t count) {
+Figures FinishWrites(int fd, const Meter& meter, uint64_t count, uint64_t size_bytes) {
+  RequireSize(fd, size_bytes);
+  const Figure cached = meter.Per(count);
+  Require(fsync(fd) == 0, "fsync failed");
+  return {cached, meter.Per(count)};
+}
+
+Figures RandomWrites(const std::string& folder, uint64_t block_bytes, uint64_t count) {
   Words expected = Numbered(kFileBytes);
   const UniqueFd file = MakeCachedFile(folder, expected);
   Words block = Numbered(block_bytes);
   const uint32_t blocks = kFileBytes / block_bytes;
 
   Random random;
-  const Stopwatch watch;
-  for (uint64_t step = 0; step < count; ++step) {
+  Meter meter;
+  meter.Repeat(count, [&](uint64_t step) {
     Stamp(block, step);
     WriteAt(file.get(), block, random.Below(blocks) * block_bytes);
-  }
-  RequireSize(file.get(), kFileBytes);
-  const double ns = watch.ns_per(count);
+  });
+  const Figures figures = FinishWrites(file.get(), meter, count, kFileBytes);
 
   random = {};
   for (uint64_t step = 0; step < count; ++step) {
@@ -80,66 +86,104 @@ double RandomWrites(const std::string& folder, uint64_t block_bytes, uint64_t co
     std::ranges::copy(block, expected.begin() + random.Below(blocks) * block.size());
   }
   RequireContent(file.get(), expected);
-  return ns;
+  return figures;
 }
 
-double Appends(const std::string& folder, uint64_t block_bytes, uint64_t count, bool sync) {
-  const UniqueFd file = Open(folder + "/file", O_RDWR | O_CREAT | O_EXCL | O_APPEND);
-  Words block = Numbered(block_bytes);
+void Append(int fd, Words& block, uint64_t step) {
+  Stamp(block, step);
+  const size_t bytes = block.size() * kWordBytes;
+  Require(write(fd, block.data(), bytes) == static_cast<ssize_t>(bytes), "write failed");
+}
 
-  const Stopwatch watch;
-  for (uint64_t step = 0; step < count; ++step) {
-    Stamp(block, step);
-    const ssize_t written = write(file.get(), block.data(), block_bytes);
-    Require(written == static_cast<ssize_t>(block_bytes), "write failed");
-    if (sync) Require(fsync(file.get()) == 0, "fsync failed");
-  }
-  RequireSize(file.get(), count * block_bytes);
-  const double ns = watch.ns_per(count);
-
+void RequireAppended(int fd, Words block, uint64_t count) {
   Words expected;
   for (uint64_t step = 0; step < count; ++step) {
     Stamp(block, step);
     expected.insert(expected.end(), block.begin(), block.end());
   }
-  RequireContent(file.get(), expected);
-  return ns;
+  RequireContent(fd, expected);
 }
 
-double RandomReads(const std::string& folder, uint64_t block_bytes, uint64_t count) {
+Figures Appends(const std::string& folder, uint64_t block_bytes, uint64_t count) {
+  const UniqueFd file = Open(folder + "/file", O_RDWR | O_CREAT | O_EXCL | O_APPEND);
+  Words block = Numbered(block_bytes);
+  Meter meter;
+  meter.Repeat(count, [&](uint64_t step) { Append(file.get(), block, step); });
+  const Figures figures = FinishWrites(file.get(), meter, count, count * block_bytes);
+  RequireAppended(file.get(), block, count);
+  return figures;
+}
+
+// The floor is a direct write over a block that exists, and a flush, on the drive under the place.
+double FloorNs(uint64_t count) {
+  const UniqueFd file = Open(KernelFolder() + "/floor", O_RDWR | O_CREAT | O_TRUNC | O_DIRECT);
+  alignas(kPageBytes) static std::byte page[kPageBytes];
+  const auto write_page = [&](uint64_t step) {
+    Require(pwrite(file.get(), page, kPageBytes, step * kPageBytes) == kPageBytes, "pwrite failed");
+  };
+  for (uint64_t step = 0; step < count; ++step) write_page(step);
+  Require(fsync(file.get()) == 0, "fsync failed");
+  const Stopwatch watch;
+  for (uint64_t step = 0; step < count; ++step) {
+    write_page(step);
+    Require(fdatasync(file.get()) == 0, "fdatasync failed");
+  }
+  return watch.ns_per(count);
+}
+
+Figures SyncedAppends(const std::string& folder) {
+  constexpr uint64_t kCount = 1000;
+  const UniqueFd file = Open(folder + "/file", O_RDWR | O_CREAT | O_EXCL | O_APPEND);
+  Words block = Numbered(200);
+  const double floor_ns = FloorNs(kCount / 2);
+  Meter meter;
+  meter.Repeat(kCount, [&](uint64_t step) {
+    Append(file.get(), block, step);
+    Require(fsync(file.get()) == 0, "fsync failed");
+  });
+  const Figure synced = meter.Per(kCount, kMicrosecondNs);
+  RequireAppended(file.get(), block, kCount);
+  return {synced, synced.value * kMicrosecondNs * 2 / (floor_ns + FloorNs(kCount / 2))};
+}
+
+Figures RandomReads(const std::string& folder, uint64_t block_bytes, uint64_t count) {
   const UniqueFd file = MakeCachedFile(folder, Numbered(kFileBytes));
   Words block = Numbered(block_bytes);
   const uint32_t blocks = kFileBytes / block_bytes;
 
   Random random;
-  const Stopwatch watch;
-  for (uint64_t step = 0; step < count; ++step) {
+  Meter meter;
+  meter.Repeat(count, [&](uint64_t /*step*/) {
     const uint64_t word = random.Below(blocks) * block.size();
     ReadAt(file.get(), block, word * kWordBytes);
     Require(block.front() == word && block.back() == word + block.size() - 1, "wrong data");
-  }
-  return watch.ns_per(count);
+  });
+  return {meter.Per(count)};
 }
 
-template <typename... Parameters, typename... Values>
-Case PerCall(const char* name, const char* title, Goal goal,
-             double (*measure)(const std::string&, Parameters...), Values... values) {
-  return {.name = name, .rows = {{title, "ns", goal}}, .in_worker = [=](const std::string& folder) {
-            return Figures{measure(folder, values...)};
-          }};
+Case PerCall(const char* name, const std::string& title, double times_faster,
+             decltype(RandomReads)* measure, uint64_t block_bytes, uint64_t count) {
+  Case made{.name = name, .rows = {{title, "ns", TimesFaster(times_faster)}}};
+  if (measure != RandomReads) made.rows.push_back({title + ", with the final fsync", "ns"});
+  made.in_worker = [=](const std::string& folder) { return measure(folder, block_bytes, count); };
+  return made;
 }
 
 }  // namespace
 
 std::vector<Case> DataCases() {
   return {
-      PerCall("write-64", "64 B random write", TimesFaster(5), RandomWrites, 64, 1'000'000),
-      PerCall("append-64", "64 B append", TimesFaster(4), Appends, 64, kFileBytes / 64, false),
-      PerCall("write-4k", "4 KiB random write", {}, RandomWrites, 4096, 300'000),
-      PerCall("append-4k", "4 KiB append", {}, Appends, 4096, kFileBytes / 4096, false),
-      PerCall("read-64", "64 B cached read", {}, RandomReads, 64, 1'000'000),
-      PerCall("read-4k", "4 KiB cached read", TimesFaster(1.3), RandomReads, 4096, 500'000),
-      PerCall("fsync", "200 B append + fsync", {}, Appends, 200, 1000, true),
+      PerCall("write-64", "64 B random write", 12, RandomWrites, 64, 1'000'000),
+      PerCall("append-64", "64 B append", 8, Appends, 64, kFileBytes / 64),
+      PerCall("write-4k", "4 KiB random write", 2, RandomWrites, 4096, 200'000),
+      PerCall("append-4k", "4 KiB append", 2, Appends, 4096, kFileBytes / 4096),
+      PerCall("read-64", "64 B cached read", 3.5, RandomReads, 64, 500'000),
+      PerCall("read-4k", "4 KiB cached read", 1.7, RandomReads, 4096, 200'000),
+      {.name = "fsync",
+       .rows = {{"200 B append + fsync", "us", TimesFaster(1)},
+                {"that, over one direct write and flush", "x", AtMost(1.15)}},
+       .in_worker = SyncedAppends,
+       .needs_drive = true},
   };
 }
 

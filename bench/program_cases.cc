@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "bench/case.h"
 #include "bench/measure.h"
@@ -63,19 +64,38 @@ Figures SourceTree(Place& place) {
   return {static_cast<double>(bytes) / kMiB};
 }
 
-Figures DbBench(Place& place) {
-  const auto run = [&](const std::string& name, test::Arguments flags) {
-    flags.insert(flags.begin(), {"db_bench", "--db=" + place.folder(), "--benchmarks=" + name,
-                                 "--num=1000000", "--seed=1"});
-    const std::string output = place.Run(flags);
-    const size_t line = output.find("\n" + name + " ");
-    Require(line != std::string::npos, "db_bench gave no figure");
-    Require(name != "readrandom" || output.find("(200000 of 200000 found)") != std::string::npos,
-            "db_bench lost keys");
-    return std::stod(output.substr(output.find(':', line) + 1));
+// 500 folders of 100 files, of up to 8 KiB each. It is made once.
+const std::string& Archive() {
+  static const test::Sandbox kBox("", "/dev/shm");
+  static const std::string kPath = [] {
+    Random random;
+    for (int file = 0; file < 50'000; ++file) {
+      const std::string folder = kBox.Path("tree/" + std::to_string(file / 100));
+      std::filesystem::create_directories(folder);
+      test::WriteFile(folder + "/file-" + std::to_string(file),
+                      std::string(1 + random.Below(8 * kKiB), static_cast<char>(file)));
+    }
+    Checked(
+        test::Execute({{"tar", "--remove-files", "-cf", "tree.tar", "tree"}, {}, kBox.Path("")}));
+    return kBox.Path("tree.tar");
+  }();
+  return kPath;
+}
+
+Figures Tree(Place& place) {
+  const std::string& archive = Archive();
+  Figures figures;
+  const auto measure = [&](const char* script) {
+    const Meter meter;
+    std::string output = place.Run({"sh", "-ec", script, place.folder(), archive});
+    figures.push_back(meter.Per(1, kMillisecondNs));
+    return output;
   };
-  return {run("fillseq", {}), run("readrandom", {"--use_existing_db", "--reads=200000"}),
-          run("fillrandom", {}), run("fillsync", {"--writes=2000"})};
+  measure("tar -C $0 -xf $1; sync -f $0");
+  place.Run({"tar", "-C", place.folder(), "--compare", "-f", archive});
+  Require(measure("find $0 -type f | wc -l; du -s $0").starts_with("50000\n"), "files are missing");
+  Require(measure("rm -r $0/tree; sync -f $0; ls $0").empty(), "files are left");
+  return figures;
 }
 
 }  // namespace
@@ -91,12 +111,11 @@ std::vector<Case> ProgramCases() {
       {.name = "space",
        .rows = {{"space for Linux's headers", "MiB", TimesAsMuch(1.3)}},
        .in_driver = SourceTree},
-      {.name = "db_bench",
-       .rows = {{"db_bench fillseq", "us"},
-                {"db_bench readrandom", "us"},
-                {"db_bench fillrandom", "us"},
-                {"db_bench fillsync", "us"}},
-       .in_driver = DbBench,
+      {.name = "tree",
+       .rows = {{"tar unpack, 50,000 files", "ms", TimesFaster(3)},
+                {"find and du", "ms", TimesFaster(2)},
+                {"rm -r", "ms", TimesFaster(3)}},
+       .in_driver = Tree,
        .slow = true},
   };
 }

@@ -4,87 +4,126 @@
 
 #include <algorithm>
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 namespace evfs::bench {
 namespace {
 
-constexpr int kNameWidth = 42;
-constexpr int kFigureWidth = 24;
-constexpr int kScoreWidth = 10;
+using Kind = Goal::Kind;
 
-double Median(Samples samples) {
-  std::ranges::sort(samples);
-  return (samples[samples.size() / 2] + samples[(samples.size() - 1) / 2]) / 2;
+double Median(Samples samples, double Figure::* part = &Figure::value) {
+  if (std::isnan(samples[0].*part)) return kNoFigure;
+  std::ranges::sort(samples, {}, part);
+  return (samples[samples.size() / 2].*part + samples[(samples.size() - 1) / 2].*part) / 2;
+}
+
+// Only figures of the same round are compared, since the machine drifts.
+double Score(Kind kind, const Samples& first, Samples samples) {
+  if (kind == Kind::kAtMost) return Median(samples);
+  if (first.empty()) return kNoFigure;
+  for (size_t round = 0; round < samples.size(); ++round) {
+    double& cost = samples[round].value;
+    const double theirs = first[round].value;
+    if (kind == Kind::kAdds) {
+      cost -= theirs;
+    } else {
+      cost = kind == Kind::kTimesAsMuch ? cost / theirs : theirs / cost;
+    }
+  }
+  return Median(samples);
 }
 
 std::string Number(double value) {
+  if (std::isnan(value)) return "";
   const double size = std::abs(value);
   return fmt::format("{:.{}f}", value, size >= 100 ? 0 : size >= 10 ? 1 : 2);
 }
 
-std::string MedianAndRange(const Samples& samples) {
-  if (samples.empty()) return "-";
-  const auto [least, most] = std::ranges::minmax(samples);
-  return fmt::format("{} ({}-{})", Number(Median(samples)), Number(least), Number(most));
+std::string ShowScore(Kind kind, double score) {
+  if (std::isnan(score) || kind == Kind::kAtMost) return "";
+  return kind == Kind::kAdds ? (score < 0 ? "" : "+") + Number(score) : Number(score) + "x";
 }
 
-// In the goal's terms. Only figures of the same round are compared, since the machine drifts.
-double Score(Goal::Kind kind, const Samples& kernel, Samples evfs) {
-  for (size_t round = 0; round < kernel.size(); ++round) {
-    double& figure = evfs[round];
-    if (kind == Goal::Kind::kAdds) {
-      figure -= kernel[round];
-    } else if (kind == Goal::Kind::kTimesAsMuch) {
-      figure /= kernel[round];
-    } else if (kind != Goal::Kind::kAtMost) {
-      figure = kernel[round] / figure;
-    }
+std::string ShowGoal(Goal goal) {
+  switch (goal.kind) {
+    case Kind::kTimesFaster:
+      return fmt::format("at least {} times faster", goal.value);
+    case Kind::kTimesAsMuch:
+      return fmt::format("at most {} times as much", goal.value);
+    case Kind::kAdds:
+      return fmt::format("at most {} more", goal.value);
+    case Kind::kAtMost:
+      return fmt::format("at most {}", goal.value);
+    default:
+      return "";
   }
-  return Median(evfs);
 }
 
-std::string ShowScore(Goal::Kind kind, double score) {
-  if (kind == Goal::Kind::kAdds) return (score < 0 ? "" : "+") + Number(score);
-  return Number(score) + (kind == Goal::Kind::kAtMost ? "" : "x");
-}
+constexpr const char* kColumns = "  {:14}{:>9} {:20}{:>8}{:>9}{:>9}{:>9}{:>9}  {}";
 
 }  // namespace
 
-Report::Report(const std::vector<std::string>& places) {
-  fmt::print(
-      "Median (least-most) of the rounds. A ratio is how many times faster EvFS is than {},\n"
-      "except for space, where it is how many times as much EvFS takes.\n\n",
-      places[0]);
-  fmt::print("{:{}}{:{}}", "", kNameWidth, places[0], kFigureWidth);
-  for (size_t i = 1; i < places.size(); ++i)
-    fmt::print("{:{}}", places[i], kFigureWidth + kScoreWidth);
-  fmt::print("goal\n");
-}
-
-void Report::Add(const Row& row, const std::vector<Samples>& samples) {
+RowSummary Summarise(const Row& row, std::vector<Summary> places,
+                     const std::vector<Samples>& samples) {
+  RowSummary result{row, {}};
   const auto [kind, limit] = row.goal;
-  const bool at_least = kind == Goal::Kind::kTimesFaster;
-  const Samples& kernel = samples[0];
-  fmt::print("{:{}}{:{}}", row.name + ", " + row.unit, kNameWidth, MedianAndRange(kernel),
-             kFigureWidth);
-  bool met = true;
-  for (size_t i = 1; i < samples.size(); ++i) {
-    const double score = Score(kind, kernel, samples[i]);
-    met = met && (at_least ? score >= limit : score <= limit);
-    fmt::print("{:{}}{:{}}", MedianAndRange(samples[i]), kFigureWidth,
-               kernel.empty() ? "" : ShowScore(kind, score), kScoreWidth);
+  for (size_t index = 0; index < places.size(); ++index) {
+    if (samples[index].empty() || std::isnan(samples[index][0].value)) continue;
+    Summary& summary = result.places.emplace_back(std::move(places[index]));
+    for (const auto part :
+         {&Figure::value, &Figure::p50, &Figure::p99, &Figure::p999, &Figure::cpu}) {
+      summary.median.*part = Median(samples[index], part);
+    }
+    const auto [least, most] = std::ranges::minmax(samples[index], {}, &Figure::value);
+    summary.least = least.value;
+    summary.most = most.value;
+    if (index != 0) summary.score = Score(kind, samples[0], samples[index]);
+    if (kind == Kind::kNone || !summary.is_evfs) continue;
+    summary.met = kind == Kind::kTimesFaster ? summary.score >= limit : summary.score <= limit;
   }
-  if (kind != Goal::Kind::kNone) {
-    ++(met ? goals_met_ : goals_missed_);
-    fmt::print("{} {} {}", at_least ? ">=" : "<=", ShowScore(kind, limit), met ? "met" : "MISSED");
-  }
-  fmt::print("\n");
-  fflush(stdout);
+  return result;
 }
 
-bool Report::Finish() const {
-  fmt::print("\n{} goals met, {} missed\n", goals_met_, goals_missed_);
-  return goals_missed_ == 0;
+std::string TableHeading(const std::string& first_place) {
+  return fmt::format(
+             "A ratio is how many times faster than {}, unless the goal says otherwise.\n\n",
+             first_place) +
+         fmt::format(kColumns, "", "median", "(least-most)", "ratio", "p50", "p99", "p99.9", "CPU",
+                     "goal\n");
+}
+
+std::string TableLines(const RowSummary& summary) {
+  const Row& row = summary.row;
+  const std::string goal = ShowGoal(row.goal);
+  std::string text =
+      fmt::format("{} ({}){}{}\n", row.name, row.unit, goal.empty() ? "" : ": ", goal);
+  for (const Summary& each : summary.places) {
+    const Figure& median = each.median;
+    const char* const verdict = !each.met ? "" : *each.met ? "met" : "MISSED";
+    text += fmt::format(kColumns, each.place, Number(median.value),
+                        fmt::format("({}-{})", Number(each.least), Number(each.most)),
+                        ShowScore(row.goal.kind, each.score), Number(median.p50),
+                        Number(median.p99), Number(median.p999), Number(median.cpu), verdict);
+    text.erase(text.find_last_not_of(' ') + 1).push_back('\n');
+  }
+  return text;
+}
+
+std::string ToJson(const std::vector<RowSummary>& rows) {
+  auto all = nlohmann::ordered_json::array();
+  for (const auto& [row, places] : rows) {
+    auto& entry = all.emplace_back();
+    entry = {{"name", row.name}, {"unit", row.unit}, {"goal", ShowGoal(row.goal)}};
+    for (const Summary& each : places) {
+      const Figure& median = each.median;
+      auto& figures = entry["places"][each.place];
+      figures = {{"median", median.value}, {"least", each.least}, {"most", each.most},
+                 {"score", each.score},    {"p50", median.p50},   {"p99", median.p99},
+                 {"p99.9", median.p999},   {"cpu", median.cpu}};
+      if (each.met) figures["met"] = *each.met;
+    }
+  }
+  return all.dump(2) + "\n";
 }
 
 }  // namespace evfs::bench

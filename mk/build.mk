@@ -90,10 +90,11 @@ $(call objects,$(SPDK_SOURCES) $(SPDK_AWARE_SOURCES)): $(call stamp,spdk)
 # Flags that the source file $1 needs beyond those of its kind.
 file_flags = $(if $(filter $1,$(SPDK_SOURCES)),$(SPDK_CFLAGS)) \
   $(if $(and $(HAVE_SPDK),$(filter $1,$(SPDK_AWARE_SOURCES))),-DEVFS_HAVE_SPDK) \
-  $(if $(filter tests/%,$1),-DEVFS_SOURCE_DIR='"$(CURDIR)"')
+  $(if $(filter tests/% bench/fio_cases.cc,$1),-DEVFS_SOURCE_DIR='"$(CURDIR)"')
 
 # These mostly wait for other programs, so optimising them would only slow the build.
-$(call objects,$(CLI_SOURCES) $(E2E_SOURCES) $(PROGRAM_SOURCES)): private OPTIMISE := -O0
+$(call objects,$(CLI_SOURCES) $(E2E_SOURCES) $(filter-out %/leveldb_fill.cc,$(PROGRAM_SOURCES)) \
+  $(patsubst %,bench/%.cc,main place plot report fio_cases database_cases)): private OPTIMISE := -O0
 
 $(BUILD)/obj/%.o: % $(call stamp,engine)
 	@mkdir -p $(@D)
@@ -152,6 +153,7 @@ $(FUZZERS): $(BUILD)/%: $(call objects,tests/fuzz/%.cc) $(CHOSEN_ARCHIVE)
 
 # A test program NAME links with libs_NAME too.
 libs_leveldb_check := -lleveldb
+libs_leveldb_fill := -lleveldb
 
 $(foreach name,$(PROGRAM_NAMES),$(eval $(BUILD)/tests/programs/$(name): $(call objects, \
   $(filter tests/programs/$(name).cc tests/programs/$(name)/%,$(PROGRAM_SOURCES)))))

@@ -14,6 +14,7 @@ declare -A groups=(
   [rocksdb]="librocksdb-dev:<rocksdb/file_system.h>"
   [leveldb]="libleveldb-dev:<leveldb/env.h>"
   [fuse]="libfuse3-dev:<fuse3/fuse_lowlevel.h> fuse3:fusermount3"
+  [bench]="gnuplot-nox:gnuplot xfsprogs:/usr/sbin/mkfs.xfs util-linux-extra:fincore"
   [demo]="fio:fio"
   [test]="libgtest-dev:<gtest/gtest.h> libgmock-dev:<gmock/gmock.h>
     fio:fio rocksdb-tools:db_bench util-linux:setpriv python3:/usr/bin/python3 spin:spin

@@ -1,0 +1,127 @@
+// fio: the job files in bench/fio, and a stream larger than the cache.
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "bench/case.h"
+#include "evfs/base/units.h"
+
+namespace evfs::bench {
+namespace {
+
+using Json = nlohmann::json;
+
+Json RunFio(Place& place, test::Arguments arguments) {
+  arguments.insert(arguments.begin(),
+                   {"fio", "--output-format=json", "--directory=" + place.folder()});
+  const std::string output = place.Run(arguments);
+  return Json::parse(output.substr(output.find('{')))["jobs"];
+}
+
+std::string JobFile(const std::string& name) {
+  return EVFS_SOURCE_DIR "/bench/fio/" + name + ".fio";
+}
+
+std::vector<std::string> MeasuredJobs(const std::string& name) {
+  std::vector<std::string> jobs;
+  std::istringstream lines(test::ReadFile(JobFile(name)));
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with("[read") || line.starts_with("[write") || line.starts_with("[mixed")) {
+      jobs.push_back(line.substr(1, line.size() - 2));
+    }
+  }
+  return jobs;
+}
+
+// Its value is the time over the number of requests, however many were in flight.
+Figure FigureOf(const Json& job) {
+  Figure figure(1e9 / (job["read"]["iops"].get<double>() + job["write"]["iops"].get<double>()));
+  const Json& latency = job[job["read"]["total_ios"] != 0 ? "read" : "write"]["lat_ns"];
+  figure.p50 = latency["percentile"]["50.000000"];
+  figure.p99 = latency["percentile"]["99.000000"];
+  figure.p999 = latency["percentile"]["99.900000"];
+  return figure;
+}
+
+// `goal_of` is given a job's name. With `tails`, each job that has a goal has it for its p99 too.
+Case FromJobFile(const std::string& name, Goal (*goal_of)(const std::string&), bool tails = false) {
+  Case made{.name = "fio-" + name, .rows = {}, .slow = true};
+  made.needs_drive = name == "direct" || name == "sync";
+  const auto has_tail = [=](const std::string& job) {
+    return tails && goal_of(job).kind != Goal::Kind::kNone;
+  };
+  const std::vector<std::string> jobs = MeasuredJobs(name);
+  for (const std::string& job : jobs) {
+    made.rows.push_back({"fio " + name + " " + job, "ns", goal_of(job)});
+    if (has_tail(job))
+      made.rows.push_back({"fio " + name + " " + job + ", p99", "ns", goal_of(job)});
+  }
+  made.in_driver = [=](Place& place) {
+    const Json results = RunFio(place, {JobFile(name)});
+    Figures figures;
+    for (size_t index = 0; index < jobs.size(); ++index) {
+      // The first job lays the file out.
+      const Figure figure = figures.emplace_back(FigureOf(results.at(index + 1)));
+      if (has_tail(jobs[index])) figures.emplace_back(figure.p99);
+    }
+    return figures;
+  };
+  return made;
+}
+
+// EvFS goes through its cache, and the kernel past its own, which gives the drive's bandwidth. The
+// write that counts is the second, since the first also makes the drive allocate.
+Figures Stream(Place& place) {
+  constexpr uint64_t kCacheBytes = 128 * kMiB;
+  constexpr uint64_t kFileBytes = 10 * kCacheBytes;
+  const auto run = [&](test::Arguments flags) {
+    flags.insert(flags.begin(), {"--name=stream", "--bs=1m", "--size=" + std::to_string(kFileBytes),
+                                 "--buffer_pattern=0x45764653", "--scramble_buffers=0"});
+    if (!place.is_evfs())
+      flags.insert(flags.end(), {"--direct=1", "--ioengine=libaio", "--iodepth=8"});
+    const Meter meter;
+    const Json job = RunFio(place, flags)[0];
+    Figure figure(job["job_runtime"].get<double>());
+    figure.cpu = meter.Per(1, kMillisecondNs).cpu;
+    return figure;
+  };
+  run({"--rw=write", "--end_fsync=1"});
+  Figures figures = {run({"--rw=write", "--end_fsync=1"}), run({"--rw=read"}), {}, {}};
+  run({"--rw=read", "--verify=pattern", "--verify_pattern=0x45764653"});
+  if (!place.is_evfs()) return figures;
+  figures[2] = (place.EngineResidentBytes() - kCacheBytes) / kMiB;
+  figures[3] = std::stod(place.Run({"fincore", "-nbo", "RES", place.sandbox().image()})) / kMiB;
+  return figures;
+}
+
+}  // namespace
+
+std::vector<Case> FioCases() {
+  return {
+      FromJobFile(
+          "buffered",
+          [](const std::string& job) {
+            return job.starts_with("write") && job != "write-1m" ? TimesFaster(1) : Goal();
+          },
+          true),
+      FromJobFile("direct",
+                  [](const std::string& job) {
+                    return job.ends_with("4k") || job.ends_with("libaio-32") ? TimesFaster(0.9)
+                                                                             : Goal();
+                  }),
+      FromJobFile("sync", [](const std::string& /*job*/) { return Goal(); }),
+      FromJobFile(
+          "jobs",
+          [](const std::string& job) { return job.ends_with("8-jobs") ? TimesFaster(1) : Goal(); }),
+      {.name = "stream",
+       .rows = {{"write 10x the cache, against direct I/O", "ms", TimesFaster(0.9)},
+                {"cold read of that, against direct I/O", "ms", TimesFaster(0.9)},
+                {"engine's memory beyond its cache", "MiB", AtMost(96)},
+                {"image in the kernel's page cache", "MiB", AtMost(1)}},
+       .in_driver = Stream,
+       .cache = "128M",
+       .needs_drive = true,
+       .slow = true},
+  };
+}
+
+}  // namespace evfs::bench
