@@ -21,6 +21,11 @@ constexpr int kExitSignalBase = 128;
   argv.push_back(nullptr);
   execvp(argv[0], argv.data());
   const int error = errno;
+  // The path may lead into the mount, which only a program with the library can see.
+  if (error == ENOENT && command[0].starts_with('/') && command[0].find('=') == std::string::npos) {
+    argv.insert(argv.begin(), const_cast<char*>("env"));
+    execv("/usr/bin/env", argv.data());
+  }
   Log("cannot run {:?}: {}; check the command's name and PATH", command[0], strerror(error));
   _exit(error == ENOENT ? kExitNotFound : kExitCannotRun);
 }

@@ -52,6 +52,12 @@ TEST_P(CliTest, RunPassesOnOutputArgumentsAndExitStatus) {
   EXPECT_EQ(missing.status, 127);
 }
 
+TEST_P(CliTest, RunFindsAProgramInTheMount) {
+  ASSERT_TRUE(Succeeds(Shell("cp /bin/echo $EVFS_MOUNT")));
+  EXPECT_TRUE(Prints(Evfs({"run", "--", mount() + "/echo", "inside"}), "inside\n"));
+  EXPECT_EQ(Evfs({"run", "--", mount() + "/missing"}).status, 127);
+}
+
 TEST_P(CliTest, RunPassesOnSignals) {
   Process run(EvfsCommand(
       {"run", "--", "sh", "-c", "trap 'exit 7' TERM; echo waiting; while sleep 0.05; do :; done"}));
