@@ -77,6 +77,10 @@ std::byte* Port::WaitForRoom(size_t payload_bytes) {
   return Await(reserved, kEngineSpinNs).ok() ? payload : nullptr;
 }
 
+void Port::Drain() {
+  (void)Await([this] { return submitter_.Drained(); }, kEngineSpinNs);
+}
+
 Result<uint32_t> Port::Send(const Request& request) {
   if (!attachment_->alive() ||
       Reserve(shm::Submitter::CallBytes(request.name, request.other_name)) == nullptr) {
@@ -112,7 +116,8 @@ PortPool::Slot* PortPool::FindAbandoned() {
   // Less than the frame that the kernel pushes for a handler.
   constexpr uintptr_t kSlackBytes = 768;
   for (Slot& slot : slots_) {
-    if (slot.holder == ThisThread() && slot.depth <= StackDepth() + kSlackBytes) return &slot;
+    if (slot.made && slot.holder == ThisThread() && slot.depth <= StackDepth() + kSlackBytes)
+      return &slot;
   }
   return nullptr;
 }
@@ -133,6 +138,8 @@ PortPool::Slot& PortPool::TakeAnother(Attachment& attachment) {
     if (Slot* slot = FindAbandoned()) {
       slot->depth = StackDepth();
       favourite = slot - slots_;
+      // Abandoned calls must not pile up, since the engine takes too many for garbage.
+      slot->port.Drain();
       return *slot;
     }
     const timespec pause = ToTimespec(100 * kMicrosecondNs);

@@ -59,6 +59,8 @@ class alignas(kCacheLineBytes) Port {
   }
   Result<shm::Reply> AwaitReply(uint16_t slot, uint32_t serial, int64_t spin_ns);
 
+  // Returns once the engine has taken all that was sent, or has gone.
+  void Drain();
   // Whether the engine was asleep.
   bool WakeEngine();
   // Sleeps, unless `ready`, until the engine does something for this channel or the monotonic clock

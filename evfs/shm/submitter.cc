@@ -8,6 +8,8 @@ namespace evfs::shm {
 void Submitter::Publish(const Descriptor& descriptor) {
   if (start_ != tail_) channel_->ring[tail_ % kRingBytes] = static_cast<std::byte>(Op::kWrap);
   std::memcpy(channel_->ring + start_ % kRingBytes, &descriptor, sizeof(descriptor));
+  // If a signal handler jumps out from here on, the next record publishes this one too.
+  std::atomic_signal_fence(std::memory_order_release);
   tail_ = start_ + RecordBytes(descriptor.payload_bytes);
   // Pairs with the acquire in Consumer::Refresh(): a poller never sees a half-filled record.
   channel_->tail.store(tail_, std::memory_order_release);

@@ -63,6 +63,12 @@ class Submitter {
     return place.reply;
   }
 
+  // Whether the engine has taken all that was published.
+  bool Drained() const {
+    return channel_->head.load(std::memory_order_relaxed) ==
+           channel_->tail.load(std::memory_order_relaxed);
+  }
+
   // Whether so much has gathered in the ring that a sleeping engine should start on it.
   bool Filling() {
     if (tail_ - checked_tail_ < kRingBytes / 16) return false;
