@@ -83,6 +83,7 @@ Result<RenamePair> CheckRename(const Tree& tree, Name from, Name to, uint32_t fl
   return RenamePair{tree.IdOf(moved), other != 0 ? tree.IdOf(other) : NodeId{}};
 }
 
+// Follow it with the record that must not come before the data, and NoteDataExposed().
 Task<Status> PersistIfActive(Volume& volume, NodeId node) {
   File* active = volume.tree.Exists(node) ? volume.files.Find(node.inode) : nullptr;
   if (active == nullptr) co_return Status();
@@ -134,7 +135,7 @@ Task<Status> Link(Volume& volume, Name name, NodeId node, int64_t time_ns) {
   }
   if (links >= shm::kMaxLinks) co_return Status(EMLINK);
   CO_TRY(admitted);
-  volume.linkable.erase(node.inode);
+  if (volume.linkable.erase(node.inode) != 0) volume.journal.NoteDataExposed();
   volume.Change(LinkRecord{name.directory.inode, node.inode, time_ns}, name.text);
   co_return Status();
 }
@@ -163,7 +164,9 @@ Task<Status> Rename(Volume& volume, Name from, Name to, uint32_t flags, int64_t 
   const RenameRecord record{from.directory.inode, to.directory.inode, time_ns,
                             static_cast<uint32_t>(from.text.size()), exchange};
   volume.Change(record, std::string(from.text).append(to.text));
-  if (pair.other.inode != 0) NoteIfOrphan(volume, pair.other.inode);
+  if (pair.other.inode == 0) co_return Status();
+  volume.journal.NoteDataExposed();
+  NoteIfOrphan(volume, pair.other.inode);
   co_return Status();
 }
 

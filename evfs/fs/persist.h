@@ -33,8 +33,8 @@ void LogSize(Volume& volume, File& file, uint64_t size_bytes);
 
 enum class SyncScope : uint8_t { kData, kDataAndTimes };
 
-// Once this succeeds, whatever is appended to the journal next cannot become durable without all
-// that had been written to the file.
+// Once this succeeds, the next commit makes durable all that had been written to the file. A record
+// that must not outrun that data needs Journal::NoteDataExposed() as well.
 Task<Status> Persist(Volume& volume, File& file, SyncScope scope);
 
 // fsync() and fdatasync(). They report a latched failure, once.

@@ -174,6 +174,16 @@ TEST_P(CrashTest, RandomPointsOfLongWorkloads) {
   Count(cuts);
 }
 
+// An overwrite changes no extent and no size, so no record of its own makes it be flushed first.
+TEST_P(CrashTest, AnOverwriteIsOnTheDeviceBeforeTheRenameThatFollowsIt) {
+  const Start start(driver());
+  constexpr std::array<size_t, 3> kSequence{5, 4, 10};
+  for (uint64_t seed = 1; seed <= 40; ++seed) {
+    PowerCuts cuts(seed, {.recovery_every = UINT32_MAX});
+    ASSERT_EQ(RunSequence(driver(), start, kSequence, cuts, seed, nullptr), "");
+  }
+}
+
 // The harness must notice the lack of any one of the flushes that this sequence needs.
 TEST_P(CrashTest, FailsWhenAFlushIsLeftOut) {
   const Start start(driver());
