@@ -126,7 +126,8 @@ void ReadSetup(char** variables, Setup& fresh) {
 }
 
 [[gnu::constructor]] void Start(int, char**, char** variables) {
-  Setup& fresh = *new (setup_storage) Setup;
+  // Zeroes are an empty Setup, and constructing one would touch all its pages.
+  Setup& fresh = *std::launder(reinterpret_cast<Setup*>(setup_storage));
   ReadSetup(variables, fresh);
   Process& process = *Process::current;
   for (size_t index = 0; index < fresh.mount_count; ++index) {

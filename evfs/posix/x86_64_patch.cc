@@ -4,12 +4,6 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-// This header of glibc 2.36 uses C's name for the type, which only GCC knows in C++.
-#ifdef __clang__
-#define _Bool bool
-#endif
-#include <sys/platform/x86.h>
-
 #include <cstring>
 #include <string_view>
 
@@ -18,6 +12,7 @@
 #include "evfs/client/text.h"
 #include "evfs/posix/intercept.h"
 #include "evfs/posix/x86_64_entry.h"
+#include "evfs/posix/x86_64_features.h"
 #include "evfs/posix/x86_64_sites.h"
 
 namespace evfs {
@@ -210,7 +205,6 @@ class Patcher {
 }  // namespace
 
 const char* InterceptSystemCalls(bool (*wanted)(long number)) {
-  // libc already knows, and `cpuid` is slow in a virtual machine.
   evfs_vector_save = CPU_FEATURE_ACTIVE(XSAVEC)     ? VectorSave::kXsavec
                      : CPU_FEATURE_PRESENT(OSXSAVE) ? VectorSave::kXsave
                                                     : VectorSave::kFxsave;

@@ -1,11 +1,14 @@
 #include "evfs/posix/x86_64_sites.h"
 
-#include <emmintrin.h>
+#include <immintrin.h>
 
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
+
+#include "evfs/base/units.h"
+#include "evfs/posix/x86_64_features.h"
 
 namespace evfs {
 namespace {
@@ -52,6 +55,44 @@ std::optional<Site> AsSharedCancellableSite(uint8_t* syscall) {
               .cancel = moves + Load32(moves - 4)};
 }
 
+// Whether `test` holds for some `next` in [begin, end) at which an instruction could end with a
+// distance of `kBytes` to `target`. Only the distance's lowest byte is compared here.
+template <int kBytes, typename Test>
+bool AnyDistanceTo(const uint8_t* target, const uint8_t* begin, const uint8_t* end, Test test) {
+  const __m128i steps = _mm_setr_epi8(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+  const uint8_t* at = begin;
+  for (; end - at >= 16; at += 16) {
+    const __m128i lowest = _mm_loadu_si128(reinterpret_cast<const __m128i*>(at - kBytes));
+    const __m128i wanted = _mm_sub_epi8(_mm_set1_epi8(static_cast<char>(target - at)), steps);
+    uint32_t matches = _mm_movemask_epi8(_mm_cmpeq_epi8(lowest, wanted));
+    for (; matches != 0; matches &= matches - 1) {
+      if (test(at + std::countr_zero(matches))) return true;
+    }
+  }
+  for (; at < end; ++at) {
+    if (at[-kBytes] == static_cast<uint8_t>(target - at) && test(at)) return true;
+  }
+  return false;
+}
+
+// Skips whole blocks in which no 0f 05 starts, up to the first 0f 05 or to near the end.
+[[gnu::target("avx2")]] uint8_t* SkipWithAvx2(uint8_t* at, const uint8_t* end) {
+  for (; end - at > 64; at += 64) {
+    uint64_t found = 0;
+    for (const int half : {0, 32}) {
+      const __m256i first = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(at + half));
+      const __m256i second = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(at + half + 1));
+      const uint32_t pairs =
+          _mm256_movemask_epi8(_mm256_and_si256(_mm256_cmpeq_epi8(first, _mm256_set1_epi8(0x0f)),
+                                                _mm256_cmpeq_epi8(second, _mm256_set1_epi8(0x05))));
+      found |= uint64_t{pairs} << half;
+    }
+    if (found != 0) return at + std::countr_zero(found);
+    __builtin_prefetch(at + kPageBytes);
+  }
+  return at;
+}
+
 }  // namespace
 
 struct SiteFinder::Effects {
@@ -66,6 +107,7 @@ SiteFinder::SiteFinder(std::span<uint8_t> text, const uint8_t* unwind_index, boo
     : text_(text),
       unwind_index_(unwind_index),
       wanted_(wanted),
+      has_avx2_(CPU_FEATURE_ACTIVE(AVX2)),
       // No site is this close to the start, and the byte patterns look this far back.
       cursor_(text.data() + 48) {
   ZydisDecoderInit(&operands_, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
@@ -101,18 +143,7 @@ std::nullopt_t SiteFinder::Fail(const uint8_t* place) {
 // The next bytes 0f 05, which may also be part of some other instruction.
 uint8_t* SiteFinder::NextCandidate() {
   const uint8_t* end = text_.data() + text_.size();
-  const auto pairs = [](const uint8_t* at) {
-    const __m128i first = _mm_loadu_si128(reinterpret_cast<const __m128i*>(at));
-    const __m128i second = _mm_loadu_si128(reinterpret_cast<const __m128i*>(at + 1));
-    return _mm_and_si128(_mm_cmpeq_epi8(first, _mm_set1_epi8(0x0f)),
-                         _mm_cmpeq_epi8(second, _mm_set1_epi8(0x05)));
-  };
-  uint8_t* at = cursor_;
-  while (end - at > 64 &&
-         _mm_movemask_epi8(_mm_or_si128(_mm_or_si128(pairs(at), pairs(at + 16)),
-                                        _mm_or_si128(pairs(at + 32), pairs(at + 48)))) == 0) {
-    at += 64;
-  }
+  uint8_t* at = has_avx2_ ? SkipWithAvx2(cursor_, end) : cursor_;
   for (; end - at > 1; ++at) {
     if (at[0] == 0x0f && at[1] == 0x05) {
       cursor_ = at + kSyscallBytes;
@@ -185,17 +216,17 @@ bool SiteFinder::IsTarget(const uint8_t* address) const {
     return (StartsBefore(at).value_or(1) & 1) != 0;
   };
   const uint8_t* near_end = std::min(function_end_, address + 129);
-  for (const uint8_t* next = std::max(function_ + 2, address - 127); next < near_end; ++next) {
-    if (static_cast<int8_t>(next[-1]) != address - next) continue;
-    const uint8_t opcode = next[-2];
-    if ((opcode >> 4 == 7 || opcode == 0xeb) && is_instruction(next - 2)) return true;
-  }
-  for (const uint8_t* next = function_ + 5; next <= function_end_; ++next) {
-    if (Load32(next - 4) != address - next) continue;
-    if (next[-5] == 0xe9 && is_instruction(next - 5)) return true;
-    if (next[-6] == 0x0f && next[-5] >> 4 == 8 && is_instruction(next - 6)) return true;
-  }
-  return false;
+  const auto is_short_branch = [&](const uint8_t* next) {
+    return (next[-2] >> 4 == 7 || next[-2] == 0xeb) && is_instruction(next - 2);
+  };
+  const auto is_long_branch = [&](const uint8_t* next) {
+    if (Load32(next - 4) != address - next) return false;
+    return (next[-5] == 0xe9 && is_instruction(next - 5)) ||
+           (next[-6] == 0x0f && next[-5] >> 4 == 8 && is_instruction(next - 6));
+  };
+  return AnyDistanceTo<1>(address, std::max(function_ + 2, address - 127), near_end,
+                          is_short_branch) ||
+         AnyDistanceTo<4>(address, function_ + 5, function_end_ + 1, is_long_branch);
 }
 
 SiteFinder::Effects SiteFinder::Examine(uint8_t* address) const {

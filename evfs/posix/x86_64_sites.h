@@ -61,6 +61,7 @@ class SiteFinder {
   std::span<uint8_t> text_;
   const uint8_t* unwind_index_ = nullptr;
   bool (*wanted_)(long) = nullptr;
+  bool has_avx2_ = false;
   ZydisDecoder lengths_{};
   ZydisDecoder operands_{};
   uint8_t* cursor_ = nullptr;
