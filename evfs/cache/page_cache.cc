@@ -28,13 +28,33 @@ void PageCache::SetState(FrameId frame, State state) {
   held_ += IsHeld(state) - IsHeld(old);
 }
 
+// A huge page costs a quarter of its 512 faults here, spares each program its own, and makes reads
+// miss the TLB less. Shared memory gets one only on request, and only if some of it is there.
+void PageCache::Populate() {
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE, since Linux 6.1.
+  constexpr uint32_t kHugeFrames = 2 * kMiB / kPageBytes;
+  // A failure may have cost a search of all memory.
+  constexpr uint32_t kRetryFrames = 128 * kHugeFrames;
+  std::byte* const start = bytes(populated_ + 1);
+  const uint32_t left = capacity() - populated_;
+  if (populated_ % kHugeFrames == 0 && populated_ >= next_huge_ && left >= kHugeFrames) {
+    *start = {};
+    if (madvise(start, 2 * kMiB, kCollapse) == 0) {
+      populated_ += kHugeFrames;
+      return;
+    }
+    next_huge_ = populated_ + kRetryFrames;
+  }
+  const uint32_t frames = std::min(kPopulateFrames, left);
+  // An engine that is hardly used stays small, and starts fast.
+  if (populated_ != 0) madvise(start, frames * kPageBytes, MADV_POPULATE_WRITE);
+  populated_ += frames;
+}
+
 FrameId PageCache::TakeFrame() {
   if (free_list_ == 0 && pages_.size() <= capacity()) {
     const auto frame = static_cast<FrameId>(pages_.size());
-    if (frame % kPopulateFrames == 1 && frame > kPopulateFrames) {
-      const uint32_t frames = std::min(kPopulateFrames, capacity() - frame + 1);
-      madvise(bytes(frame), frames * kPageBytes, MADV_POPULATE_WRITE);
-    }
+    if (frame > populated_) Populate();
     pages_.emplace_back();
     return frame;
   }

@@ -115,6 +115,7 @@ class PageCache {
     return crew_ != nullptr && (data.size() >= kMinBytes || pages_[frame].in_batch);
   }
   void AddToBatch(FrameId frame, size_t offset_bytes, std::span<const std::byte> data);
+  void Populate();
   FrameId TakeFrame();
   void Evict();
   void Link(FrameId frame, uint32_t inode, uint32_t page);
@@ -128,6 +129,9 @@ class PageCache {
   std::vector<Resident> by_inode_;
   FrameId free_list_ = 0;
   FrameId clock_hand_ = 0;
+  // Frames that have been given memory, and from which on to try huge pages.
+  uint32_t populated_ = 0;
+  uint32_t next_huge_ = 1;
   uint32_t used_ = 0;
   uint32_t dirty_ = 0;
   uint32_t held_ = 0;

@@ -1,6 +1,7 @@
 #include "evfs/client/port.h"
 
 #include <linux/futex.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <csignal>
@@ -27,7 +28,8 @@ Port::Port(Attachment& attachment, shm::Channel* channel)
       submitter_(attachment.reader().view(), &attachment.commons(), channel) {}
 
 bool Port::WakeEngine() {
-  if (!submitter_.MustWakeEngine()) return false;
+  const bool displaced = submitter_.SharesProcessor(sched_getcpu());
+  if (!submitter_.MustWakeEngine()) return displaced;
   attachment_->WakeEngine();
   return true;
 }
@@ -51,7 +53,6 @@ Status Port::Sleep(int64_t deadline_ns) {
 
 template <typename Ready>
 Status Port::Await(Ready ready, int64_t spin_ns) {
-  // An engine that was asleep takes longer than any spin, and may need this core.
   if (!WakeEngine()) {
     constexpr int kSpinsPerClockRead = 32;
     int64_t deadline_ns = 0;

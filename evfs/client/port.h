@@ -61,7 +61,7 @@ class alignas(kCacheLineBytes) Port {
 
   // Returns once the engine has taken all that was sent, or has gone.
   void Drain();
-  // Whether the engine was asleep.
+  // Whether a spin for the engine is useless: it was asleep, or it needs this very core.
   bool WakeEngine();
   // Sleeps, unless `ready`, until the engine does something for this channel or the monotonic clock
   // reaches the deadline. It may return sooner. EINTR after a signal handler without SA_RESTART.

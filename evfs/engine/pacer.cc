@@ -1,5 +1,7 @@
 #include "evfs/engine/pacer.h"
 
+#include <sched.h>
+
 #include <algorithm>
 
 #include "evfs/base/clock.h"
@@ -11,6 +13,10 @@ namespace {
 
 // A few times what it costs to be woken.
 constexpr int64_t kSpinNs = 300 * kMicrosecondNs;
+// Nobody waits for a write, so the poller spins only for a stream that would wake it all the time:
+// one of at least 400 MB/s. For less, the core is of more use to the program's other threads.
+constexpr int64_t kStreamBytesPerMicrosecond = 400;
+constexpr int64_t kStreamSpinNs = 40 * kMicrosecondNs;
 constexpr int64_t kSocketCheckNs = 100 * kMicrosecondNs;
 // Each look at a ring takes cache lines away from its writer, so small writes are taken in batches.
 constexpr int64_t kGatherNs = 10 * kMicrosecondNs;
@@ -24,8 +30,11 @@ bool Pacer::PollDevice() {
   return RunScheduled() || ran || polled;
 }
 
-void Pacer::LetWritesGather(uint32_t doorbell) {
+// The doorbell is read here alone, or every call would have to fetch it back from the poller. If it
+// has rung since, the call may be one that is already served, or one that the round has missed.
+void Pacer::LetWritesGather() {
   const shm::Commons& commons = poller_.volume().commons;
+  const uint32_t doorbell = std::exchange(doorbell_, shm::ReadDoorbell(commons));
   const int64_t end_ns = MonotonicNs() + kGatherNs;
   while (shm::ReadDoorbell(commons) == doorbell && !PollDevice() && MonotonicNs() < end_ns)
     CpuRelax();
@@ -39,17 +48,31 @@ void Pacer::Sleep(int64_t now_ns) {
   listener_.Poll(DivideUp(sleep_ns, kMillisecondNs));
 }
 
+// A thread on this processor cannot go on until the poller sleeps, so only the others count.
+bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t now_ns) {
+  if (poller_.TakeAnsweredAfar()) calls_until_ns_ = now_ns + kSpinNs;
+  if (work.calls != 0) device_until_ns_ = now_ns + kSpinNs;
+  if (work.from_afar) {
+    const int64_t bytes = work.written_bytes + work.writes * kCacheLineBytes;
+    writes_until_ns_ = std::max(writes_until_ns_, now_ns - kStreamSpinNs / 2) +
+                       bytes * kMicrosecondNs / kStreamBytesPerMicrosecond;
+    writes_until_ns_ = std::min(writes_until_ns_, now_ns + kStreamSpinNs);
+  }
+  return now_ns < std::max(calls_until_ns_, writes_until_ns_) ||
+         (now_ns < device_until_ns_ && device_.in_flight() != 0);
+}
+
 void Pacer::Step() {
   fs::Volume& volume = poller_.volume();
-  const uint32_t doorbell = shm::ReadDoorbell(volume.commons);
+  shm::Cell<int32_t>& cpu = volume.view.header().cpu;
+  if (const int32_t here = sched_getcpu(); here != cpu) cpu = here;
   const Rounds::Work work = poller_.Poll();
   const bool device_busy = PollDevice();
   const int64_t now_ns = MonotonicNs();
   fs::Tick(volume, now_ns);
 
-  if (work.writes + work.calls != 0) spin_until_ns_ = now_ns + kSpinNs;
-  const bool busy = now_ns < spin_until_ns_ || device_busy || poller_.wants_poll() ||
-                    PollDevice() || !driver_.idle();
+  const bool busy = ShouldSpin(work, now_ns) || work.calls_left || device_busy ||
+                    poller_.owes_round() || PollDevice() || !driver_.idle();
   if (std::exchange(announced_, false)) {
     if (!busy) Sleep(now_ns);
     shm::AnnounceAwake(volume.view);
@@ -62,7 +85,7 @@ void Pacer::Step() {
     listener_.Poll(0);
   } else if (work.writes != 0 && work.calls == 0 && !work.calls_left &&
              work.written_bytes < kGatheredBytes) {
-    LetWritesGather(doorbell);
+    LetWritesGather();
   }
 }
 

@@ -21,14 +21,19 @@ class Pacer {
 
  private:
   bool PollDevice();
-  void LetWritesGather(uint32_t doorbell);
+  bool ShouldSpin(const Rounds::Work& work, int64_t now_ns);
+  void LetWritesGather();
   void Sleep(int64_t now_ns);
 
   Poller& poller_;
   Listener& listener_;
   Device& device_;
   Driver& driver_;
-  int64_t spin_until_ns_ = 0;
+  // Until when the latest calls, and the latest writes, are worth a spin for more.
+  int64_t calls_until_ns_ = 0;
+  int64_t device_until_ns_ = 0;
+  int64_t writes_until_ns_ = 0;
+  uint32_t doorbell_ = 0;
   int64_t next_socket_check_ns_ = 0;
   uint32_t sleeps_ = 0;
   // Programs have been told that the poller sleeps, and one more round will show if it may.

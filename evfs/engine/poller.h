@@ -27,7 +27,10 @@ class Poller final : public fs::Clients {
   // Takes what is in the rings, and starts on it. Follow it with RunScheduled().
   Rounds::Work Poll();
   // Whether Poll() has work that no program will wake it for.
-  bool wants_poll() const { return rounds_.has_leftovers() || !round_ended_.empty() || detaching_; }
+  bool owes_round() const { return !round_ended_.empty() || detaching_; }
+  // Whether it has any work left at all.
+  bool wants_poll() const { return rounds_.has_leftovers() || owes_round(); }
+  bool TakeAnsweredAfar() { return rounds_.TakeAnsweredAfar(); }
 
   // Serves all that was published, gives EIO from then on, and detaches every session. Keep polling
   // until it ends; then the volume may be unmounted.

@@ -184,6 +184,7 @@ Task<Status> Rounds::Serve(Request request) {
   reply.error = status.code();
   Channel& channel = *request.channel;
   channel.consumer.Answer(request.call.slot, request.call.serial, reply);
+  answered_afar_ |= IsAfar(channel);
   channel.consumer.WakeIfAsleep();
   --channel.calls_in_flight;
   --request.session->users;
@@ -233,6 +234,7 @@ Rounds::Work Rounds::Run() {
   for (size_t index = 0; index < calls; ++index) events_.Spawn(Serve(std::move(calls_[index])));
   calls_.erase(calls_.begin(), calls_.begin() + calls);
   for (const auto& [session, channel] : busy_) {
+    work.from_afar |= IsAfar(*channel);
     channel->GiveBack();
     channel->busy = false;
   }

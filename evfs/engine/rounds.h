@@ -31,6 +31,8 @@ class Rounds {
     uint64_t written_bytes = 0;
     // Some call was found too late for this round.
     bool calls_left = false;
+    // Some of it came from another processor.
+    bool from_afar = false;
   };
 
   Rounds(Poller& poller, fs::Volume& volume, Sessions& sessions)
@@ -38,6 +40,8 @@ class Rounds {
 
   Work Run();
   bool has_leftovers() const { return !writes_.empty() || !calls_.empty() || !hot_lanes_.empty(); }
+  // Whether a thread on another processor has had an answer since this was last asked.
+  bool TakeAnsweredAfar() { return std::exchange(answered_afar_, false); }
   // Whether channels get new allowances.
   void set_granting(bool granting) { granting_ = granting; }
   // Ends once no event is in flight.
@@ -60,6 +64,9 @@ class Rounds {
     uint32_t heat = 0;
   };
 
+  bool IsAfar(const Channel& channel) const {
+    return channel.consumer.channel().cpu != volume_.view.header().cpu;
+  }
   void Scan();
   bool Take(Session& session, Channel& channel);
   bool TakeCall(Session& session, Channel& channel, const shm::Descriptor& descriptor,
@@ -84,6 +91,7 @@ class Rounds {
   std::vector<uint32_t> hot_lanes_;
   TaskGroup events_;
   bool granting_ = true;
+  bool answered_afar_ = false;
 };
 
 }  // namespace evfs::engine

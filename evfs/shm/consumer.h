@@ -26,7 +26,12 @@ class Consumer {
   bool Refresh() {
     // Pairs with the release in Submitter::Publish().
     tail_ = channel_->tail.load(std::memory_order_acquire);
-    return tail_ != position_;
+    if (tail_ == position_) return false;
+    // A call spans several lines, which can come from the writer's core side by side.
+    for (uint64_t line = 1; line < 4 && position_ + line * kCacheLineBytes < tail_; ++line) {
+      __builtin_prefetch(channel_->ring + (position_ + line * kCacheLineBytes) % kRingBytes);
+    }
+    return true;
   }
 
   // Copies the next descriptor. Its payload stays in the ring until Release() passes it.

@@ -60,6 +60,8 @@ struct alignas(kPageBytes) Channel {
 
   // A futex: the thread sets it to 1 before it sleeps, and the engine clears it and wakes it.
   alignas(kCacheLineBytes) std::atomic<uint32_t> asleep;
+  // Where the thread last was. Neither side spins for one that is on its own processor.
+  Cell<int32_t> cpu;
 
   struct alignas(kCacheLineBytes) Slot {
     std::atomic<uint32_t> done_serial;

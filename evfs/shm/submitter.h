@@ -71,11 +71,16 @@ class Submitter {
 
   // Whether so much has gathered in the ring that a sleeping engine should start on it.
   bool Filling() {
-    if (tail_ - checked_tail_ < kRingBytes / 16) return false;
+    if (tail_ - checked_tail_ < kRingBytes / 8) return false;
     checked_tail_ = tail_;
     return true;
   }
 
+  // Tells the poller where this thread is, and gives whether it is there too.
+  bool SharesProcessor(int32_t cpu) {
+    if (cpu != cpu_) channel_->cpu = cpu_ = cpu;
+    return view_.header().cpu == cpu;
+  }
   // True once per sleep of the engine.
   bool MustWakeEngine() {
     // Pairs with AnnounceSleep(), through the locked instruction that follows each publication.
@@ -115,6 +120,7 @@ class Submitter {
   uint64_t allowed_pages_ = 0;
   uint32_t serial_ = 0;
   uint32_t woken_sleep_ = 0;
+  int32_t cpu_ = 0;
   Memo memo_;
 };
 

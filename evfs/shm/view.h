@@ -64,6 +64,8 @@ struct ViewHeader {
 
   // Non-zero while the poller sleeps, and different in each sleep.
   alignas(kCacheLineBytes) std::atomic<uint32_t> sleep;
+  // Where the poller last was.
+  Cell<int32_t> cpu;
 
   // Guards every Entry, the name buckets, and each inode's `parent` and `entry`.
   alignas(kCacheLineBytes) Version names;
