@@ -17,7 +17,7 @@ struct spdk_io_channel;
 
 namespace evfs::spdk {
 
-// An open SPDK bdev, with tasks in place of callbacks. Inside RunReactor() only, but it may be
+// An open SPDK bdev, with tasks in place of callbacks. Inside RunReactors() only, but it may be
 // destroyed later: it closes itself when the bdev goes away, as all do when the reactor stops.
 class Bdev {
  public:

@@ -1,4 +1,4 @@
-// NVMe drives and NVMe/TCP targets as bdevs. Inside RunReactor() only.
+// NVMe drives and NVMe/TCP targets as bdevs. Inside RunReactors() only.
 #pragma once
 
 #include <string>

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <optional>
 
 #include "evfs/base/log.h"
@@ -22,6 +23,8 @@ namespace {
 
 constexpr int kHeapMiB = kSpdkHeapBytes / kMiB;
 constexpr size_t kMessages = 8191;
+// What each further reactor keeps in its caches.
+constexpr size_t kMessagesPerReactor = 2048;
 // DPDK's own notices would pass for errors.
 char kDpdkArguments[] = "--log-level=lib.eal:error";
 
@@ -60,7 +63,9 @@ class Surroundings {
 };
 
 // DPDK insists on pinning at first, and the current processor is sure to be an allowed one.
-std::string CoreMap() { return fmt::format("0@{}", std::max(sched_getcpu(), 0)); }
+std::string CoreMap(size_t reactors) {
+  return fmt::format("(0-{})@{}", reactors - 1, std::max(sched_getcpu(), 0));
+}
 
 // SPDK's defaults suit dozens of threads and take 300 MB. A configuration file can still change
 // them all.
@@ -84,20 +89,40 @@ void SetDefaults() {
   EVFS_CHECK(spdk_bdev_nvme_set_opts(&nvme) == 0);
 }
 
-struct Application {
-  const std::function<bool()>& step;
-  Surroundings surroundings = {};
+struct Application;
+
+// One reactor's SPDK thread.
+struct Worker {
+  Application& application;
+  size_t index;
   spdk_poller* poller = nullptr;
 };
 
+struct Application {
+  std::span<const Reactor> reactors;
+  const Placement& placement;
+  Surroundings surroundings = {};
+  std::vector<Worker> workers = {};
+  std::atomic<size_t> running = reactors.size();
+};
+
 int Poll(void* context) {
-  auto& application = *static_cast<Application*>(context);
-  if (!application.step()) {
+  auto& [application, index, poller] = *static_cast<Worker*>(context);
+  if (application.reactors[index].poller()) return SPDK_POLLER_BUSY;
+  spdk_poller_unregister(&poller);
+  if (index != 0) spdk_thread_exit(spdk_get_thread());
+  if (--application.running == 0) {
     ForwardLoggedErrors(false);
-    spdk_poller_unregister(&application.poller);
     spdk_app_stop(0);
   }
   return SPDK_POLLER_BUSY;
+}
+
+void StartWorker(void* context) {
+  auto& worker = *static_cast<Worker*>(context);
+  worker.application.placement.Enter(worker.index);
+  worker.poller = spdk_poller_register_named(Poll, context, 0, "evfs");
+  EVFS_CHECK(worker.poller != nullptr);
 }
 
 void OnStart(void* context) {
@@ -105,8 +130,13 @@ void OnStart(void* context) {
   application.surroundings.Restore();
   spdk_framework_enable_context_switch_monitor(false);
   in_reactor = true;
-  application.poller = spdk_poller_register_named(Poll, context, 0, "evfs");
-  EVFS_CHECK(application.poller != nullptr);
+  for (Worker& worker : std::span(application.workers).subspan(1)) {
+    spdk_cpuset core{};
+    spdk_cpuset_set_cpu(&core, worker.index, true);
+    const spdk_thread* thread = spdk_thread_create("evfs", &core);
+    EVFS_CHECK(thread != nullptr && spdk_thread_send_msg(thread, StartWorker, &worker) == 0);
+  }
+  StartWorker(&application.workers.front());
 }
 
 Status StartFailure() {
@@ -123,7 +153,7 @@ Status StartFailure() {
 Result<spdk_thread*> StartBareThread() {
   EVFS_CHECK(!std::exchange(started, true));
   CaptureLogs();
-  const std::string core_map = CoreMap();
+  const std::string core_map = CoreMap(1);
   spdk_env_opts options{};
   options.opts_size = sizeof(options);
   spdk_env_opts_init(&options);
@@ -153,13 +183,15 @@ Status SetReactorNeeds(ReactorNeeds wanted) {
   return {};
 }
 
-Status RunReactor(const std::function<bool()>& poller) {
+Status RunReactors(std::span<const Reactor> reactors) {
+  const Placement placement(reactors);
+  TRY(placement.Check());
   EVFS_CHECK(!std::exchange(started, true));
   CaptureLogs();
   SetDefaults();
   RegisterPmemModule();
 
-  const std::string core_map = CoreMap();
+  const std::string core_map = CoreMap(reactors.size());
   spdk_app_opts options{};
   spdk_app_opts_init(&options, sizeof(options));
   options.name = "evfs";
@@ -173,7 +205,7 @@ Status RunReactor(const std::function<bool()>& poller) {
   options.print_level = SPDK_LOG_ERROR;
   options.log = OnLog;
   options.env_context = kDpdkArguments;
-  options.msg_mempool_size = kMessages;
+  options.msg_mempool_size = kMessages + (reactors.size() - 1) * kMessagesPerReactor;
   options.mem_size = kHeapMiB;
   options.no_huge = !needs.huge_pages;
   options.iova_mode = needs.huge_pages ? "pa" : nullptr;
@@ -189,7 +221,10 @@ Status RunReactor(const std::function<bool()>& poller) {
     options.json_data_size = needs.config.size();
   }
 
-  Application application{poller};
+  Application application{reactors, placement};
+  for (size_t index = 0; index < reactors.size(); ++index) {
+    application.workers.push_back({application, index});
+  }
   const int result = spdk_app_start(&options, OnStart, &application);
   if (!std::exchange(in_reactor, false)) application.surroundings.Restore();
   if (result != 0) return StartFailure();

@@ -1,4 +1,4 @@
-// Starting SPDK. Its state is global, so a process runs one reactor, of one of these two kinds.
+// Starting SPDK. Its state is global, so a process runs it once, in one of these two ways.
 #pragma once
 
 #include <functional>
@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "evfs/base/result.h"
+#include "evfs/bdev/reactor.h"
 
 namespace evfs::spdk {
 
@@ -22,14 +23,14 @@ struct ReactorNeeds {
 // EBUSY once the reactor has started.
 Status SetReactorNeeds(ReactorNeeds needs);
 
-// Runs SPDK's application framework on this thread, with `poller` as one of its pollers, until that
-// returns false. The thread keeps its name and its processors, and no file is left behind.
-Status RunReactor(const std::function<bool()>& poller);
+// Runs SPDK's application framework, with this thread as its first reactor, until each poller has
+// returned false. The thread keeps its name and its processors, and no file is left behind.
+Status RunReactors(std::span<const Reactor> reactors);
 
 // Alternates `poller` with one step of a bare SPDK thread, which has no bdevs. May be called again.
 Status RunSteppedReactor(const std::function<bool()>& poller);
 
-// Whether the caller is inside RunReactor().
+// Whether the caller is inside RunReactors().
 bool InReactor();
 
 }  // namespace evfs::spdk

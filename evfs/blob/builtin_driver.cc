@@ -7,14 +7,10 @@ namespace {
 
 class BuiltinDriver final : public Driver {
  public:
+  explicit BuiltinDriver(bool stepped) : stepped_(stepped) {}
+
   std::string_view name() const override { return "builtin"; }
   bool idle() const override { return true; }
-
-  Status Run(const std::function<bool()>& poller) override {
-    while (poller()) {
-    }
-    return {};
-  }
 
   Task<Result<std::unique_ptr<BlobStore>>> Format(Device& device) override {
     CO_TRY_ASSIGN(std::unique_ptr<Guard> guard, co_await Guard::Format(device));
@@ -29,10 +25,22 @@ class BuiltinDriver final : public Driver {
     CO_TRY(RequireSound(scan));
     co_return std::make_unique<BuiltinStore>(std::move(guard), std::move(scan));
   }
+
+ private:
+  Status RunReactors(std::span<const Reactor> reactors) override {
+    if (!stepped_) return RunOnThreads(reactors);
+    for (const auto poller = InTurns(reactors); poller();) {
+    }
+    return {};
+  }
+
+  const bool stepped_;
 };
 
 }  // namespace
 
-std::unique_ptr<Driver> MakeBuiltinDriver() { return std::make_unique<BuiltinDriver>(); }
+std::unique_ptr<Driver> MakeBuiltinDriver(bool stepped) {
+  return std::make_unique<BuiltinDriver>(stepped);
+}
 
 }  // namespace evfs::blobstore

@@ -7,9 +7,9 @@
 namespace evfs {
 namespace {
 
-Result<std::unique_ptr<Driver>> Make(std::string_view name, [[maybe_unused]] bool stepped) {
+Result<std::unique_ptr<Driver>> Make(std::string_view name, bool stepped) {
   if (name.empty()) name = BuiltDrivers().front();
-  if (name == "builtin") return blobstore::MakeBuiltinDriver();
+  if (name == "builtin") return blobstore::MakeBuiltinDriver(stepped);
   if (name != "spdk") return Fail(EINVAL, "there is no driver '{}'; use 'spdk' or 'builtin'", name);
 #ifdef EVFS_HAVE_SPDK
   return blobstore::MakeSpdkDriver(stepped);

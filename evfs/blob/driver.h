@@ -3,12 +3,14 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <string_view>
 #include <vector>
 
 #include "evfs/base/result.h"
 #include "evfs/base/task.h"
 #include "evfs/bdev/device.h"
+#include "evfs/bdev/reactor.h"
 #include "evfs/blob/blob_store.h"
 
 namespace evfs {
@@ -19,9 +21,15 @@ class Driver {
 
   virtual std::string_view name() const = 0;
 
-  // Turns the calling thread into a reactor that calls `poller` until it returns false. The poller
-  // calls Device::Poll() and RunScheduled() itself. Once per process.
-  virtual Status Run(const std::function<bool()>& poller) = 0;
+  // Turns the calling thread into the first reactor, starts the others, and returns once all their
+  // pollers have returned false. Devices and stores belong to the first, whose poller calls
+  // Device::Poll() and RunScheduled() itself. A poller may sleep, but not for long. Once per
+  // process.
+  Status Run(std::span<const Reactor> reactors) { return RunReactors(reactors); }
+  Status Run(const std::function<bool()>& poller) {
+    const Reactor only{[&poller] { return poller(); }};
+    return RunReactors(std::span(&only, 1));
+  }
   // Whether the driver has no work of its own queued, so that the poller may sleep.
   virtual bool idle() const = 0;
 
@@ -31,6 +39,9 @@ class Driver {
   // damaged, and ENOTRECOVERABLE if it is so beyond SalvageStore(). Messages do not name the
   // device.
   virtual Task<Result<std::unique_ptr<BlobStore>>> Load(Device& device) = 0;
+
+ private:
+  virtual Status RunReactors(std::span<const Reactor> reactors) = 0;
 };
 
 // The drivers in this build, the default first.
@@ -40,8 +51,9 @@ std::vector<std::string_view> BuiltDrivers();
 Result<std::unique_ptr<Driver>> MakeDriver(std::string_view name);
 
 // The same blob store on a reactor that is stepped by hand, for simulation: Run() may be called
-// many times, and does the same for the same input. All such drivers of a process belong to one
-// thread, and that process cannot also run one from MakeDriver().
+// many times, and does the same for the same input. Its reactors take turns, unpinned. All such
+// drivers of a process belong to one thread, and that process cannot also run one from
+// MakeDriver().
 Result<std::unique_ptr<Driver>> MakeSteppedDriver(std::string_view name);
 
 }  // namespace evfs

@@ -192,10 +192,6 @@ class SpdkDriver final : public Driver {
   std::string_view name() const override { return "spdk"; }
   bool idle() const override { return pending_calls == 0; }
 
-  Status Run(const std::function<bool()>& poller) override {
-    return stepped_ ? spdk::RunSteppedReactor(poller) : spdk::RunReactor(poller);
-  }
-
   Task<Result<std::unique_ptr<BlobStore>>> Format(Device& device) override {
     CO_TRY_ASSIGN(std::unique_ptr<Guard> guard, co_await Guard::Format(device));
     auto store = std::make_unique<SpdkStore>(std::move(guard));
@@ -215,6 +211,10 @@ class SpdkDriver final : public Driver {
   }
 
  private:
+  Status RunReactors(std::span<const Reactor> reactors) override {
+    return stepped_ ? spdk::RunSteppedReactor(InTurns(reactors)) : spdk::RunReactors(reactors);
+  }
+
   const bool stepped_;
 };
 

@@ -1,0 +1,51 @@
+// The threads that pollers run on, as far as both drivers agree on them.
+#pragma once
+
+#include <sched.h>
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "evfs/base/result.h"
+
+namespace evfs {
+
+struct Reactor {
+  // Called over and over, until it returns false.
+  std::function<bool()> poller;
+  // The processor to pin it to, or -1.
+  int cpu = -1;
+};
+
+// Where reactors may run. It notes the calling thread's processors, and gives them back at its end.
+class Placement {
+ public:
+  explicit Placement(std::span<const Reactor> reactors);
+  Placement(const Placement&) = delete;
+  Placement& operator=(const Placement&) = delete;
+  ~Placement();
+
+  // EINVAL if a reactor wants a processor that this process cannot have.
+  Status Check() const;
+  // Makes the calling thread that reactor: pins it or lets it float, and names any but the first.
+  void Enter(size_t index) const;
+
+ private:
+  void Unpin() const;
+
+  std::span<const Reactor> reactors_;
+  cpu_set_t allowed_{};
+};
+
+// The processor time that each running reactor's thread has used. Any thread.
+std::vector<int64_t> ReactorCpuNs();
+
+// Runs the first on the calling thread and each other on a new one, until all have finished.
+Status RunOnThreads(std::span<const Reactor> reactors);
+
+// One poller that calls each of these in turn, until all have finished.
+std::function<bool()> InTurns(std::span<const Reactor> reactors);
+
+}  // namespace evfs
