@@ -1,7 +1,8 @@
 # The C interface, and the adapters over it. An adapter is built if its package is installed.
 
 API_SOURCES := $(call sources_in,evfs/client/api)
-CLIENT_OBJECTS := $(filter $(BUILD)/pic/evfs/client/% $(BUILD)/pic/evfs/shm/%,$(PRELOAD_OBJECTS))
+CLIENT_OBJECTS := $(filter $(BUILD)/pic/evfs/client/% $(BUILD)/pic/evfs/shm/% \
+  $(BUILD)/pic/evfs/base/%,$(PRELOAD_OBJECTS))
 API_SONAME := libevfs_client.so.1
 API_LIBRARY := $(BUILD)/libevfs_client.so
 

@@ -32,7 +32,7 @@ ENGINE_SOURCES := $(call sources_in,$(addprefix evfs/,base shm bdev blob cache f
 CLI_SOURCES := $(call sources_in,evfs/cli)
 PRELOAD_DIRS := evfs/posix evfs/client evfs/shm
 PRELOAD_SOURCES := $(filter-out evfs/client/api/%,$(call sources_in,$(PRELOAD_DIRS))) \
-  $(wildcard $(PRELOAD_DIRS:=/*.S))
+  $(wildcard $(PRELOAD_DIRS:=/*.S)) evfs/base/ini.cc evfs/base/settings_file.cc
 PRELOAD_OBJECTS := $(PRELOAD_SOURCES:%=$(BUILD)/pic/%.o)
 UNIT_SOURCES := $(call sources_in,tests/unit tests/sim)
 SUPPORT_SOURCES := $(call sources_in,tests/support)

@@ -3,6 +3,9 @@
 
 #include <fmt/core.h>
 
+#include <array>
+#include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "evfs/base/result.h"
@@ -15,12 +18,29 @@ Status Fail(int code, fmt::format_string<Args...> format, Args&&... args) {
   return Status(code, fmt::format(format, std::forward<Args>(args)...));
 }
 
-// Writes "evfs: LINE" to standard error, which is the log file of a background engine.
-void LogLine(std::string_view line);
+enum class LogLevel : uint8_t { kError, kWarning, kInfo, kDebug };
+inline constexpr std::array<std::string_view, 4> kLogLevelNames = {"error", "warning", "info",
+                                                                   "debug"};
+
+// These two come before any other thread starts.
+void SetLogLevel(LogLevel most_detailed);
+// Makes `path` standard output and standard error, and gives each line a time and a level. At 1 MiB
+// the file becomes PATH.old, and a new one starts.
+Status LogToFile(const std::string& path);
+// Empty unless LogToFile() has succeeded.
+const std::string& LogPath();
+
+// Writes "evfs: LINE" to standard error. Any thread.
+void LogLine(std::string_view line, LogLevel level = LogLevel::kError);
+
+template <typename... Args>
+void LogAt(LogLevel level, fmt::format_string<Args...> format, Args&&... args) {
+  LogLine(fmt::format(format, std::forward<Args>(args)...), level);
+}
 
 template <typename... Args>
 void Log(fmt::format_string<Args...> format, Args&&... args) {
-  LogLine(fmt::format(format, std::forward<Args>(args)...));
+  LogAt(LogLevel::kError, format, std::forward<Args>(args)...);
 }
 
 [[noreturn]] void CheckFailed(const char* condition, const char* file, int line);

@@ -1,17 +1,22 @@
-// What the user can set, and how it is read. A flag beats a variable, and an empty variable counts
-// as unset. Every failure is EINVAL, with a message that names the setting.
+// What the user can set, and how it is read. A flag beats a variable, which beats the file in
+// EVFS_CONF. An empty value counts as unset. Every failure is EINVAL, with a message that names the
+// setting, and for a file its line.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "evfs/base/log.h"
 #include "evfs/base/result.h"
+#include "evfs/base/sizes.h"
 
 namespace evfs {
 
 inline constexpr uint64_t kMinCacheBytes = uint64_t{4} << 20;
 inline constexpr uint64_t kMaxCacheBytes = uint64_t{4} << 40;
+inline constexpr uint32_t kMaxPollers = 64;
 
 struct Settings {
   std::string device;
@@ -23,6 +28,10 @@ struct Settings {
   std::string spdk_conf = {};
   // The user's word that a device which cannot flush keeps its cache through a power cut.
   bool device_cache_safe = false;
+  uint32_t pollers = 1;
+  // The processor that each poller is pinned to. Empty if they are not pinned.
+  std::vector<int> cpus = {};
+  LogLevel log_level = LogLevel::kInfo;
 };
 
 // What the command line gave. Empty for a flag that was left out.
@@ -32,27 +41,37 @@ struct SettingFlags {
   std::string cache = {};
   std::string dirty_ratio = {};
   std::string mount = {};
+  std::string pollers = {};
+  std::string cpus = {};
+  std::string log_level = {};
 };
 
-// The engine's settings. The device is empty if nothing names one. Neither it nor the driver is
-// checked.
+struct MountSetting {
+  std::string device;
+  std::string path;
+  // "FILE:LINE" if the device comes from the settings file, and otherwise empty.
+  std::string origin;
+};
+
+// An engine's settings. The device is empty if nothing names one, and its name is not checked. All
+// of the settings file is, whichever part of it applies.
 Result<Settings> ReadSettings(const SettingFlags& flags);
 
-// The device alone, for commands that start no engine.
-std::string ReadDevice(const SettingFlags& flags);
+// The device alone, for commands that start no engine. Fails if the file leaves a choice.
+Result<std::string> ReadDevice(const SettingFlags& flags);
+
+// SPDK's configuration for this device, or empty.
+Result<std::string> ReadSpdkConf(const std::string& device);
+
+// All that a program would see. Empty if nothing names a device.
+Result<std::vector<MountSetting>> ReadMounts(const SettingFlags& flags);
+
+// For a process that is about to start programs: makes each flag a variable.
+void ExportFlags(const SettingFlags& flags);
+// For one that is about to become an engine: leaves variables that give `settings` with no file.
+void ExportSettings(const Settings& settings);
 
 // Where the volume appears: an absolute path other than "/", with no doubled or final slash.
 Result<std::string> ReadMount(const SettingFlags& flags);
-
-// A whole number of bytes, with an optional unit in any case: "4G", "4GiB" and "4 GB" are all 2^32.
-// `setting` names the flag or variable for the message.
-Result<uint64_t> ParseSize(std::string_view setting, std::string_view text);
-
-// For people: "512 B", "4 GiB", "1.5 MiB".
-std::string FormatSize(uint64_t bytes);
-
-// Memory that this process may use: the machine's, or less if one of its control groups says so.
-// `root` stands in for "/" in tests.
-uint64_t UsableMemoryBytes(const std::string& root = "");
 
 }  // namespace evfs

@@ -17,6 +17,15 @@ inline constexpr size_t kMaxIoBuffers = 256;
 // The smallest device that can hold a volume.
 inline constexpr uint64_t kMinDeviceBytes = 32 * kMiB;
 
+// The requests that a device has been given.
+struct DeviceTraffic {
+  uint64_t reads = 0;
+  uint64_t read_bytes = 0;
+  uint64_t writes = 0;
+  uint64_t written_bytes = 0;
+  uint64_t flushes = 0;
+};
+
 // Storage with a volatile write cache. Owning poller only.
 //
 // Offsets, buffer addresses and buffer lengths are multiples of kPageBytes. The buffers and their
@@ -50,6 +59,12 @@ class Device {
   // After a Poll() that returned false, this descriptor becomes readable when there is more to do.
   virtual int wait_fd() const = 0;
   virtual size_t in_flight() const = 0;
+
+  // Kept by the devices that OpenDevice() gives.
+  const DeviceTraffic& traffic() const { return traffic_; }
+
+ protected:
+  DeviceTraffic traffic_;
 };
 
 // Whole pages that many transfers will use. A connected device may pin those that they do use, to

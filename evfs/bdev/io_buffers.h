@@ -27,6 +27,13 @@ inline uint64_t TotalBytes(std::span<const iovec> buffers) {
   return total;
 }
 
+inline void CountTransfer(IoDirection direction, std::span<const iovec> buffers,
+                          DeviceTraffic& traffic) {
+  const bool reads = direction == IoDirection::kRead;
+  ++(reads ? traffic.reads : traffic.writes);
+  (reads ? traffic.read_bytes : traffic.written_bytes) += TotalBytes(buffers);
+}
+
 // Whether a transfer keeps a Device's rules of alignment and ends within `limit_bytes`.
 inline bool IsValidTransfer(uint64_t offset_bytes, std::span<const iovec> buffers,
                             uint64_t limit_bytes) {

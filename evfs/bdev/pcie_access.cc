@@ -27,34 +27,54 @@ std::string LinkName(const std::string& path) {
   return std::filesystem::read_symlink(path, error).filename();
 }
 
-Status CheckIommuAccess(const DeviceName& name, const std::string& group_path) {
-  if (access(group_path.c_str(), R_OK | W_OK) != 0) {
-    return Fail(EACCES, "{}: cannot open {}; make this user its owner", name.text, group_path);
-  }
-  rlimit limit{};
-  if (geteuid() != 0 && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur < kSpdkHeapBytes) {
-    return Fail(ENOMEM, "{} needs {}M of locked memory but the limit is {}M; raise 'ulimit -l'",
-                name.text, kSpdkHeapBytes / kMiB, limit.rlim_cur / kMiB);
-  }
-  return {};
+Status CheckController(const DeviceName& name, const std::string& folder) {
+  const auto device_class = ReadValue<std::string>(folder + "/class");
+  if (device_class == kNvmeClass) return {};
+  return Fail(ENODEV, "{}: {}; find the drive's address with 'lspci -D'", name.text,
+              device_class.empty() ? "there is no such PCI device" : "that is no NVMe controller");
 }
 
-Status CheckPhysicalAccess(const DeviceName& name, const std::string& root) {
+Status CheckBinding(const DeviceName& name, const std::string& driver) {
+  if (driver == "vfio-pci" || driver == "uio_pci_generic" || driver == "igb_uio") return {};
+  return Fail(EBUSY, "{} is {}; bind it to vfio-pci with SPDK's scripts/setup.sh{}", name.text,
+              driver.empty() ? "bound to no driver" : "held by the kernel's " + driver + " driver",
+              driver == "nvme" ? ", or name its block device instead" : "");
+}
+
+Status CheckGroupAccess(const DeviceName& name, const std::string& group_path) {
+  if (access(group_path.c_str(), R_OK | W_OK) == 0) return {};
+  return Fail(EACCES, "{}: cannot open {}; make this user its owner", name.text, group_path);
+}
+
+Status CheckLockedMemory(const DeviceName& name) {
+  rlimit limit{};
+  if (geteuid() == 0 || getrlimit(RLIMIT_MEMLOCK, &limit) != 0 ||
+      limit.rlim_cur >= kSpdkHeapBytes) {
+    return {};
+  }
+  return Fail(ENOMEM, "{} needs {}M of locked memory but the limit is {}M; raise 'ulimit -l'",
+              name.text, kSpdkHeapBytes / kMiB, limit.rlim_cur / kMiB);
+}
+
+Status CheckHugePages(const DeviceName& name, const std::string& root) {
   const auto free_pages =
       ReadValue<uint64_t>(root + "/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages");
-  if (free_pages * kHugePageBytes < kSpdkHeapBytes) {
-    return Fail(ENOMEM,
-                "{} has no IOMMU, so it needs {} free huge pages but there are {}; raise the "
-                "vm.nr_hugepages sysctl",
-                name.text, kSpdkHeapBytes / kHugePageBytes, free_pages);
-  }
+  if (free_pages * kHugePageBytes >= kSpdkHeapBytes) return {};
+  return Fail(ENOMEM,
+              "{} has no IOMMU, so it needs {} free huge pages but there are {}; raise the "
+              "vm.nr_hugepages sysctl",
+              name.text, kSpdkHeapBytes / kHugePageBytes, free_pages);
+}
+
+Status CheckHugetlbfs(const DeviceName& name, const std::string& root) {
   std::string mounts;
   std::getline(std::ifstream(root + "/proc/mounts"), mounts, '\0');
-  if (mounts.find(" hugetlbfs ") == std::string::npos) {
-    return Fail(ENOENT,
-                "{} has no IOMMU, so it needs huge pages; mount hugetlbfs on /dev/hugepages",
-                name.text);
-  }
+  if (mounts.find(" hugetlbfs ") != std::string::npos) return {};
+  return Fail(ENOENT, "{} has no IOMMU, so it needs huge pages; mount hugetlbfs on /dev/hugepages",
+              name.text);
+}
+
+Status CheckRoot(const DeviceName& name) {
   if (geteuid() == 0) return {};
   return Fail(EACCES, "{} has no IOMMU, so only root can use it; turn the IOMMU on, or be root",
               name.text);
@@ -62,27 +82,36 @@ Status CheckPhysicalAccess(const DeviceName& name, const std::string& root) {
 
 }  // namespace
 
-Result<PcieAccess> InspectPcieDrive(const DeviceName& name, const std::string& root) {
+PcieAccess ListPcieNeeds(const DeviceName& name, const std::string& root) {
   const std::string folder = root + "/sys/bus/pci/devices/" + name.target;
-  const auto device_class = ReadValue<std::string>(folder + "/class");
-  if (device_class != kNvmeClass) {
-    return Fail(
-        ENODEV, "{}: {}; find the drive's address with 'lspci -D'", name.text,
-        device_class.empty() ? "there is no such PCI device" : "that is no NVMe controller");
-  }
+  PcieAccess access;
+  std::vector<PcieNeed>& needs = access.needs;
+  needs.push_back({CheckController(name, folder), "it is an NVMe controller"});
+  if (!needs.back().status.ok()) return access;
   const std::string driver = LinkName(folder + "/driver");
-  if (driver != "vfio-pci" && driver != "uio_pci_generic" && driver != "igb_uio") {
-    return Fail(
-        EBUSY, "{} is {}; bind it to vfio-pci with SPDK's scripts/setup.sh{}", name.text,
-        driver.empty() ? "bound to no driver" : "held by the kernel's " + driver + " driver",
-        driver == "nvme" ? ", or name its block device instead" : "");
-  }
+  needs.push_back({CheckBinding(name, driver), "it is bound to " + driver});
+  const bool bound = needs.back().status.ok();
+
+  // A drive that is not bound yet is judged as it would be under vfio-pci.
   const std::string group = LinkName(folder + "/iommu_group");
-  const bool iommu = driver == "vfio-pci" && !group.empty() &&
-                     ReadValue<std::string>(folder + "/iommu_group/name") != "vfio-noiommu";
-  TRY(iommu ? CheckIommuAccess(name, root + "/dev/vfio/" + group)
-            : CheckPhysicalAccess(name, root));
-  return PcieAccess{iommu};
+  access.iommu = (driver == "vfio-pci" || !bound) && !group.empty() &&
+                 ReadValue<std::string>(folder + "/iommu_group/name") != "vfio-noiommu";
+  if (access.iommu) {
+    const std::string path = root + "/dev/vfio/" + group;
+    if (bound) needs.push_back({CheckGroupAccess(name, path), "this user can open " + path});
+    needs.push_back({CheckLockedMemory(name), "enough memory may be locked"});
+  } else {
+    needs.push_back({CheckHugePages(name, root), "enough huge pages are free"});
+    needs.push_back({CheckHugetlbfs(name, root), "hugetlbfs is mounted"});
+    needs.push_back({CheckRoot(name), "this user is root"});
+  }
+  return access;
+}
+
+Result<PcieAccess> InspectPcieDrive(const DeviceName& name, const std::string& root) {
+  PcieAccess access = ListPcieNeeds(name, root);
+  for (const PcieNeed& need : access.needs) TRY(need.status);
+  return access;
 }
 
 }  // namespace evfs

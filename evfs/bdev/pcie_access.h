@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "evfs/base/result.h"
 #include "evfs/base/units.h"
@@ -12,13 +13,24 @@ namespace evfs {
 // SPDK's heap. It is touched on use, unless a PCIe drive needs it pinned.
 inline constexpr uint64_t kSpdkHeapBytes = 256 * kMiB;
 
+struct PcieNeed {
+  // How to mend it, if it is not met.
+  Status status;
+  // What to say if it is.
+  std::string met;
+};
+
 struct PcieAccess {
   // Whether the drive can reach ordinary memory. If not, SPDK needs huge pages and root.
   bool iommu = false;
+  std::vector<PcieNeed> needs = {};
 };
 
-// Whether this process can drive the NVMe controller `name` itself, and if not, how to mend that.
-// It only reads. `root` stands in for "/" in tests.
+// All that this process needs to drive the NVMe controller `name` itself. It only reads. `root`
+// stands in for "/" in tests.
+PcieAccess ListPcieNeeds(const DeviceName& name, const std::string& root = "");
+
+// The same, failing with the first need that is not met.
 Result<PcieAccess> InspectPcieDrive(const DeviceName& name, const std::string& root = "");
 
 }  // namespace evfs

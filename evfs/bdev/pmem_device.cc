@@ -35,7 +35,10 @@ class PmemDevice final : public Device {
   Task<Status> Write(uint64_t offset_bytes, std::span<const iovec> buffers) override {
     return Transfer(IoDirection::kWrite, offset_bytes, buffers);
   }
-  Task<Status> Flush() override { co_return mapping_->Flush(); }
+  Task<Status> Flush() override {
+    ++traffic_.flushes;
+    co_return mapping_->Flush();
+  }
 
   bool Poll() override { return false; }
   int wait_fd() const override { return never_ready_.get(); }
@@ -45,6 +48,7 @@ class PmemDevice final : public Device {
   Task<Status> Transfer(IoDirection direction, uint64_t offset_bytes,
                         std::span<const iovec> buffers) {
     if (!IsValidTransfer(offset_bytes, buffers, size_bytes())) co_return Status(EINVAL);
+    CountTransfer(direction, buffers, traffic_);
     mapping_->Transfer(direction, offset_bytes, buffers);
     co_return Status();
   }

@@ -55,13 +55,16 @@ class SpdkDevice final : public Device {
 
   uint64_t size_bytes() const override { return bdev_.size_bytes(); }
   Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) override {
+    CountTransfer(IoDirection::kRead, buffers, traffic_);
     return bdev_.Transfer(IoDirection::kRead, offset_bytes, buffers);
   }
   Task<Status> Write(uint64_t offset_bytes, std::span<const iovec> buffers) override {
+    CountTransfer(IoDirection::kWrite, buffers, traffic_);
     return bdev_.Transfer(IoDirection::kWrite, offset_bytes, buffers);
   }
 
   Task<Status> Flush() override {
+    ++traffic_.flushes;
     const uint64_t covered = bdev_.writes_finished();
     if (bdev_.can_flush() && !writes_in_doubt_) CO_TRY(co_await bdev_.Flush());
     if (writes_in_doubt_) {

@@ -47,7 +47,7 @@ void Record(std::string_view text) {
     minute_end_ns = now_ns + 60 * kSecondNs;
     lines_this_minute = 0;
   }
-  if (lines_this_minute++ < kMaxLinesPerMinute) Log("SPDK: {}", line);
+  if (lines_this_minute++ < kMaxLinesPerMinute) LogAt(LogLevel::kWarning, "SPDK: {}", line);
 }
 
 ssize_t OnDpdkLog(void*, const char* text, size_t size) {

@@ -41,6 +41,7 @@ class UringDevice final : public Device {
   }
 
   Task<Status> Flush() override {
+    ++traffic_.flushes;
     int result = -EINTR;
     while (result == -EINTR) {
       while (in_ring_ == kQueueDepth) co_await room_.Wait();
@@ -81,6 +82,7 @@ class UringDevice final : public Device {
   Task<Status> Transfer(IoDirection direction, uint64_t offset_bytes,
                         std::span<const iovec> buffers) {
     if (!IsValidTransfer(offset_bytes, buffers, size_bytes_)) co_return Status(EINVAL);
+    CountTransfer(direction, buffers, traffic_);
     const uint64_t total_bytes = TotalBytes(buffers);
     std::span<const iovec> rest = buffers;
     std::vector<iovec> shortened;

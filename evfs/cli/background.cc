@@ -12,7 +12,6 @@
 #include <thread>
 
 #include "evfs/base/log.h"
-#include "evfs/base/units.h"
 #include "evfs/cli/engine_lock.h"
 #include "evfs/cli/paths.h"
 #include "evfs/engine/control.h"
@@ -26,7 +25,6 @@ constexpr int kReportFd = 3;
 constexpr int kLockFd = 4;
 using Descriptors = std::array<int, kLockFd + 1>;
 
-constexpr off_t kMaxLogBytes = kMiB;
 // The kernel may release a killed engine's device a moment after its lock.
 constexpr std::chrono::milliseconds kBusyGrace{500};
 constexpr std::chrono::milliseconds kBusyRetryInterval{50};
@@ -45,10 +43,7 @@ void SendReport(const Status& status) {
 }
 
 Result<UniqueFd> OpenLog(const std::string& path) {
-  struct stat info = {};
-  const bool too_long = stat(path.c_str(), &info) == 0 && info.st_size > kMaxLogBytes;
-  const int flags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW;
-  UniqueFd log(open(path.c_str(), too_long ? flags | O_TRUNC : flags, 0600));
+  UniqueFd log(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0600));
   if (log.valid()) return log;
   return Fail(errno, "cannot write {}: {}; set EVFS_RUNTIME_DIR to another folder", path,
               strerror(errno));
@@ -92,10 +87,8 @@ void KeepOnly(Descriptors sources) {
   KeepOnly(descriptors);
   umask(077);
   unsetenv("LD_PRELOAD");
+  ExportSettings(settings);
   MakePathVariablesAbsolute();
-  setenv("EVFS_DRIVER", settings.driver.c_str(), 1);
-  setenv("EVFS_CACHE", std::to_string(settings.cache_bytes).c_str(), 1);
-  setenv("EVFS_DIRTY_RATIO", std::to_string(settings.dirty_percent).c_str(), 1);
   if (chdir("/") == 0) {
     execl(program.c_str(), "evfs", "serve", "--detached", settings.device.c_str(), nullptr);
   }
@@ -153,16 +146,22 @@ Status ServeDetached(const Settings& settings) {
   // A starter that was killed must not take the engine with it.
   signal(SIGPIPE, SIG_IGN);
   const EngineLock lock{UniqueFd(kLockFd)};
+  TRY_ASSIGN(const std::string log_path, EngineLogPath(settings.device));
+  TRY(LogToFile(log_path));
   bool ready = false;
   const auto on_ready = [&] {
     ready = true;
     lock.SetUnsynced(true);
+    LogAt(LogLevel::kInfo, "engine {} serves {} with a cache of {}; {}", getpid(), settings.device,
+          FormatSize(settings.cache_bytes), DescribeVersion());
     SendReport({});
   };
-  Status served = Serve(settings, {.leave_when_unused = true, .on_ready = on_ready});
+  const Status served = Serve(settings, {.leave_when_unused = true, .on_ready = on_ready});
   if (!ready) SendReport(served);
-  if (served.ok()) lock.SetUnsynced(false);
-  return served;
+  TRY(served);
+  lock.SetUnsynced(false);
+  LogAt(LogLevel::kInfo, "engine {} has left, with everything durable", getpid());
+  return {};
 }
 
 }  // namespace evfs::cli

@@ -27,11 +27,19 @@ struct ServeFlags {
   bool detached = false;
 };
 
+struct TopFlags {
+  double interval_seconds = 1;
+  // 0 for no end.
+  uint64_t count = 0;
+};
+
+Result<int> DoctorCommand(const SettingFlags& flags);
 int FsckCommand(const SettingFlags& flags, bool repair);
 Result<int> MkfsCommand(const SettingFlags& flags, const MkfsFlags& mkfs);
 Result<int> RunCommand(const SettingFlags& flags, const std::vector<std::string>& command);
 Result<int> ServeCommand(const SettingFlags& flags, const ServeFlags& serve);
 Result<int> StatusCommand(const SettingFlags& flags, bool json);
 Result<int> StopCommand(const SettingFlags& flags);
+Result<int> TopCommand(const SettingFlags& flags, const TopFlags& top);
 
 }  // namespace evfs::cli

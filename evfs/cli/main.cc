@@ -7,19 +7,27 @@
 #include "evfs/base/log.h"
 #include "evfs/blob/driver.h"
 #include "evfs/cli/commands.h"
+#include "evfs/cli/paths.h"
 
 namespace evfs::cli {
 namespace {
 
-constexpr const char* kFooter = R"(Variables (a flag beats a variable):
+constexpr const char* kFooter =
+    R"(Settings (a flag beats a variable, which beats the settings file):
   EVFS_DEVICE       image file, block device, pmem:PATH, nvme:0000:01:00.0,
                     nvme:tcp://HOST:PORT/NQN or bdev:NAME (~/.local/share/evfs/default.img)
   EVFS_MOUNT        where the volume appears to programs (/evfs)
   EVFS_CACHE        cache size (a quarter of memory)
   EVFS_DIRTY_RATIO  dirty percentage of the cache that starts write-back (20)
   EVFS_DRIVER       spdk or builtin (spdk if it is built)
-  EVFS_RUNTIME_DIR  folder for the engine's socket and log (/tmp/evfs-UID)
+  EVFS_POLLERS      number of pollers (1)
+  EVFS_CPUS         a processor for each poller, as in 0,4-6 (not pinned)
+  EVFS_LOG_LEVEL    error, warning, info or debug (info)
   EVFS_SPDK_CONF    SPDK's JSON configuration, for bdev:NAME
+  EVFS_DEVICE_CACHE_SAFE  1 if a bdev that cannot flush keeps its cache in a power cut (0)
+In the file, each is a key without EVFS_. These two are not:
+  EVFS_CONF         the settings file, with a section for each mount
+  EVFS_RUNTIME_DIR  folder for the engine's socket and log (/tmp/evfs-UID)
 
 Example:
   evfs mkfs vol.img --size 4G
@@ -48,6 +56,10 @@ void AddEngineFlags(CLI::App* command, SettingFlags& flags) {
   AddText(command, "--cache", "SIZE", flags.cache, "Cache size, such as 512M (EVFS_CACHE)");
   AddText(command, "--dirty-ratio", "PERCENT", flags.dirty_ratio,
           "Dirty share of the cache that starts write-back (EVFS_DIRTY_RATIO)");
+  AddText(command, "--pollers", "N", flags.pollers, "Number of pollers (EVFS_POLLERS)");
+  AddText(command, "--cpus", "LIST", flags.cpus, "A processor for each poller (EVFS_CPUS)");
+  AddText(command, "--log-level", "LEVEL", flags.log_level,
+          "error, warning, info or debug (EVFS_LOG_LEVEL)");
 }
 
 int ReportUsage(const CLI::App& app, const CLI::ParseError& error) {
@@ -65,8 +77,12 @@ int ReportUsage(const CLI::App& app, const CLI::ParseError& error) {
 Result<int> Dispatch(int argc, char** argv) {
   CLI::App app("EvFS, a user-level file system.", "evfs");
   app.require_subcommand(1);
-  app.set_version_flag("--drivers", fmt::format("{}", fmt::join(BuiltDrivers(), " ")))
-      ->description("Print the drivers in this build, the default first");
+  app.set_version_flag("--version", DescribeVersion())
+      ->description("Print the release, the drivers and the volume format");
+  app.add_flag_callback(
+      "--drivers",
+      [] { throw CLI::CallForVersion(fmt::format("{}", fmt::join(BuiltDrivers(), " ")), 0); },
+      "Print the drivers in this build, the default first");
   SettingFlags flags;
 
   MkfsFlags mkfs_flags;
@@ -110,6 +126,25 @@ Result<int> Dispatch(int argc, char** argv) {
   fsck->footer(
       "Exit status: 0 clean, 1 repaired, 4 problems left, 8 could not check, 16 bad usage.");
 
+  TopFlags top_flags;
+  CLI::App* top = app.add_subcommand("top", "Watch what the volume and its programs do");
+  AddDevice(top, "DEVICE", flags);
+  top->add_option("--interval", top_flags.interval_seconds, "Time between updates (1)")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0.01, 86400.0).description(""));
+  top->add_option("--count", top_flags.count, "End after this many updates")
+      ->type_name("N")
+      ->check(CLI::Range(1, INT32_MAX).description(""));
+
+  CLI::App* doctor =
+      app.add_subcommand("doctor", "Check what each volume needs, and say how to mend each lack");
+  AddDevice(doctor, "DEVICE", flags);
+  AddEngineFlags(doctor, flags);
+
+  std::string conf;
+  for (CLI::App* each : app.get_subcommands({})) {
+    AddText(each, "--conf", "FILE", conf, "Settings file (EVFS_CONF)");
+  }
   app.footer(kFooter);
 
   // What follows "run ... --" is not ours to parse.
@@ -123,11 +158,15 @@ Result<int> Dispatch(int argc, char** argv) {
   }
   if (rest != end) command.insert(command.end(), command.empty() ? rest + 1 : rest, end);
 
+  if (!conf.empty()) setenv("EVFS_CONF", conf.c_str(), 1);
+
+  if (doctor->parsed()) return DoctorCommand(flags);
   if (fsck->parsed()) return FsckCommand(flags, repair);
   if (mkfs->parsed()) return MkfsCommand(flags, mkfs_flags);
   if (run->parsed()) return RunCommand(flags, command);
   if (serve->parsed()) return ServeCommand(flags, serve_flags);
   if (status->parsed()) return StatusCommand(flags, json);
+  if (top->parsed()) return TopCommand(flags, top_flags);
   return StopCommand(flags);
 }
 

@@ -1,5 +1,6 @@
 #include "evfs/cli/paths.h"
 
+#include <fmt/format.h>
 #include <pwd.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -8,9 +9,11 @@
 #include <climits>
 
 #include "evfs/base/log.h"
+#include "evfs/base/version.h"
 #include "evfs/bdev/device_name.h"
 #include "evfs/bdev/open_device.h"
 #include "evfs/blob/driver.h"
+#include "evfs/fs/format.h"
 
 namespace evfs::cli {
 namespace {
@@ -39,7 +42,8 @@ Result<std::string> DefaultImagePath() {
 }
 
 Result<std::string> FindDevice(const SettingFlags& flags) {
-  std::string device = ReadDevice(flags);
+  TRY(ReadCheckedMounts(flags));
+  TRY_ASSIGN(std::string device, ReadDevice(flags));
   if (device.empty()) {
     TRY_ASSIGN(device, DefaultImagePath());
     if (access(device.c_str(), F_OK) != 0) {
@@ -59,6 +63,37 @@ Result<Settings> ReadCheckedSettings(const SettingFlags& flags) {
   return settings;
 }
 
+Result<std::vector<MountSetting>> ReadCheckedMounts(const SettingFlags& flags) {
+  TRY_ASSIGN(std::vector<MountSetting> mounts, ReadMounts(flags));
+  for (const MountSetting& mount : mounts) {
+    const Status named = CheckDeviceName(mount.device);
+    if (!named.ok() && !mount.origin.empty()) {
+      return Fail(named.code(), "{}: {}", mount.origin, named.message());
+    }
+    TRY(named);
+  }
+  return mounts;
+}
+
+std::string DescribeVersion() {
+  return fmt::format("EvFS {}.{}.{} (drivers: {}; volume format {})", kMajorVersion, kMinorVersion,
+                     kPatchVersion, fmt::join(BuiltDrivers(), ", "), fs::kFormatVersion);
+}
+
+Result<std::string> FindLibrary() {
+  TRY_ASSIGN(const std::string program, ProgramPath());
+  const std::string library = program.substr(0, program.rfind('/')) + "/libevfs.so";
+  if (access(library.c_str(), R_OK) != 0) {
+    return Fail(errno, "cannot read {}: {}; keep it in the same folder as evfs", library,
+                strerror(errno));
+  }
+  if (library.find_first_of(" :") != std::string::npos) {
+    return Fail(EINVAL, "LD_PRELOAD cannot name {:?}; move EvFS to a path with no space or colon",
+                library);
+  }
+  return library;
+}
+
 Result<std::string> ProgramPath() {
   std::array<char, PATH_MAX> path;
   const ssize_t length = readlink("/proc/self/exe", path.data(), path.size());
@@ -68,7 +103,7 @@ Result<std::string> ProgramPath() {
 }
 
 void MakePathVariablesAbsolute() {
-  for (const char* name : {"EVFS_RUNTIME_DIR", "EVFS_SPDK_CONF"}) {
+  for (const char* name : {"EVFS_RUNTIME_DIR", "EVFS_SPDK_CONF", "EVFS_CONF"}) {
     const char* path = getenv(name);
     if (path != nullptr && path[0] != '\0') setenv(name, Absolute(path).c_str(), 1);
   }

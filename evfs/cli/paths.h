@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "evfs/base/result.h"
 #include "evfs/base/settings.h"
@@ -20,6 +21,15 @@ Result<std::string> FindDevice(const SettingFlags& flags);
 
 // ReadSettings(), with a driver that this build has.
 Result<Settings> ReadCheckedSettings(const SettingFlags& flags);
+
+// ReadMounts(), with names of devices that are well formed.
+Result<std::vector<MountSetting>> ReadCheckedMounts(const SettingFlags& flags);
+
+// The release, the drivers and the format, in one line.
+std::string DescribeVersion();
+
+// The libevfs.so that belongs to this program.
+Result<std::string> FindLibrary();
 
 // The absolute path of this program.
 Result<std::string> ProgramPath();

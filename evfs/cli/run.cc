@@ -17,20 +17,6 @@
 namespace evfs::cli {
 namespace {
 
-Result<std::string> FindLibrary() {
-  TRY_ASSIGN(const std::string program, ProgramPath());
-  const std::string library = program.substr(0, program.rfind('/')) + "/libevfs.so";
-  if (access(library.c_str(), R_OK) != 0) {
-    return Fail(errno, "cannot read {}: {}; keep it in the same folder as evfs", library,
-                strerror(errno));
-  }
-  if (library.find_first_of(" :") != std::string::npos) {
-    return Fail(EINVAL, "LD_PRELOAD cannot name {:?}; move EvFS to a path with no space or colon",
-                library);
-  }
-  return library;
-}
-
 // A driver takes over its process, so the formatting happens in a child.
 bool FormatInChild(const Settings& settings) {
   const sighandler_t inherited_action = signal(SIGCHLD, SIG_DFL);
@@ -62,7 +48,8 @@ Status EnsureDefaultImage(Settings settings) {
   if (!FormatInChild(settings)) {
     made = cannot_make("formatting failed");
   } else if (link(settings.device.c_str(), image.c_str()) == 0) {
-    Log("made the default volume {} ({})", image, FormatSize(kDefaultImageBytes));
+    LogAt(LogLevel::kInfo, "made the default volume {} ({})", image,
+          FormatSize(kDefaultImageBytes));
   } else if (errno != EEXIST) {
     made = cannot_make(strerror(errno));
   }
@@ -70,17 +57,7 @@ Status EnsureDefaultImage(Settings settings) {
   return made;
 }
 
-// Flags become variables too, for any engine that the command has to start.
-void Export(const SettingFlags& flags, const std::string& library) {
-  const std::pair<const char*, const std::string&> variables[] = {
-      {"EVFS_DEVICE", flags.device},
-      {"EVFS_MOUNT", flags.mount},
-      {"EVFS_DRIVER", flags.driver},
-      {"EVFS_CACHE", flags.cache},
-      {"EVFS_DIRTY_RATIO", flags.dirty_ratio}};
-  for (const auto& [name, value] : variables) {
-    if (!value.empty()) setenv(name, value.c_str(), 1);
-  }
+void ExportLibrary(const std::string& library) {
   MakePathVariablesAbsolute();
   const char* inherited = getenv("LD_PRELOAD");
   std::string preload = inherited != nullptr ? inherited : "";
@@ -97,6 +74,21 @@ Status Sync(const std::string& device) {
               device, log_path);
 }
 
+// The settings of the mount's engine, with a device that exists.
+Result<Settings> Prepare(SettingFlags flags, const MountSetting& mount,
+                         const std::vector<MountSetting>& all) {
+  flags.device = mount.device;
+  TRY_ASSIGN(Settings settings, ReadCheckedSettings(flags));
+  TRY_ASSIGN(settings.device, FindDevice(flags));
+  for (const MountSetting& other : all) {
+    if (!DevicePath(settings.device).value_or("").starts_with(other.path + "/")) continue;
+    return Fail(EINVAL, "the mount {} would hide {} device {}; choose another{}", other.path,
+                &other == &mount ? "its own" : "the", settings.device,
+                other.origin.empty() ? " with --mount" : "");
+  }
+  return settings;
+}
+
 }  // namespace
 
 Result<int> RunCommand(const SettingFlags& flags, const std::vector<std::string>& command) {
@@ -104,25 +96,37 @@ Result<int> RunCommand(const SettingFlags& flags, const std::vector<std::string>
     Log("no program to run; give one after --, as in 'evfs run -- ls /evfs'");
     return kExitUsage;
   }
-  SettingFlags resolved = flags;
-  TRY_ASSIGN(Settings settings, ReadCheckedSettings(flags));
-  TRY_ASSIGN(resolved.mount, ReadMount(flags));
   TRY_ASSIGN(const std::string library, FindLibrary());
-  if (settings.device.empty()) TRY(EnsureDefaultImage(settings));
-  TRY_ASSIGN(settings.device, FindDevice(flags));
-  if (DevicePath(settings.device).value_or("").starts_with(resolved.mount + "/")) {
-    return Fail(EINVAL, "the mount {} would hide its own device {}; choose another with --mount",
-                resolved.mount, settings.device);
+  SettingFlags resolved = flags;
+  TRY_ASSIGN(std::vector<MountSetting> mounts, ReadCheckedMounts(flags));
+  if (mounts.empty()) {
+    TRY_ASSIGN(const Settings settings, ReadCheckedSettings(flags));
+    TRY(EnsureDefaultImage(settings));
+    TRY_ASSIGN(resolved.device, DefaultImagePath());
+    TRY_ASSIGN(mounts, ReadMounts(resolved));
   }
-  TRY(StartEngine(settings));
+  std::vector<Settings> engines;
+  for (const MountSetting& mount : mounts) {
+    TRY_ASSIGN(engines.emplace_back(), Prepare(flags, mount, mounts));
+  }
+  // Flags become variables, for the command and for any engine that it has to start.
+  if (mounts.front().origin.empty()) {
+    resolved.device = engines.front().device;
+    resolved.mount = mounts.front().path;
+  }
+  ExportFlags(resolved);
+  for (const Settings& settings : engines) TRY(StartEngine(settings));
 
-  resolved.device = settings.device;
-  Export(resolved, library);
+  ExportLibrary(library);
   TRY_ASSIGN(const int status, RunChild(command));
-  const Status synced = Sync(settings.device);
-  if (!synced.ok()) LogLine(synced.message());
+  bool durable = true;
+  for (const Settings& settings : engines) {
+    const Status synced = Sync(settings.device);
+    if (!synced.ok()) LogLine(synced.message());
+    durable = durable && synced.ok();
+  }
   if (WIFSIGNALED(status)) DieBySignal(WTERMSIG(status));
-  return status == 0 && !synced.ok() ? kExitFailure : WEXITSTATUS(status);
+  return status == 0 && !durable ? kExitFailure : WEXITSTATUS(status);
 }
 
 }  // namespace evfs::cli

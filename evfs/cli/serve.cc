@@ -24,7 +24,7 @@ Status ServeInForeground(const Settings& settings) {
   RaiseDescriptorLimit();
   const auto on_ready = [&] {
     lock.SetUnsynced(true);
-    Log("ready; stop with Ctrl-C or 'evfs stop {}'", settings.device);
+    LogAt(LogLevel::kInfo, "ready; stop with Ctrl-C or 'evfs stop {}'", settings.device);
   };
   TRY(Serve(settings, {.leave_when_unused = false, .on_ready = on_ready}));
   lock.SetUnsynced(false);

@@ -5,13 +5,31 @@
 
 namespace evfs::cli {
 
+namespace {
+
+Status Stop(const SettingFlags& flags) {
+  TRY_ASSIGN(const std::string device, FindDevice(flags));
+  return EngineLock::AskOrTake(device, [&device] { return StopEngine(device); }).status();
+}
+
+}  // namespace
+
 Result<int> StopCommand(const SettingFlags& flags) {
-  const Result<std::string> device = FindDevice(flags);
-  // Without a default image there is no engine for it.
-  if (device.code() == ENODEV && ReadDevice(flags).empty()) return 0;
-  TRY(device);
-  TRY(EngineLock::AskOrTake(*device, [&device] { return StopEngine(*device); }));
-  return 0;
+  TRY_ASSIGN(const std::vector<MountSetting> mounts, ReadMounts(flags));
+  if (const Result<std::string> named = ReadDevice(flags); named.ok()) {
+    // Without a default image there is no engine for it.
+    if (Status stopped = Stop(flags); stopped.code() != ENODEV || !named->empty()) TRY(stopped);
+    return 0;
+  }
+  // The settings file has several mounts, and none is chosen.
+  int exit_status = 0;
+  for (const MountSetting& mount : mounts) {
+    if (const Status stopped = Stop({.device = mount.device}); !stopped.ok()) {
+      LogLine(stopped.message());
+      exit_status = kExitFailure;
+    }
+  }
+  return exit_status;
 }
 
 }  // namespace evfs::cli

@@ -2,7 +2,20 @@
 
 #include <algorithm>
 
+#include "evfs/client/meter.h"
+
 namespace evfs::client {
+namespace {
+
+void Count(const CallQueue::Transfer& transfer) {
+  shm::Activity& activity = transfer.file->attachment().session().activity;
+  if (transfer.kind == CallKind::kRead) Meter::CountReadMiss(activity);
+  Meter::CountUntimed(activity, transfer.kind == CallKind::kRead   ? shm::Operation::kRead
+                                : transfer.kind == CallKind::kSync ? shm::Operation::kSync
+                                                                   : shm::Operation::kWrite);
+}
+
+}  // namespace
 
 std::optional<uint32_t> CallQueue::FindRoom(size_t bytes) const {
   const auto found =
@@ -43,6 +56,7 @@ Status CallQueue::Start(const Transfer& transfer) {
     return serial.status();
   }
   port.WakeEngine();
+  Count(transfer);
   flights_[slot] = {transfer, *serial, *first_page};
   MarkRoom(flights_[slot], true);
   slot_end_ = std::max<uint16_t>(slot_end_, slot + 1);

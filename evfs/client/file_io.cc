@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "evfs/client/attributes.h"
+#include "evfs/client/meter.h"
 
 namespace evfs::client {
 namespace {
@@ -92,8 +93,10 @@ Result<long> ReadAt(File& file, Buffers buffers, uint64_t offset_bytes, bool dir
     return 0;
   }
   const Attachment& attachment = file.attachment();
+  const Meter meter(attachment.session().activity, shm::Operation::kRead);
   const uint32_t inode = file.node().inode;
   Cursor cursor(buffers);
+  bool missed = false;
   size_t done = 0;
   while (done < buffers.bytes) {
     if (!direct) {
@@ -105,6 +108,7 @@ Result<long> ReadAt(File& file, Buffers buffers, uint64_t offset_bytes, bool dir
       if (copied.bytes == run.size()) continue;
       if (copied.complete) break;
     }
+    if (!std::exchange(missed, true)) Meter::CountReadMiss(attachment.session().activity);
     const size_t wanted = std::min(buffers.bytes - done, shm::kMaxTransferBytes);
     const Result<size_t> got = ReadFromEngine(file, cursor, offset_bytes + done, wanted, direct);
     if (!got.ok()) return Partly(done, got.status());
@@ -180,6 +184,7 @@ Result<long> WriteAt(File& file, Buffers buffers, uint64_t offset_bytes, int fla
     if (offset_bytes >= shm::kMaxFileBytes) return Status(EFBIG);
     buffers.bytes = shm::kMaxFileBytes - offset_bytes;
   }
+  const Meter meter(file.attachment().session().activity, shm::Operation::kWrite);
   if ((flags & O_DIRECT) != 0) return WriteDirect(file, buffers, offset_bytes, flags, moves_offset);
   return WriteToRing(file, buffers, offset_bytes, flags, moves_offset);
 }

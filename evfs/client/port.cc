@@ -8,6 +8,7 @@
 #include <new>
 
 #include "evfs/client/attachment.h"
+#include "evfs/client/meter.h"
 
 namespace evfs::client {
 namespace {
@@ -19,6 +20,23 @@ bool WaitsForDevice(const shm::Call& call) {
   return call.kind == shm::CallKind::kSync || call.kind == shm::CallKind::kSyncVolume ||
          call.kind == shm::CallKind::kWriteDirect ||
          (call.flags & (shm::kCallSync | shm::kCallDirect)) != 0;
+}
+
+// Nothing for a call that is only a step of a read, a write or a lookup.
+std::optional<shm::Operation> OperationOf(CallKind kind) {
+  switch (kind) {
+    case CallKind::kSettle:
+    case CallKind::kVerdict:
+    case CallKind::kRead:
+    case CallKind::kWriteDirect:
+    case CallKind::kGrantDescriptions:
+      return std::nullopt;
+    case CallKind::kSync:
+    case CallKind::kSyncVolume:
+      return shm::Operation::kSync;
+    default:
+      return shm::Operation::kOther;
+  }
 }
 
 }  // namespace
@@ -103,6 +121,10 @@ Result<shm::Reply> Port::AwaitReply(uint16_t slot, uint32_t serial, int64_t spin
 }
 
 Result<shm::Reply> Port::Call(const Request& request) {
+  std::optional<Meter> meter;
+  if (const auto operation = OperationOf(request.call.kind)) {
+    meter.emplace(attachment_->session().activity, *operation);
+  }
   TRY_ASSIGN(const uint32_t serial, Send(request));
   return AwaitReply(request.call.slot, serial,
                     WaitsForDevice(request.call) ? kDeviceSpinNs : kEngineSpinNs);

@@ -28,8 +28,8 @@ class Text {
   }
   Text& operator<<(std::integral auto number) {
     std::array<char, 24> digits;
-    return *this << std::string_view(digits.data(),
-                                     std::to_chars(digits.begin(), digits.end(), number).ptr);
+    const size_t count = std::to_chars(digits.begin(), digits.end(), number).ptr - digits.data();
+    return *this << std::string_view(digits.data(), std::min(count, digits.size()));
   }
 
   // Shortens it, or takes in bytes that were written through data().

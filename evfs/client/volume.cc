@@ -33,8 +33,9 @@ Result<Greeting> Volume::StartAndGreet() {
         return fail(EACCES, "the engine for ", device, " in ", settings_->runtime_folder.view(),
                     " belongs to another user; run as that user, or set EVFS_RUNTIME_DIR");
       case EPROTO:
-        return fail(ENODEV, "the engine for ", device,
-                    " is of another version of EvFS; end the programs that use it, and try again");
+        return fail(ENODEV, "the engine for ", device, " is of another version than this library, ",
+                    kMajorVersion, ".", kMinorVersion, ".", kPatchVersion, "; run 'evfs stop ",
+                    device, "', and keep evfs and libevfs.so from one build");
       default:
         complained_ = quiet;
         return greeting;

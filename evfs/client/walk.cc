@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include "evfs/client/meter.h"
+
 namespace evfs::client {
 namespace {
 
@@ -52,6 +54,7 @@ Status PathCursor::Prepend(std::string_view text) {
 
 Result<Walked> Walk(Attachment& attachment, NodeId start, const Caller& caller, PathCursor& cursor,
                     Ending ending, Place& place) {
+  const Meter meter(attachment.session().activity, shm::Operation::kLookup);
   place.attachment = &attachment;
   place.last = Place::kStart;
   TRY(attachment.ReadAttributes(start, place.target));

@@ -38,9 +38,10 @@ Result<std::string> Ask(const std::string& device, shm::HelloKind kind) {
   shm::Welcome welcome;
   if (bytes < static_cast<ssize_t>(offsetof(shm::Welcome, lock_owner))) return no_engine;
   std::memcpy(&welcome, answer.data(), sizeof(welcome));
-  if (welcome.version != shm::kProtocolVersion) {
-    return Fail(EPROTO, "the engine for {} is of another EvFS version; stop it with that version",
-                device);
+  if (welcome.version != shm::kProtocolVersion && kind != shm::HelloKind::kStop) {
+    return Fail(EPROTO,
+                "the engine for {0} is of version {1}, and this is {2}; run 'evfs stop {0}'",
+                device, VersionText(welcome.version), VersionText(shm::kProtocolVersion));
   }
   answer.resize(bytes);
   answer.erase(0, sizeof(welcome));
@@ -59,6 +60,13 @@ Result<std::string> QueryEngine(const std::string& device) {
 Status SyncEngine(const std::string& device) { return Ask(device, shm::HelloKind::kSync).status(); }
 
 Status StopEngine(const std::string& device) { return Ask(device, shm::HelloKind::kStop).status(); }
+
+std::string VersionText(uint32_t protocol_version) {
+  const auto part = [protocol_version](int index) {
+    return protocol_version >> (8 * index) & 0xff;
+  };
+  return fmt::format("{}.{}.{} (protocol {})", part(3), part(2), part(1), part(0));
+}
 
 Result<std::string> EngineLogPath(const std::string& device) {
   TRY_ASSIGN(const sockaddr_un address, engine::EngineAddress(device));

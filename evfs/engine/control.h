@@ -2,15 +2,14 @@
 // blocks, and gives ESRCH if no engine serves the device, as while one is starting or leaving.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include "evfs/base/result.h"
 
 namespace evfs {
 
-// A JSON object: "pid", "device", "driver", "volume_id", "processes", and the objects "space"
-// ("total_bytes", "free_bytes", "files"), "cache" ("size_bytes", "used_bytes", "dirty_bytes") and
-// "counters", which holds only numbers.
+// A JSON object; see docs/monitoring.md.
 Result<std::string> QueryEngine(const std::string& device);
 
 // Returns once all that programs have written is durable.
@@ -18,6 +17,9 @@ Status SyncEngine(const std::string& device);
 
 // The same, and the engine has let go of the device. Programs that are still attached get EIO.
 Status StopEngine(const std::string& device);
+
+// A shm::kProtocolVersion, for people.
+std::string VersionText(uint32_t protocol_version);
 
 // Where a background engine for the device logs. Makes the private folder if need be.
 Result<std::string> EngineLogPath(const std::string& device);

@@ -17,13 +17,13 @@ Task<> Keep(Task<Status> task, std::optional<Status>& outcome) { outcome = co_aw
 Result<Host> Host::Create(const Settings& settings, Result<std::unique_ptr<Device>> device) {
   TRY(device.status());
   TRY_ASSIGN(std::unique_ptr<Driver> driver, MakeDriver(settings.driver));
-  return Host(settings.device, std::move(driver), std::move(*device));
+  return Host(settings, std::move(driver), std::move(*device));
 }
 
 Status Host::Run(Task<Status> task, const std::function<bool()>& step) {
   std::optional<Status> outcome;
   bool started = false;
-  TRY(driver_->Run([&] {
+  const auto poller = [&] {
     if (!std::exchange(started, true)) Detach(Keep(std::move(task), outcome));
     if (!step || !step()) {
       const bool ran = RunScheduled();
@@ -33,7 +33,9 @@ Status Host::Run(Task<Status> task, const std::function<bool()>& step) {
       }
     }
     return !outcome;
-  }));
+  };
+  const Reactor reactor{poller, cpus_.empty() ? -1 : cpus_.front()};
+  TRY(driver_->Run(std::span(&reactor, 1)));
   return outcome.value_or(Status(EINTR));
 }
 

@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "evfs/base/settings.h"
 #include "evfs/bdev/open_device.h"
@@ -27,10 +28,14 @@ class Host {
   Status Explain(const Status& failure) const;
 
  private:
-  Host(std::string name, std::unique_ptr<Driver> driver, std::unique_ptr<Device> device)
-      : name_(std::move(name)), driver_(std::move(driver)), device_(std::move(device)) {}
+  Host(const Settings& settings, std::unique_ptr<Driver> driver, std::unique_ptr<Device> device)
+      : name_(settings.device),
+        cpus_(settings.cpus),
+        driver_(std::move(driver)),
+        device_(std::move(device)) {}
 
   std::string name_;
+  std::vector<int> cpus_;
   std::unique_ptr<Driver> driver_;
   std::unique_ptr<Device> device_;
 };

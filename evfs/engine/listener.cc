@@ -7,6 +7,7 @@
 #include <array>
 #include <cstring>
 
+#include "evfs/engine/control.h"
 #include "evfs/engine/socket.h"
 #include "evfs/fs/persist.h"
 
@@ -117,7 +118,10 @@ void Listener::Greet(Connection& connection, const shm::Hello& hello) {
     return Attach(connection, hello.lock_owner);
   }
   UniqueFd socket = Remove(connection);
-  if (hello.version != shm::kProtocolVersion) return SendWelcome(socket.get(), Refusal(EPROTO));
+  if (hello.version != shm::kProtocolVersion && hello.kind != shm::HelloKind::kStop) {
+    LogAt(LogLevel::kWarning, "refused a program of EvFS {}", VersionText(hello.version));
+    return SendWelcome(socket.get(), Refusal(EPROTO));
+  }
   fs::Volume& volume = poller_.volume();
   switch (hello.kind) {
     case shm::HelloKind::kMapping: {

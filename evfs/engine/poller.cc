@@ -23,6 +23,8 @@ Result<Session*> Poller::Attach(uint64_t lock_owner) {
     lock_owner = ++last_lock_owner_;
   }
   Session& session = sessions_.emplace_back(std::move(region), lock_owner);
+  session.number = ++sessions_ever_;
+  LogAt(LogLevel::kDebug, "session {} begins", session.number);
   if (device != nullptr) {
     session.registered.emplace(*device, session.shared.channels, sizeof(session.shared.channels));
   }
@@ -35,6 +37,9 @@ void Poller::Detach(Session& session) {
 }
 
 void Poller::Retire(Sessions::iterator session) {
+  LogAt(LogLevel::kDebug, "session {} of process {} ends", session->number,
+        session->shared.pid.get());
+  departed_.Add(*session);
   retired_.splice(retired_.end(), sessions_, session);
   for (Channel& channel : session->channels) {
     Cancel(volume_.space, channel);

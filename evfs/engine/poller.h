@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 
+#include "evfs/engine/activity_totals.h"
 #include "evfs/engine/descriptions.h"
 #include "evfs/engine/locks.h"
 #include "evfs/engine/rounds.h"
@@ -23,6 +24,10 @@ class Poller final : public fs::Clients {
   // What is in its rings is still applied.
   void Detach(Session& session);
   size_t session_count() const { return sessions_.size(); }
+  // For the status.
+  const Sessions& sessions() const { return sessions_; }
+  uint64_t sessions_ever() const { return sessions_ever_; }
+  const ActivityTotals& departed() const { return departed_; }
 
   // Takes what is in the rings, and starts on it. Follow it with RunScheduled().
   Rounds::Work Poll();
@@ -64,6 +69,8 @@ class Poller final : public fs::Clients {
   Sessions sessions_;
   // Detached, but with requests in flight.
   Sessions retired_;
+  uint64_t sessions_ever_ = 0;
+  ActivityTotals departed_;
   Descriptions descriptions_{sessions_};
   Locks locks_;
   Rounds rounds_;

@@ -72,7 +72,8 @@ bool Rounds::Take(Session& session, Channel& channel) {
 }
 
 void Rounds::Break(Session& session) {
-  Log("process {} has garbage in a ring, and gets EIO from now on", session.shared.pid.get());
+  LogAt(LogLevel::kWarning, "process {} has garbage in a ring, and gets EIO from now on",
+        session.shared.pid.get());
   session.broken = true;
   for (Channel& channel : session.channels) {
     channel.consumer.channel().allowed_pages = 0;
@@ -139,6 +140,7 @@ void Rounds::Apply(const Taken& taken) {
   fs::File& file = volume_.files.Get(descriptor.node.inode);
   if (fs::TryWrite(volume_, file, write)) return Finish(taken, write, 0);
   volume_.cache.EndBatch();
+  ++taken.session->chained_writes;
   events_.Spawn(ApplyChained(taken, fs::FileUse(file), write));
   volume_.cache.BeginBatch(poller_.crew);
 }

@@ -170,6 +170,11 @@ Status FormatDevice(const Settings& settings, std::optional<uint64_t> size_bytes
 }
 
 Status Serve(const Settings& settings, const ServeOptions& options) {
+  if (settings.pollers != 1) {
+    return Fail(ENOTSUP, "this version runs one poller, not {}; unset EVFS_POLLERS",
+                settings.pollers);
+  }
+  SetLogLevel(settings.log_level);
   std::vector<UniqueFd> stoppers;
   Status status = engine::RunServer(settings, options, stoppers);
   for (const UniqueFd& stopper : stoppers) {

@@ -86,6 +86,9 @@ struct Session {
   bool detached = false;
   // Requests that still refer to it.
   uint32_t users = 0;
+  // For the status. Sessions are numbered from 1.
+  uint64_t number = 0;
+  uint64_t chained_writes = 0;
 };
 
 // Oldest first, which is the order in which references must be read.

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "evfs/base/log.h"
+#include "evfs/base/settings.h"
 
 namespace evfs::engine {
 namespace {
@@ -33,14 +34,18 @@ Status EnsurePrivateFolder(const char* folder) {
 }  // namespace
 
 Result<sockaddr_un> EngineAddress(const std::string& device) {
+  std::string spdk_conf;
+  if (device.starts_with("bdev:")) {
+    TRY_ASSIGN(spdk_conf, ReadSpdkConf(device));
+  }
   std::array<char, PATH_MAX> folder{};
   sockaddr_un address{};
   const auto stat_path = [](const char* path, struct stat* info) {
     return stat(path, info) == 0 ? 0 : errno;
   };
   const int error = shm::RuntimeFolder(getenv("EVFS_RUNTIME_DIR"), geteuid(), folder)
-                        ? shm::DeviceSocketAddress(folder.data(), device.c_str(),
-                                                   getenv("EVFS_SPDK_CONF"), stat_path, address)
+                        ? shm::DeviceSocketAddress(folder.data(), device.c_str(), spdk_conf.c_str(),
+                                                   stat_path, address)
                         : ENAMETOOLONG;
   if (error == ENAMETOOLONG) {
     return Fail(ENAMETOOLONG, "EVFS_RUNTIME_DIR is too long for a socket; choose a shorter path");

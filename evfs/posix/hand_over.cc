@@ -22,7 +22,7 @@ constexpr size_t kAddedSlots = 4;
 struct Record {
   // Changes with the layout, since the next program may load another build of the library.
   static constexpr uint64_t kMagic =
-      0x4576'4653'1000'0000 + (shm::kProtocolVersion << 20) + sizeof(Mount);
+      0x4576'0000'1000'0000 + (uint64_t{shm::kProtocolVersion} << 20) + sizeof(Mount);
   static constexpr long kPreloadUntouched = -2;
   static constexpr long kPreloadAdded = -1;
 

@@ -14,7 +14,7 @@ namespace evfs::posix {
 using client::Attachment;
 using client::File;
 
-inline constexpr size_t kMaxMounts = 4;
+inline constexpr size_t kMaxMounts = 9;
 
 // Where a volume appears. Plain bytes, so that it can be handed across an exec.
 struct Mount {

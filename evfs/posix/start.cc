@@ -6,6 +6,7 @@
 
 #include "evfs/posix/environment.h"
 #include "evfs/posix/exports.h"
+#include "evfs/posix/file_mounts.h"
 #include "evfs/posix/hand_over.h"
 #include "evfs/posix/route.h"
 
@@ -114,14 +115,24 @@ void ReadSetup(char** variables, Setup& fresh) {
   AddAbsolute(fresh.library, library.dli_fname, "the path of libevfs.so");
   Pin(variables, "LD_PRELOAD", library.dli_fname, fresh.library.view());
 
-  const auto add_own_mount = [&] {
-    const std::string_view path = GetVariable(variables, "EVFS_MOUNT");
-    Mount& mount = fresh.mount_storage[fresh.mount_count++];
-    ReadMountPath(path.empty() ? "/evfs" : path, mount);
-    ReadVolumeSettings(variables, fresh.library.view(), mount.settings);
-  };
-  if (!GetVariable(variables, "EVFS_DEVICE").empty()) add_own_mount();
+  SettingText file;
+  ReadPath(variables, "EVFS_CONF", file);
+  Mount own;
+  if (const std::string_view path = GetVariable(variables, "EVFS_MOUNT"); !path.empty()) {
+    ReadMountPath(path, own);
+  }
+  ReadVolumeSettings(variables, fresh.library.view(), own.settings);
+  SettingText complaint;
+  const Status listed = file.empty() ? Status() : AddFileMounts(file, own, fresh, complaint);
+
+  if (own.path.empty()) ReadMountPath("/evfs", own);
+  const auto add_own_mount = [&] { fresh.mount_storage[fresh.mount_count++] = own; };
+  if (file.empty() && !own.settings.device.empty()) add_own_mount();
   TakeHandOver(variables, fresh);
+  // A program that has given up its user may no longer be able to read the file.
+  if (!listed.ok() && (listed.code() == EINVAL || fresh.mount_count == 0)) {
+    RefuseToStart(complaint.view());
+  }
   if (fresh.mount_count == 0) add_own_mount();
 }
 

@@ -16,13 +16,16 @@
 #include <cstdint>
 #include <span>
 
+#include "evfs/base/version.h"
 #include "evfs/shm/node.h"
 
 namespace evfs::shm {
 
-// Changes with any layout or meaning in this folder. The first two fields of Hello and of Welcome
-// never move, so that two versions can refuse each other.
-inline constexpr uint32_t kProtocolVersion = 1;
+// The release, a byte for each part, and a last byte that changes with any layout or meaning in
+// this folder. The first two fields of Hello and of Welcome never move, so that two versions can
+// refuse each other.
+inline constexpr uint32_t kProtocolVersion =
+    kMajorVersion << 24 | kMinorVersion << 16 | kPatchVersion << 8 | 2;
 
 enum class HelloKind : uint32_t {
   // The Welcome carries three descriptors, to be mapped whole and MAP_SHARED: the view (PROT_READ),
@@ -35,8 +38,8 @@ enum class HelloKind : uint32_t {
   kStatus,
   // The Welcome comes once everything is durable.
   kSync,
-  // The Welcome comes once everything is durable and the device is free.
-  kStop,
+  // The Welcome comes once everything is durable and the device is free. Served for any version.
+  kStop = 5,
 };
 
 struct Hello {

@@ -10,6 +10,7 @@
 
 #include "evfs/base/cpu.h"
 #include "evfs/base/units.h"
+#include "evfs/shm/activity.h"
 #include "evfs/shm/cell.h"
 #include "evfs/shm/descriptor.h"
 #include "evfs/shm/node.h"
@@ -86,6 +87,8 @@ struct Session {
   std::atomic<uint32_t> reference_count;
   // Shown to those who find one of the session's locks in their way.
   Cell<int32_t> pid;
+
+  Activity activity;
 
   alignas(kCacheLineBytes) Reference references[kMaxReferences];
   Channel channels[kMaxChannels];

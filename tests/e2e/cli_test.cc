@@ -15,11 +15,13 @@ namespace fs = std::filesystem;
 TEST(HelpTest, EveryCommandIsListedAndExplainsItself) {
   const Sandbox sandbox("builtin");
   const Outcome help = sandbox.Evfs({"--help"});
-  for (const std::string command : {"mkfs", "run", "serve", "status", "stop", "fsck"}) {
+  for (const std::string command :
+       {"mkfs", "run", "serve", "status", "stop", "fsck", "top", "doctor"}) {
     EXPECT_TRUE(Mentions(help, {"  " + command + " "}));
     EXPECT_TRUE(Mentions(sandbox.Evfs({command, "--help"}), {"Usage: evfs " + command}));
   }
   EXPECT_TRUE(Prints(sandbox.Evfs({"--drivers"}), HaveSpdk() ? "spdk builtin\n" : "builtin\n"));
+  EXPECT_TRUE(Mentions(sandbox.Evfs({"--version"}), {"EvFS ", "builtin", "volume format 1"}));
 }
 
 class CliTest : public VolumeTest {

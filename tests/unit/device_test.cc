@@ -183,6 +183,15 @@ TEST_F(DeviceTest, SaysWhatKeepsItFromAPcieDrive) {
   EXPECT_THAT(inspect(), FailsWith(ENOMEM, "has no IOMMU"));
   WriteFile("sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages", "128\n");
   EXPECT_THAT(inspect(), FailsWith(ENOENT, "mount hugetlbfs"));
+
+  // One lack does not hide the next.
+  link("driver", "nvme");
+  WriteFile("sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages", "0\n");
+  const auto needs = ListPcieNeeds(*ParseDeviceName("nvme:01:00.0"), Path("")).needs;
+  ASSERT_EQ(needs.size(), 5U);
+  EXPECT_THAT(needs[1].status, FailsWith(EBUSY, "vfio-pci"));
+  EXPECT_THAT(needs[2].status, FailsWith(ENOMEM, "nr_hugepages"));
+  EXPECT_THAT(needs[3].status, FailsWith(ENOENT, "hugetlbfs"));
 }
 
 #ifndef EVFS_HAVE_SPDK

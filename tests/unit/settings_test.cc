@@ -18,7 +18,7 @@ class SettingsTest : public testing::Test {
   static void ClearVariables() {
     for (const char* name :
          {"EVFS_DEVICE", "EVFS_MOUNT", "EVFS_DRIVER", "EVFS_CACHE", "EVFS_DIRTY_RATIO",
-          "EVFS_POLLERS", "EVFS_CONF", "EVFS_DEVICE_CACHE_SAFE"}) {
+          "EVFS_POLLERS", "EVFS_CONF", "EVFS_DEVICE_CACHE_SAFE", "EVFS_CPUS", "EVFS_LOG_LEVEL"}) {
       unsetenv(name);
     }
   }
@@ -44,8 +44,9 @@ TEST(SizeTest, AcceptsEverySpellingOfAUnit) {
 }
 
 TEST(SizeTest, RefusesJunkAndOverflowInOneLine) {
-  for (const char* text : {"", "G", "-4G", "+4G", " 4G", "4 ", "4G ", "4X", "4Gi", "4GG", "1.5G",
-                           "0x10", "4\nG", "8192P", "18446744073709551616", "17179869184G"}) {
+  for (const char* text :
+       {"", "G", "-4G", "+4G", " 4G", "4 G B", "4,096M", "4X", "4Gi", "4GG", "1.5G", "0x10", "4\nG",
+        "8192P", "18446744073709551616", "17179869184G"}) {
     const Result<uint64_t> size = ParseSize("--size", text);
     EXPECT_EQ(size.code(), EINVAL) << text;
     const std::string message = size.status().message();
@@ -74,7 +75,7 @@ TEST_F(SettingsTest, EmptyVariablesGiveTheDefaults) {
   EXPECT_EQ(*ReadMount({}), "/evfs");
 }
 
-TEST_F(SettingsTest, OnlyOneDeclaresADeviceCacheSafe) {
+TEST_F(SettingsTest, ADeviceCacheIsSafeOnlyOnTheUsersWord) {
   setenv("EVFS_DEVICE_CACHE_SAFE", "0", 1);
   EXPECT_FALSE(ReadSettings({})->device_cache_safe);
   setenv("EVFS_DEVICE_CACHE_SAFE", "1", 1);
@@ -99,8 +100,11 @@ TEST_F(SettingsTest, ARefusalNamesTheVariable) {
   const std::pair<const char*, const char*> cases[] = {
       {"EVFS_CACHE", "1M"},        {"EVFS_CACHE", "5T"},
       {"EVFS_DIRTY_RATIO", "0"},   {"EVFS_DIRTY_RATIO", "101"},
-      {"EVFS_DIRTY_RATIO", "0.2"}, {"EVFS_POLLERS", "2"},
-      {"EVFS_CONF", "evfs.conf"},  {"EVFS_DEVICE_CACHE_SAFE", "no"}};
+      {"EVFS_DIRTY_RATIO", "0.2"}, {"EVFS_POLLERS", "65"},
+      {"EVFS_POLLERS", "0"},       {"EVFS_DEVICE_CACHE_SAFE", "maybe"},
+      {"EVFS_CPUS", "3-1"},        {"EVFS_CPUS", "1,"},
+      {"EVFS_CPUS", "0-64"},       {"EVFS_CPUS", "1024"},
+      {"EVFS_LOG_LEVEL", "loud"},  {"EVFS_DRIVER", "turbo"}};
   for (const auto& [name, value] : cases) {
     setenv(name, value, 1);
     const Result<Settings> settings = ReadSettings({});
@@ -108,6 +112,14 @@ TEST_F(SettingsTest, ARefusalNamesTheVariable) {
     EXPECT_TRUE(std::string(settings.status().message()).starts_with(name));
     unsetenv(name);
   }
+}
+
+TEST_F(SettingsTest, ProcessorsAndPollersMustAgree) {
+  const Result<Settings> settings = ReadSettings({.cpus = "7, 2-4"});
+  ASSERT_TRUE(settings.ok());
+  EXPECT_EQ(settings->cpus, (std::vector{7, 2, 3, 4}));
+  EXPECT_EQ(settings->pollers, 4U);
+  EXPECT_EQ(ReadSettings({.pollers = "3", .cpus = "0,1"}).code(), EINVAL);
 }
 
 TEST_F(SettingsTest, TheMountIsAbsoluteAndPlain) {

@@ -6,6 +6,8 @@
 
 #include <climits>
 
+#include "evfs/client/conf.h"
+
 namespace evfs::api {
 namespace {
 
@@ -69,6 +71,17 @@ void SetProgram(SettingText& out) {
   if (Kernel(SYS_stat, out.c_str(), &about) == 0 && S_ISDIR(about.st_mode)) out << "/evfs";
 }
 
+Status CompleteFromFile(const SettingText& path, std::string_view mount,
+                        client::VolumeSettings& settings, SettingText& message) {
+  client::Conf conf;
+  TRY(conf.Load(path, message));
+  std::array<char, kMaxSettingPathBytes> tidy;
+  if (TidyMount(mount, tidy) == nullptr) mount = tidy.data();
+  const SettingsFile::Section* section = conf.file().Choose(settings.device.c_str(), mount);
+  client::Conf::Complete(section != nullptr ? *section : conf.file().defaults(), settings);
+  return {};
+}
+
 }  // namespace
 
 Status ReadSettings(const char* device, const char* const* overrides,
@@ -84,6 +97,11 @@ Status ReadSettings(const char* device, const char* const* overrides,
   };
   settings.user = Kernel(SYS_geteuid);
   SetDevice(settings.device, device != nullptr && *device != '\0' ? device : value("EVFS_DEVICE="));
+  AddAbsolute(settings.spdk_conf, value("EVFS_SPDK_CONF="));
+  AddAbsolute(settings.runtime_folder, value("EVFS_RUNTIME_DIR="));
+  SettingText conf;
+  AddAbsolute(conf, value("EVFS_CONF="));
+  if (!conf.empty()) TRY(CompleteFromFile(conf, value("EVFS_MOUNT="), settings, message));
   if (settings.device.empty()) {
     message << "no device is named, and EVFS_DEVICE is not set";
     return Status(EINVAL);
@@ -92,11 +110,12 @@ Status ReadSettings(const char* device, const char* const* overrides,
 
   // An engine starts in another folder, so it gets these as absolute paths.
   const std::pair<std::string_view, SettingText&> paths[] = {
-      {"EVFS_RUNTIME_DIR=", settings.runtime_folder}, {"EVFS_SPDK_CONF=", settings.spdk_conf}};
+      {"EVFS_RUNTIME_DIR=", settings.runtime_folder},
+      {"EVFS_SPDK_CONF=", settings.spdk_conf},
+      {"EVFS_CONF=", conf}};
   constexpr std::string_view kEnd("\0", 1);
   bool overflowed = settings.device.overflowed() || settings.program.overflowed();
   for (const auto& [name, path] : paths) {
-    AddAbsolute(path, value(name));
     settings.environment << name << path.view() << kEnd;
     overflowed |= path.overflowed();
   }
