@@ -1,0 +1,158 @@
+// Programs on a volume on each kind of device.
+#include <filesystem>
+
+#include "tests/sim/host_disk.h"
+#include "tests/sim/nvme_target.h"
+#include "tests/support/volume_test.h"
+
+namespace evfs::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+class AnyDeviceTest : public VolumeTest {
+ protected:
+  void SetUp() override {
+    if (driver() == "spdk" && !HaveSpdk()) GTEST_SKIP() << "built without SPDK";
+    environment()["EVFS_CACHE"] = "4M";
+  }
+  void TearDown() override {
+    if (IsSkipped()) return;
+    EXPECT_TRUE(Succeeds(Evfs({"stop"})));
+    if (HasFailure()) ADD_FAILURE() << EngineLog();
+  }
+
+  std::string BlankFile(const std::string& name) const {
+    WriteFile(Path(name), "");
+    fs::resize_file(Path(name), 128 << 20);
+    return Path(name);
+  }
+
+  Outcome Fio(const std::string& flag) const {
+    return Preloaded({"fio", flag, "--directory=" + mount(), "--verify=crc32c", "--verify_fatal=1",
+                      "--verify_state_save=0", "--rw=randwrite", "--size=6m", "--bsrange=512-64k",
+                      "--fsync=50", "--name=buffered", "--name=direct", "--direct=1"});
+  }
+
+  void ExpectDataOutlivesEngine(const std::string& device, Arguments mkfs_flags = {}) {
+    environment()["EVFS_DEVICE"] = device;
+    mkfs_flags.insert(mkfs_flags.begin(), {"mkfs", device});
+    ASSERT_TRUE(Succeeds(Evfs(mkfs_flags)));
+    EXPECT_TRUE(Refuses(Evfs({"mkfs", device}), {"--force"}));
+    ASSERT_TRUE(Succeeds(Fio("--minimal")));
+    ASSERT_TRUE(Succeeds(Evfs({"stop"})));
+    ASSERT_TRUE(Succeeds(Fio("--verify_only")));
+    // The program holds the engine while it asks.
+    EXPECT_TRUE(Refuses(Shell(fmt::format("exec 3<$EVFS_MOUNT; {}/evfs mkfs --force $EVFS_DEVICE",
+                                          BuildDirectory())),
+                        {"is in use"}));
+    ASSERT_TRUE(Succeeds(Evfs({"stop"})));
+    EXPECT_TRUE(Succeeds(Evfs({"fsck"})));
+  }
+
+  void ExpectImageHoldsTheData(const std::string& path) {
+    environment()["EVFS_DEVICE"] = path;
+    environment()["EVFS_DRIVER"] = "builtin";
+    EXPECT_TRUE(Succeeds(Fio("--verify_only")));
+    EXPECT_TRUE(Succeeds(Evfs({"stop"})));
+  }
+};
+EVFS_TEST_EACH_DRIVER(AnyDeviceTest);
+
+TEST_P(AnyDeviceTest, BlockDevice) {
+  for (const unsigned sector_bytes : {512, 4096}) {
+    const LoopDevice loop(BlankFile("disk"), sector_bytes);
+    if (loop.path().empty()) GTEST_SKIP() << loop.kWhyMissing;
+    ExpectDataOutlivesEngine(loop.path());
+  }
+}
+
+TEST_P(AnyDeviceTest, PmemWithMsync) {
+  ExpectDataOutlivesEngine("pmem:relative", {"--size", "128M"});
+  ExpectImageHoldsTheData(Path("relative"));
+}
+
+TEST_P(AnyDeviceTest, PmemWithNonTemporalStores) {
+  const Sandbox memory(driver(), "/dev/shm");
+  environment()["PMEM_IS_PMEM_FORCE"] = "1";
+  ExpectDataOutlivesEngine("pmem:" + memory.Path("pmem"), {"--size", "128M"});
+  environment()["EVFS_DEVICE"] = BlankFile("unused");
+}
+
+class SpdkDeviceTest : public AnyDeviceTest {
+ protected:
+  // The examples name their files relative to themselves.
+  void UseExample(const std::string& name) {
+    fs::copy_file(EVFS_SOURCE_DIR "/conf/spdk/" + name, Path(name));
+    environment()["EVFS_SPDK_CONF"] = name;
+    BlankFile("a.img");
+    BlankFile("b.img");
+  }
+};
+INSTANTIATE_TEST_SUITE_P(, SpdkDeviceTest, testing::Values("spdk"),
+                         [](const auto& driver) { return driver.param; });
+
+TEST_P(SpdkDeviceTest, Raid0) {
+  UseExample("raid0.json");
+  ExpectDataOutlivesEngine("bdev:array");
+}
+
+TEST_P(SpdkDeviceTest, Raid1) {
+  UseExample("raid1.json");
+  ExpectDataOutlivesEngine("bdev:array");
+  ExpectImageHoldsTheData(Path("a.img"));
+  ExpectImageHoldsTheData(Path("b.img"));
+}
+
+TEST_P(SpdkDeviceTest, PmemBdev) {
+  UseExample("pmem.json");
+  ExpectDataOutlivesEngine("bdev:pmem");
+  ExpectImageHoldsTheData("pmem:" + Path("a.img"));
+}
+
+class NvmeTcpTest : public AnyDeviceTest {
+ protected:
+  void SetUp() override {
+    AnyDeviceTest::SetUp();
+    if (IsSkipped()) return;
+    if (NvmeTarget::Program().empty()) GTEST_SKIP() << NvmeTarget::kWhyMissing;
+    ASSERT_TRUE(target_.Start());
+  }
+
+  NvmeTarget target_{BlankFile("disk"), 512};
+};
+INSTANTIATE_TEST_SUITE_P(, NvmeTcpTest, testing::Values("spdk"),
+                         [](const auto& driver) { return driver.param; });
+
+TEST_P(NvmeTcpTest, HoldsAVolume) {
+  ExpectDataOutlivesEngine(target_.device());
+  ExpectImageHoldsTheData(Path("disk"));
+}
+
+TEST_P(NvmeTcpTest, TheVolumeIsWholeAfterTheTargetIsKilledUnderLoad) {
+  environment()["EVFS_DEVICE"] = target_.device();
+  ASSERT_TRUE(Succeeds(Evfs({"mkfs", target_.device()})));
+  std::string steps = "0";
+  for (int round = 0; round < 2; ++round) {
+    Process writer(PreloadedCommand({Program("synced_writer"), mount(), steps, "1000000"}));
+    ASSERT_TRUE(writer.WaitForOutput(std::to_string(std::stoull(steps) + 30) + "\n"));
+    const auto killed_at = std::chrono::steady_clock::now();
+    target_.Kill();
+    const Outcome outcome = writer.Wait();
+    ASSERT_EQ(outcome.status, 3) << "expected EIO, got " << outcome;
+    EXPECT_LT(std::chrono::steady_clock::now() - killed_at, std::chrono::seconds(30));
+    steps = outcome.out.substr(outcome.out.rfind('\n', outcome.out.size() - 2) + 1);
+    steps.pop_back();
+
+    // Once with the target still away, and once with it back.
+    if (round == 0) Evfs({"stop"});
+    ASSERT_TRUE(target_.Start());
+    Evfs({"stop"});
+    ASSERT_TRUE(Succeeds(Preloaded({Program("synced_writer"), mount(), steps, steps})));
+    ASSERT_TRUE(Succeeds(Evfs({"stop"})));
+    ASSERT_TRUE(Succeeds(Evfs({"fsck"})));
+  }
+}
+
+}  // namespace
+}  // namespace evfs::test
