@@ -50,6 +50,13 @@ Status AwaitLock(Attachment& attachment, Request request, int64_t patience_ns) {
   return reply.code() == EINTR ? waited : reply.status();
 }
 
+Status Unlock(Attachment& attachment, const Request& request) {
+  const PortLease port = attachment.TakePort();
+  TRY(port->Send(request));
+  port->WakeEngine();
+  return {};
+}
+
 }  // namespace
 
 Status Lock(File& file, LockKind kind, const struct flock& range, int64_t patience_ns) {
@@ -59,6 +66,7 @@ Status Lock(File& file, LockKind kind, const struct flock& range, int64_t patien
     return Status(EBADF);
   }
   if (kind == LockKind::kOpenFile && range.l_pid != 0) return Status(EINVAL);
+  if (range.l_type == F_UNLCK) return Unlock(file.attachment(), request);
   if (kind == LockKind::kProcess) {
     file.attachment().files().NoteLocked(file.node().inode);
   } else {
@@ -87,7 +95,7 @@ Status TestLock(File& file, LockKind kind, struct flock& range) {
 void DropProcessLocks(File& file) {
   if (file.path_only() || !file.attachment().files().MayHaveLocked(file.node().inode)) return;
   // If this fails the engine has gone, and the locks with it.
-  (void)file.attachment().Call(file.MakeRequest({.kind = CallKind::kLock, .mode = F_UNLCK}));
+  (void)Unlock(file.attachment(), file.MakeRequest({.kind = CallKind::kLock, .mode = F_UNLCK}));
 }
 
 }  // namespace evfs::client

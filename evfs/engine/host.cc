@@ -20,7 +20,7 @@ Result<Host> Host::Create(const Settings& settings, Result<std::unique_ptr<Devic
   return Host(settings, std::move(driver), std::move(*device));
 }
 
-Status Host::Run(Task<Status> task, const std::function<bool()>& step) {
+Status Host::Run(Task<Status> task, const std::function<bool()>& step, CopyCrew* crew) {
   std::optional<Status> outcome;
   bool started = false;
   const auto poller = [&] {
@@ -32,10 +32,15 @@ Status Host::Run(Task<Status> task, const std::function<bool()>& step) {
         poll(&ready, 1, kMaxWaitMs);
       }
     }
+    if (outcome && crew != nullptr) crew->Dismiss();
     return !outcome;
   };
-  const Reactor reactor{poller, cpus_.empty() ? -1 : cpus_.front()};
-  TRY(driver_->Run(std::span(&reactor, 1)));
+  std::vector<Reactor> reactors{{poller}};
+  if (crew != nullptr) reactors.resize(pollers_, {[crew] { return crew->Help(); }});
+  for (size_t index = 0; index < std::min(reactors.size(), cpus_.size()); ++index) {
+    reactors[index].cpu = cpus_[index];
+  }
+  TRY(driver_->Run(reactors));
   return outcome.value_or(Status(EINTR));
 }
 

@@ -22,7 +22,8 @@ class Host {
 
   // Runs `task` to its end on the reactor. `step` is called over and over meanwhile. It returns
   // false to leave the polling of the device, and the waiting for it, to the host.
-  Status Run(Task<Status> task, const std::function<bool()>& step = {});
+  // With a `crew`, the other pollers of the settings work for it, each on a reactor of its own.
+  Status Run(Task<Status> task, const std::function<bool()>& step = {}, CopyCrew* crew = nullptr);
 
   // Turns a failure to load the volume into a line that names the device and the way out.
   Status Explain(const Status& failure) const;
@@ -30,11 +31,13 @@ class Host {
  private:
   Host(const Settings& settings, std::unique_ptr<Driver> driver, std::unique_ptr<Device> device)
       : name_(settings.device),
+        pollers_(settings.pollers),
         cpus_(settings.cpus),
         driver_(std::move(driver)),
         device_(std::move(device)) {}
 
   std::string name_;
+  uint32_t pollers_;
   std::vector<int> cpus_;
   std::unique_ptr<Driver> driver_;
   std::unique_ptr<Device> device_;

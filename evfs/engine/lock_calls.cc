@@ -65,6 +65,7 @@ Task<Status> ServeLockCall(Poller& poller, const Request& request, shm::Reply& r
 
   if (!poller.volume().tree.Exists(node)) co_return Status(ENOENT);
   CO_TRY_ASSIGN(const Lock wanted, LockOf(request));
+  if (call.kind == CallKind::kLock && wanted.type == F_UNLCK) co_return locks.TrySet(node, wanted);
   // The last round of a process that is gone must not leave a lock, or a wait for one, behind.
   if (request.session->detached) co_return Status(EINTR);
   if (call.kind == CallKind::kLock && request.has(shm::kCallWait)) {

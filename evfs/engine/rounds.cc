@@ -1,5 +1,7 @@
 #include "evfs/engine/rounds.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -45,6 +47,11 @@ bool Rounds::TakeCall(Session& session, Channel& channel, const shm::Descriptor&
   calls_.push_back({&session, &channel, descriptor, call, std::string(names, names_bytes)});
   ++channel.calls_in_flight;
   ++session.users;
+  // Its sender may have gone on, so it must come before every call that is not yet started.
+  if (call.kind == shm::CallKind::kLock && call.mode == F_UNLCK) {
+    events_.Spawn(Serve(std::move(calls_.back())));
+    calls_.pop_back();
+  }
   return true;
 }
 

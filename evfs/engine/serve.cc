@@ -63,6 +63,8 @@ class Server {
     return true;
   }
 
+  CopyCrew* crew() { return settings_.pollers > 1 ? &crew_ : nullptr; }
+
   // Connections that wait to hear that the device is free.
   std::vector<UniqueFd> TakeStoppers() { return std::move(stoppers_); }
 
@@ -78,6 +80,7 @@ class Server {
                                  view.geometry().frames * kPageBytes);
     poller_.emplace(*volume_);
     poller_->device = &host_.device();
+    poller_->crew = crew();
     CO_TRY(Listen(address));
     if (options_.on_ready) options_.on_ready();
 
@@ -122,6 +125,7 @@ class Server {
   const ServeOptions& options_;
   Host& host_;
   const int signals_;
+  CopyCrew crew_{settings_.pollers};
   std::unique_ptr<fs::Volume> volume_;
   std::optional<Poller> poller_;
   std::unique_ptr<Listener> listener_;
@@ -140,7 +144,8 @@ Status RunServer(const Settings& settings, const ServeOptions& options,
              Host::Create(settings, OpenDevice(settings.device, DeviceOptionsFor(settings))));
   TRY_ASSIGN(const sockaddr_un address, EngineAddress(settings.device));
   Server server(settings, options, host, signals.get());
-  Status status = host.Run(server.Main(address), [&server] { return server.Step(); });
+  Status status =
+      host.Run(server.Main(address), [&server] { return server.Step(); }, server.crew());
   stoppers = server.TakeStoppers();
   return status;
 }
@@ -170,10 +175,6 @@ Status FormatDevice(const Settings& settings, std::optional<uint64_t> size_bytes
 }
 
 Status Serve(const Settings& settings, const ServeOptions& options) {
-  if (settings.pollers != 1) {
-    return Fail(ENOTSUP, "this version runs one poller, not {}; unset EVFS_POLLERS",
-                settings.pollers);
-  }
   SetLogLevel(settings.log_level);
   std::vector<UniqueFd> stoppers;
   Status status = engine::RunServer(settings, options, stoppers);

@@ -21,10 +21,9 @@ Task<Status> WriteFileBack(Volume& volume, FileUse file) {
 }
 
 Task<Status> WriteAllBack(Volume& volume) {
-  constexpr size_t kMaxConcurrentFiles = 32;
   TaskGroup group;
   for (FileUse& file : volume.files.Select([](const File& /*any*/) { return true; })) {
-    co_await group.WaitForFewerThan(kMaxConcurrentFiles);
+    co_await group.WaitForFewerThan(kMaxFilesAtOnce);
     group.Spawn(WriteFileBack(volume, std::move(file)));
   }
   co_return co_await group.Join();

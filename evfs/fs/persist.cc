@@ -12,7 +12,6 @@ namespace {
 
 // Past this, writing the bytes twice costs more than the flush that it saves.
 constexpr size_t kMaxLoggedBytes = 64 * kKiB;
-constexpr size_t kMaxConcurrentFiles = 32;
 
 bool FitsInJournal(Volume& volume, const File& file) {
   if (file.unlogged_overflow) return false;
@@ -99,7 +98,7 @@ Task<Status> FlushVolume(Volume& volume) {
   });
   TaskGroup group;
   for (FileUse& file : files) {
-    co_await group.WaitForFewerThan(kMaxConcurrentFiles);
+    co_await group.WaitForFewerThan(kMaxFilesAtOnce);
     group.Spawn(WriteAllBack(volume, std::move(file)));
   }
   const Status written = co_await group.Join();

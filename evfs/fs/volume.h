@@ -21,6 +21,7 @@
 #include "evfs/fs/packs.h"
 #include "evfs/fs/space.h"
 #include "evfs/fs/tree.h"
+#include "evfs/fs/write_merger.h"
 
 namespace evfs::fs {
 
@@ -68,6 +69,7 @@ struct Volume final : Journal::Source {
   Journal journal;
   Space space;
   FileTable files;
+  WriteMerger merger{store};
 
   Clients no_clients;
   Clients* clients = &no_clients;

@@ -14,7 +14,6 @@ using State = PageCache::State;
 // With the waits of a sleeping poller and of the commit, this stays within the promised 5 seconds.
 constexpr int64_t kMaxDirtyNs = 2 * kSecondNs;
 constexpr int64_t kRetryNs = kSecondNs;
-constexpr uint32_t kMaxPasses = 32;
 
 // Fewer large requests, so that a read or an fsync does not queue behind many megabytes.
 size_t MaxInFlight(size_t run_pages) { return run_pages > kMaxIoBuffers / 4 ? 8 : 32; }
@@ -30,7 +29,7 @@ Task<Status> WriteRun(Volume& volume, File& file, Place place, std::span<const u
     cache.page(frame).unlogged_end = 0;
     buffers.push_back({cache.bytes(frame), kPageBytes});
   }
-  const Status status = co_await volume.store.Write(place.blob, place.offset_bytes, buffers);
+  const Status status = co_await volume.merger.Write(place.blob, place.offset_bytes, buffers);
 
   if (status.ok()) {
     NoteWritten(volume, file, pages.front(), pages.back() + 1);
@@ -97,7 +96,7 @@ void QueueForWriteBack(Volume& volume, File& file) {
 void PumpWriteBack(Volume& volume) {
   Volume::WriteBackState& state = volume.write_back;
   // A pass can end, and queue its file again, before Spawn() returns.
-  for (size_t left = state.queue.size(); left != 0 && state.passes < kMaxPasses; --left) {
+  for (size_t left = state.queue.size(); left != 0 && state.passes < kMaxFilesAtOnce; --left) {
     if (state.retry_ns && volume.now_ns < *state.retry_ns) return;
     File* file = volume.files.Find(state.queue.front());
     const bool wanted = file != nullptr && file->queued && !file->doomed;

@@ -5,6 +5,9 @@
 
 namespace evfs::fs {
 
+// Enough small files to make a few large requests of.
+inline constexpr uint32_t kMaxFilesAtOnce = 512;
+
 // The file has changes that neither the journal nor the device has.
 void QueueForWriteBack(Volume& volume, File& file);
 

@@ -38,6 +38,11 @@ struct Commons {
     std::atomic<uint64_t> value;
   } counters[kLanes];
 
+  // Per lane and class of pages: the highest count at which a write to such a page was complete.
+  // Appends leave none, since they change nothing below the file's size.
+  static constexpr uint32_t kMarks = 4096;
+  std::atomic<uint64_t> marks[kLanes][kMarks];
+
   Description descriptions[kMaxDescriptions];
 
   // Per frame: set by readers and cleared by eviction. It runs on to the region's end.

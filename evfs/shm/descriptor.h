@@ -102,7 +102,8 @@ enum class CallKind : uint16_t {
   // Takes a lock of type `mode` (F_RDLCK, F_WRLCK or F_UNLCK) on `length_bytes` (0: to infinity)
   // from `offset`. It belongs to the process, or with kCallOfdLock or kCallFlock to `description`.
   // Gives EAGAIN, or with kCallWait waits (EDEADLK; EINTR after a kCancel). A process that closes
-  // a descriptor of a file it has locked must unlock all of it.
+  // a descriptor of a file it has locked must unlock all of it. The answer to an unlock need not
+  // be waited for: it comes before any call that is made after the unlock was sent.
   kLock,
   // The same arguments. Gives the type of a conflicting lock, or F_UNLCK; with its start in
   // Reply::second, its length in Reply::third and its process in Reply::pid.

@@ -114,15 +114,33 @@ bool Reader::CopyFromPage(uint32_t inode, uint64_t offset_bytes, std::span<std::
   return frame.version.Unchanged(seen);
 }
 
+bool Reader::PagesSettled(uint32_t inode, uint64_t offset_bytes, size_t bytes) const {
+  const uint32_t lane = LaneOf(inode);
+  // Pairs with the release in PublishWatermark(): what was applied or chained is visible.
+  const uint64_t watermark = view_.header().watermarks[lane].value.load(std::memory_order_acquire);
+  const uint64_t first = offset_bytes / kPageBytes;
+  const uint64_t end =
+      std::min(DivideUp(offset_bytes + bytes, kPageBytes), first + Commons::kMarks);
+  for (uint64_t page = first; page < end; ++page) {
+    const std::atomic<uint64_t>& mark = commons_->marks[lane][page % Commons::kMarks];
+    if (mark.load(std::memory_order_acquire) > watermark) return false;
+  }
+  return true;
+}
+
 Reader::Copied Reader::ReadCached(uint32_t inode, uint64_t offset_bytes,
                                   std::span<std::byte> buffer) const {
-  if (!Settled(inode)) return {};
+  const bool settled = Settled(inode);
+  if (!settled && !PagesSettled(inode, offset_bytes, buffer.size())) return {};
   const Inode& file = view_.inode(inode);
   const uint32_t seen = file.version.BeginRead();
   const uint64_t size_bytes = file.size_bytes;
   const uint32_t cuts = file.cuts;
   const uint32_t flags = file.flags;
   if (!file.version.Unchanged(seen) || (flags & kInodeMappedWritable) != 0) return {};
+  if (!settled && ((flags & kInodeChained) != 0 || offset_bytes + buffer.size() > size_bytes)) {
+    return {};
+  }
   if (offset_bytes >= size_bytes) return {.complete = true};
 
   const size_t wanted = std::min<uint64_t>(buffer.size(), size_bytes - offset_bytes);

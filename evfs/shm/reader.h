@@ -80,10 +80,12 @@ class Reader {
     // False if the rest, short of the end of the file, needs a kRead call.
     bool complete = false;
   };
-  // Reads a regular file that the caller holds a Reference to. It checks Settled() itself.
+  // Reads a regular file that the caller holds a Reference to. Writes that are not yet applied stop
+  // it only if they could change what it reads.
   Copied ReadCached(uint32_t inode, uint64_t offset_bytes, std::span<std::byte> buffer) const;
 
  private:
+  bool PagesSettled(uint32_t inode, uint64_t offset_bytes, size_t bytes) const;
   bool CopyFromPage(uint32_t inode, uint64_t offset_bytes, std::span<std::byte> piece) const;
 
   View view_;

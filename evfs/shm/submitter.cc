@@ -41,6 +41,18 @@ uint32_t Submitter::CostPages(const Descriptor& write) {
   return pages;
 }
 
+void Submitter::Mark(const Descriptor& write, uint64_t count) {
+  std::atomic<uint64_t>* const marks = commons_->marks[LaneOf(write.node.inode)];
+  const uint64_t end = DivideUp(write.offset_bytes + write.payload_bytes, kPageBytes);
+  for (uint64_t page = write.offset_bytes / kPageBytes; page < end; ++page) {
+    std::atomic<uint64_t>& mark = marks[page % Commons::kMarks];
+    uint64_t seen = mark.load(std::memory_order_relaxed);
+    // Pairs with the acquire in Reader::PagesSettled(). A mark never goes back.
+    while (seen < count && !mark.compare_exchange_weak(seen, count, std::memory_order_release)) {
+    }
+  }
+}
+
 bool Submitter::PublishWrite(Descriptor write) {
   // Pairs with View::RevokeGrants(): all that is read below is at least as new as this epoch.
   const uint32_t epoch = view_.header().grant_epoch.load(std::memory_order_acquire);
@@ -70,7 +82,8 @@ bool Submitter::PublishWrite(Descriptor write) {
   write.ticket = counter.fetch_add(1, std::memory_order_seq_cst);
   Publish(write);
   // Pairs with ReadCounter(): a poller that sees this bump sees the record too.
-  counter.fetch_add(1, std::memory_order_seq_cst);
+  const uint64_t count = counter.fetch_add(1, std::memory_order_seq_cst) + 1;
+  if ((write.flags & kWriteAppend) == 0) Mark(write, count);
 
   // The poller read these lines last. Taking them now keeps the next ticket from waiting for them.
   constexpr uint64_t kAheadBytes = 8 * kCacheLineBytes;

@@ -108,6 +108,7 @@ class Submitter {
 
   uint32_t CostPages(const Descriptor& write);
   void Publish(const Descriptor& descriptor);
+  void Mark(const Descriptor& write, uint64_t count);
 
   View view_;
   Commons* commons_ = nullptr;

@@ -50,6 +50,18 @@ TEST_P(ModelTest, AllCallsFromSeveralProcesses) {
   Explore("all", 3, 1, 3000);
 }
 
+TEST_P(ModelTest, AllCallsWithSeveralPollers) {
+  environment()["EVFS_CACHE"] = "16M";
+  for (const int pollers : {2, 4}) {
+    environment()["EVFS_POLLERS"] = std::to_string(pollers);
+    const std::string tasks = "/proc/" + std::to_string(Serve().pid()) + "/task";
+    EXPECT_TRUE(Prints(Execute({{"sh", "-c", "cat $0/*/comm | grep -c evfs-poller-", tasks}}),
+                       std::to_string(pollers - 1) + "\n"));
+    Explore("all", 2, 1, 2500);
+    ASSERT_TRUE(Succeeds(StopEngine()));
+  }
+}
+
 TEST_P(ModelTest, AllCallsFromSeveralThreads) { Explore("all", 1, 4, 2000); }
 
 }  // namespace

@@ -1,4 +1,4 @@
-/* Tickets and watermarks: Submitter::PublishWrite(), Reader::Settled() and the poller's round.
+/* Tickets and watermarks: Submitter::PublishWrite(), the Reader and the poller's round.
  *
  * Two threads make any mix of writes, cached reads and calls on two lanes, and may die in the
  * middle of a write. Whatever had returned when an event began is applied before that event: in
@@ -12,7 +12,7 @@
 #define HAS(set, n) (((set) & BIT(n)) != 0)
 
 /* Shared memory. A ring is the set of the events that were published in it. */
-byte counter[LANES], watermark[LANES];
+byte counter[LANES], watermark[LANES], mark[LANES];
 byte ring[THREADS];
 byte ticket[EVENTS], lane_of[EVENTS];
 
@@ -48,21 +48,35 @@ end_idle:
     }
     atomic { ticket[event] = counter[lane]; counter[lane]++; MayDie() }
 #ifdef BREAK_SECOND_BUMP_BEFORE_PUBLISHING
-    counter[lane]++;
-    atomic { ring[_pid] = ring[_pid] | BIT(event); returned = returned | BIT(event) }
+    atomic { counter[lane]++; seen = counter[lane] }
+    ring[_pid] = ring[_pid] | BIT(event);
 #else
     atomic { ring[_pid] = ring[_pid] | BIT(event); MayDie() }
     atomic {
 #ifndef BREAK_NO_SECOND_BUMP
       counter[lane]++;
 #endif
-      returned = returned | BIT(event)
+      seen = counter[lane]
     }
 #endif
+    atomic {
+#ifdef BREAK_MARK_WITH_THE_TICKET
+      seen = ticket[event] + 1;
+#endif
+#ifdef BREAK_MARK_GOES_BACK
+      mark[lane] = 0;
+#endif
+      mark[lane] = (seen > mark[lane] -> seen : mark[lane]);
+      seen = 0;
+      returned = returned | BIT(event)
+    }
 
   :: atomic { started < EVENTS -> select (lane : 0 .. LANES - 1); Begin(writes_in[lane]) }
     seen = counter[lane];
-    assert(watermark[lane] != seen || (must_follow[event] & ~applied) == 0)
+    assert(watermark[lane] != seen || (must_follow[event] & ~applied) == 0);
+    /* All of a lane's writes are to one page here. */
+    atomic { seen = watermark[lane]; must_follow[event] = must_follow[event] & ~applied }
+    atomic { assert(mark[lane] > seen || must_follow[event] == 0); seen = 0 }
 
   :: atomic {
       started < EVENTS -> select (lane : 0 .. LANES - 1);

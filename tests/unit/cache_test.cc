@@ -30,6 +30,32 @@ TEST_F(CacheTest, ACachedReadMakesNoCall) {
   EXPECT_EQ(counters().calls, calls);
 }
 
+TEST_F(CacheTest, AWriteInFlightStopsOnlyTheReadsThatCouldSeeIt) {
+  const NodeId file = MakeFile("file", std::string(3 * kPageBytes, 'a'));
+  engine_->Step(8);
+  ASSERT_TRUE(IsOk(client_->Write(file, kPageBytes, "b")));
+  ASSERT_TRUE(IsOk(client_->Write(file, fs::Write::kAppend, "c")));
+  std::array<std::byte, 2> bytes;
+  const auto is_answered = [&](uint64_t offset_bytes) {
+    return client_->reader().ReadCached(file.inode, offset_bytes, bytes).complete;
+  };
+  EXPECT_TRUE(is_answered(kPageBytes - 2));
+  EXPECT_FALSE(is_answered(kPageBytes - 1));
+  EXPECT_TRUE(is_answered(3 * kPageBytes - 2));
+  EXPECT_FALSE(is_answered(3 * kPageBytes - 1));
+}
+
+TEST_F(CacheTest, SmallFilesShareTheirWrites) {
+  for (int number = 0; number < 150; ++number)
+    MakeFile(std::to_string(number), Noise(100, number + 1));
+  const uint64_t writes = engine_->device().count(SimOp::kWrite);
+  ASSERT_TRUE(IsOk(client_->SyncAll()));
+  EXPECT_LT(engine_->device().count(SimOp::kWrite) - writes, 30U);
+  CutPower();
+  for (int number = 0; number < 150; ++number)
+    ASSERT_EQ(ReadFile(std::to_string(number)), Noise(100, number + 1));
+}
+
 TEST_F(CacheTest, TheDirtyRatioStartsWriteBack) {
   Boot(Stop(), {.dirty_percent = 50});
   const NodeId file = MakeFile("file", Noise(2 * kMiB));

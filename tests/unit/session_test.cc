@@ -115,6 +115,29 @@ TEST_F(SessionTest, ALockPassesOnWhenItsHolderDiesAndDeadlocksAreRefused) {
   EXPECT_EQ(client_->Poll(waiting)->error, 0);
 }
 
+TEST_F(SessionTest, AnUnlockComesBeforeTheCallsThatFollowIt) {
+  const NodeId file = MakeFile("file");
+  // Its ring is scanned second.
+  SimClient holder(*engine_);
+  ASSERT_TRUE(IsOk(holder.Do(SimClient::On(file, CallKind::kLock, 0, 1, F_WRLCK))));
+  holder.Submit(SimClient::On(file, CallKind::kLock, 0, 1, F_UNLCK));
+  EXPECT_TRUE(IsOk(client_->Do(SimClient::On(file, CallKind::kLock, 0, 1, F_WRLCK))));
+}
+
+TEST_F(SessionTest, AnUnlockCountsEvenIfItsSenderEndsAtOnce) {
+  SimClient::Call call = SimClient::On(MakeFile("file"), CallKind::kLock, 0, 0, F_WRLCK);
+  call.call.flags = shm::kCallFlock;
+  shm::Reference& reference =
+      client_->session().shared.references[client_->Hold(call.descriptor.node)];
+  ASSERT_TRUE(IsOk(client_->Do(SimClient::On({}, CallKind::kGrantDescriptions, 0, 1))));
+  call.descriptor.description = reference.description;
+  ASSERT_TRUE(IsOk(client_->Do(call)));
+  call.call.mode = F_UNLCK;
+  SimClient(*engine_).Submit(call);
+  engine_->Step(8);
+  EXPECT_TRUE(engine_->poller().locks().empty());
+}
+
 TEST_F(SessionTest, DescriptionsOfDeadProgramsAreReused) {
   constexpr uint32_t kEach = 1000;
   uint32_t highest = 0;
