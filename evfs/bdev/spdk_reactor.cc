@@ -1,5 +1,6 @@
 #include "evfs/bdev/spdk_reactor.h"
 
+#include <openssl/ssl.h>
 #include <sched.h>
 #include <spdk/bdev.h>
 #include <spdk/env.h>
@@ -65,6 +66,21 @@ class Surroundings {
 // DPDK insists on pinning at first, and the current processor is sure to be an allowed one.
 std::string CoreMap(size_t reactors) {
   return fmt::format("(0-{})@{}", reactors - 1, std::max(sched_getcpu(), 0));
+}
+
+// Left to itself, SPDK refuses to start on a machine that has no openssl.cnf.
+void StartOpenSsl() { OPENSSL_init_ssl(OPENSSL_INIT_LOAD_CONFIG, nullptr); }
+
+// SPDK frees the list. Null if it is empty.
+spdk_pci_addr* AllowedAddresses() {
+  const size_t count = needs.pci_addresses.size();
+  if (count == 0) return nullptr;
+  auto* list = static_cast<spdk_pci_addr*>(calloc(count, sizeof(spdk_pci_addr)));
+  EVFS_CHECK(list != nullptr);
+  for (size_t index = 0; index < count; ++index) {
+    EVFS_CHECK(spdk_pci_addr_parse(&list[index], needs.pci_addresses[index].c_str()) == 0);
+  }
+  return list;
 }
 
 // SPDK's defaults suit dozens of threads and take 300 MB. A configuration file can still change
@@ -153,6 +169,7 @@ Status StartFailure() {
 Result<spdk_thread*> StartBareThread() {
   EVFS_CHECK(!std::exchange(started, true));
   CaptureLogs();
+  StartOpenSsl();
   const std::string core_map = CoreMap(1);
   spdk_env_opts options{};
   options.opts_size = sizeof(options);
@@ -188,6 +205,7 @@ Status RunReactors(std::span<const Reactor> reactors) {
   TRY(placement.Check());
   EVFS_CHECK(!std::exchange(started, true));
   CaptureLogs();
+  StartOpenSsl();
   SetDefaults();
   RegisterPmemModule();
 
@@ -209,13 +227,9 @@ Status RunReactors(std::span<const Reactor> reactors) {
   options.mem_size = kHeapMiB;
   options.no_huge = !needs.huge_pages;
   options.iova_mode = needs.huge_pages ? "pa" : nullptr;
-  std::vector<spdk_pci_addr> addresses;
-  for (const std::string& text : needs.pci_addresses) {
-    EVFS_CHECK(spdk_pci_addr_parse(&addresses.emplace_back(), text.c_str()) == 0);
-  }
-  options.no_pci = addresses.empty();
-  options.pci_allowed = addresses.data();
-  options.num_pci_addr = addresses.size();
+  options.no_pci = needs.pci_addresses.empty();
+  options.pci_allowed = AllowedAddresses();
+  options.num_pci_addr = needs.pci_addresses.size();
   if (!needs.config.empty()) {
     options.json_data = needs.config.data();
     options.json_data_size = needs.config.size();

@@ -104,6 +104,12 @@ TEST_F(ReactorDeathTest, LeavesNoTraceAndIdles) {
   ExpectImageHoldsTheStore(Path("image"));
 }
 
+TEST_F(ReactorDeathTest, StartsWithoutOpenSslsConfiguration) {
+  setenv("OPENSSL_CONF", Path("missing").c_str(), 1);
+  ExpectQuietSuccess({BlankFile("image")}, MakeStampedStore);
+  unsetenv("OPENSSL_CONF");
+}
+
 TEST_F(ReactorDeathTest, Raid0HoldsAStore) {
   ExpectHoldsAStore("bdev:array",
                     Config(FileBdev("aio", "a", 512) + "," + FileBdev("aio", "b", 512) +
