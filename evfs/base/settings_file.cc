@@ -56,6 +56,9 @@ bool MountsOverlap(std::string_view first, std::string_view second) {
 std::optional<Mistake> SettingsFile::Parse(std::string_view path, std::string_view text) {
   if (text.size() > kMaxBytes) return Mistake{1, {}, "the file is over 64 KiB; check EVFS_CONF"};
   folder_ = path.substr(0, path.rfind('/') + 1);
+  // A copy that failed must not send programs to the default volume.
+  if (TrimBlanks(text).empty())
+    return Mistake{1, {}, "the file is empty; restore it, or unset EVFS_CONF"};
   IniReader reader(text);
   for (IniLine line; (line = reader.Next()).kind != IniLine::Kind::kEnd;) {
     if (line.kind == IniLine::Kind::kMalformed) return Mistake{line.number, line.name, line.value};

@@ -92,6 +92,7 @@ TEST_F(SettingsFileTest, AMistakeIsReportedWithItsLine) {
       {"[a]\ndevice = a\n[b]\ndevice = b", ":3: \"/evfs\" overlaps an earlier mount"},
       {"[/a]\ndevice = a\n[/a/b]\ndevice = b", ":3: \"/a/b\" overlaps"},
       {"[/a]\ndevice = a\n[/b]\ndevice = link", "link\" is an earlier mount's device"},
+      {"", ":1: the file is empty"},
       {nine, ":17: \"/m8\" is one mount too many"},
       {"\xff\xfe[\0a\0]\0"s, ":1: the text is not UTF-8"},
       {std::string(65537, '\n'), "over 64 KiB"}};
