@@ -67,5 +67,6 @@ std::vector<Case> DatabaseCases();
 std::vector<Case> ProgramCases();
 std::vector<Case> EngineCases();
 std::vector<Case> ScaleCases();
+std::vector<Case> PmemCases();
 
 }  // namespace evfs::bench

@@ -44,7 +44,7 @@ struct Options {
 std::vector<Case> AllCases() {
   std::vector<Case> cases;
   for (const auto& list : {DataCases(), NameCases(), FioCases(), DatabaseCases(), ProgramCases(),
-                           EngineCases(), ScaleCases()}) {
+                           PmemCases(), EngineCases(), ScaleCases()}) {
     cases.insert(cases.end(), list.begin(), list.end());
   }
   return cases;
