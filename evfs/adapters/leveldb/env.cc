@@ -24,13 +24,13 @@ class Env final : public leveldb::EnvWrapper {
     return OpenAs<SequentialFile>(path, O_RDONLY, result);
   }
   Status NewRandomAccessFile(const string& path, leveldb::RandomAccessFile** result) override {
-    return OpenAs<RandomAccessFile>(path, O_RDONLY, result);
+    return OpenWithSize<RandomAccessFile>(path, O_RDONLY, result);
   }
   Status NewWritableFile(const string& path, leveldb::WritableFile** result) override {
-    return OpenWritable(path, O_TRUNC, result);
+    return OpenWithSize<WritableFile>(path, O_WRONLY | O_CREAT | O_TRUNC, result);
   }
   Status NewAppendableFile(const string& path, leveldb::WritableFile** result) override {
-    return OpenWritable(path, 0, result);
+    return OpenWithSize<WritableFile>(path, O_WRONLY | O_CREAT, result);
   }
   Status NewLogger(const string& path, leveldb::Logger** result) override {
     return OpenAs<Logger>(path, kInfoLogFlags, result);
@@ -99,12 +99,13 @@ class Env final : public leveldb::EnvWrapper {
     *result = opened.ok() ? new Kind(std::move(file)) : nullptr;
     return opened;
   }
-  Status OpenWritable(const string& path, int flags, leveldb::WritableFile** result) {
+  template <typename Kind, typename Base>
+  Status OpenWithSize(const string& path, int flags, Base** result) {
     OpenFile file;
     struct stat about = {};
-    Status opened = Open(path, flags | O_WRONLY | O_CREAT, file);
+    Status opened = Open(path, flags, file);
     if (opened.ok()) opened = file.Check(evfs_fstat(file.handle.get(), &about));
-    *result = opened.ok() ? new WritableFile(std::move(file), about.st_size) : nullptr;
+    *result = opened.ok() ? new Kind(std::move(file), about.st_size) : nullptr;
     return opened;
   }
 

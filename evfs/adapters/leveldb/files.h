@@ -4,6 +4,7 @@
 #include <leveldb/env.h>
 
 #include <array>
+#include <atomic>
 
 #include "evfs/adapters/database_volume.h"
 #include "evfs/adapters/info_log.h"
@@ -51,16 +52,27 @@ class SequentialFile final : public leveldb::SequentialFile {
   uint64_t offset_ = 0;
 };
 
+// With the kernel, LevelDB maps its tables, and a fault fetches much around it. Here a table is
+// fetched whole once it has had so many reads that, had they missed, they would have cost as much.
 class RandomAccessFile final : public leveldb::RandomAccessFile {
  public:
-  explicit RandomAccessFile(OpenFile file) : file_(std::move(file)) {}
+  RandomAccessFile(OpenFile file, uint64_t size_bytes)
+      : file_(std::move(file)), reads_left_(static_cast<int64_t>(size_bytes / kBytesPerMiss)) {}
 
   Status Read(uint64_t offset, size_t bytes, Slice* data, char* scratch) const override {
-    return file_.Read(offset, bytes, data, scratch);
+    Status read = file_.Read(offset, bytes, data, scratch);
+    if (reads_left_.load(std::memory_order_relaxed) > 0 && --reads_left_ == 0) {
+      evfs_fadvise(file_.handle.get(), 0, 0, POSIX_FADV_WILLNEED);
+    }
+    return read;
   }
 
  private:
+  // About what a device moves in the time of one small read.
+  static constexpr uint64_t kBytesPerMiss = 128 << 10;
+
   OpenFile file_;
+  mutable std::atomic<int64_t> reads_left_;
 };
 
 // LevelDB appends each record in a few small pieces and then flushes, so those are gathered.
