@@ -1,4 +1,4 @@
-# The C interface, and the adapters over it. An adapter is built if its package is installed.
+# The C interface, and the adapters. An adapter is built if its package is installed.
 
 API_SOURCES := $(call sources_in,evfs/client/api)
 CLIENT_OBJECTS := $(filter $(BUILD)/pic/evfs/client/% $(BUILD)/pic/evfs/shm/% \
@@ -6,9 +6,10 @@ CLIENT_OBJECTS := $(filter $(BUILD)/pic/evfs/client/% $(BUILD)/pic/evfs/shm/% \
 API_SONAME := libevfs_client.so.1
 API_LIBRARY := $(BUILD)/libevfs_client.so
 
-ADAPTERS := rocksdb leveldb
+ADAPTERS := rocksdb leveldb fuse
 adapter_rocksdb := $(BUILD)/libevfs_rocksdb.so
 adapter_leveldb := $(BUILD)/libevfs_leveldb.so
+adapter_fuse := $(BUILD)/evfs-fuse
 ADAPTER_SOURCES := $(call sources_in,evfs/adapters)
 BUILT_ADAPTERS := $(shell scripts/packages.sh select $(ADAPTERS))
 PRODUCT += $(API_LIBRARY) $(foreach name,$(BUILT_ADAPTERS),$(adapter_$(name)))
@@ -35,6 +36,14 @@ $(adapter_rocksdb) $(adapter_leveldb): $(BUILD)/libevfs_%.so: evfs/adapters/%/ex
   $(call objects,evfs/adapters/database_volume.cc) $(API_LIBRARY) $(call stamp,link)
 	$(call link,$(SHARED_LDFLAGS) -Wl$(comma)-soname=$(@F) \
 	  -Wl$(comma)--version-script=$(filter %.map,$^) -L$(BUILD) -levfs_client -l$*)
+
+FUSE_OBJECTS := $(call objects,$(call sources_in,evfs/adapters/fuse))
+# The kernel's round trip dwarfs what more optimising would save.
+$(FUSE_OBJECTS): private EXTRA_FLAGS += -Og -Wno-missing-field-initializers
+
+$(adapter_fuse): $(FUSE_OBJECTS) $(filter-out %/no_runtime.cc.o,$(CLIENT_OBJECTS)) \
+  $(BUILD)/pic/evfs/client/api/settings.cc.o $(call stamp,link)
+	$(call link,-flto=auto -lfuse3)
 
 # Their tests and their benchmark
 

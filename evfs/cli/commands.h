@@ -21,6 +21,13 @@ struct MkfsFlags {
   bool force = false;
 };
 
+struct MountFlags {
+  std::string folder;
+  bool foreground = false;
+  bool allow_other = false;
+  bool kernel_cache = false;
+};
+
 struct ServeFlags {
   bool background = false;
   // This process is the engine that StartEngine() made.
@@ -36,6 +43,7 @@ struct TopFlags {
 Result<int> DoctorCommand(const SettingFlags& flags);
 int FsckCommand(const SettingFlags& flags, bool repair);
 Result<int> MkfsCommand(const SettingFlags& flags, const MkfsFlags& mkfs);
+Result<int> MountCommand(const SettingFlags& flags, const MountFlags& mount);
 Result<int> RunCommand(const SettingFlags& flags, const std::vector<std::string>& command);
 Result<int> ServeCommand(const SettingFlags& flags, const ServeFlags& serve);
 Result<int> StatusCommand(const SettingFlags& flags, bool json);

@@ -100,6 +100,17 @@ Result<int> Dispatch(int argc, char** argv) {
   run->add_option("COMMAND", command, "The program and its arguments, after --")->type_name("");
   run->positionals_at_end();
 
+  MountFlags mount_flags;
+  CLI::App* mount = app.add_subcommand("mount", "Mount the volume in the kernel, through FUSE");
+  AddText(mount, "DEVICE", "PATH", flags.device, "Image file or other device")->required();
+  AddText(mount, "DIR", "PATH", mount_flags.folder, "The folder to mount it on")->required();
+  AddEngineFlags(mount, flags);
+  mount->add_flag("--foreground", mount_flags.foreground, "Stay until it is unmounted");
+  mount->add_flag("--allow-other", mount_flags.allow_other, "Let other users in, as modes allow");
+  mount->add_flag("--kernel-cache", mount_flags.kernel_cache,
+                  "Cache data in the kernel too, which may then lag other programs' writes");
+  mount->footer("To end it: fusermount3 -u DIR");
+
   ServeFlags serve_flags;
   CLI::App* serve = app.add_subcommand("serve", "Run the volume's engine until it is stopped");
   AddDevice(serve, "DEVICE", flags);
@@ -163,6 +174,7 @@ Result<int> Dispatch(int argc, char** argv) {
   if (doctor->parsed()) return DoctorCommand(flags);
   if (fsck->parsed()) return FsckCommand(flags, repair);
   if (mkfs->parsed()) return MkfsCommand(flags, mkfs_flags);
+  if (mount->parsed()) return MountCommand(flags, mount_flags);
   if (run->parsed()) return RunCommand(flags, command);
   if (serve->parsed()) return ServeCommand(flags, serve_flags);
   if (status->parsed()) return StatusCommand(flags, json);

@@ -23,6 +23,14 @@ class Caller {
   static void Forget() { current.known_ = false; }
   // With the real ids, as access() uses.
   static Caller Real();
+  // On behalf of another process, with no further groups. Bit N is capability N.
+  static Caller Of(uid_t uid, gid_t gid, uint32_t capabilities) {
+    Caller other;
+    other.uid_ = uid;
+    other.gid_ = gid;
+    other.capabilities_ = capabilities;
+    return other;
+  }
 
   uid_t uid() const { return uid_; }
   gid_t gid() const { return gid_; }

@@ -42,8 +42,8 @@ typedef struct evfs_queue evfs_queue;
 // Volumes
 
 // Attaches to the volume on `device`, and starts its engine if none runs. `device` is written as
-// EVFS_DEVICE is; if it is null or empty, that variable names it. `settings` is null, or a list
-// such as {"EVFS_CACHE=1G", NULL} whose entries beat the environment.
+// EVFS_DEVICE is; if it is null or empty, that variable or the settings file names it. `settings`
+// is null, or a list such as {"EVFS_CACHE=1G", NULL} whose entries beat the environment.
 //
 // On failure it puts one line for people, with the cause and a terminator, in `message`, cut to
 // `message_bytes`, which may be 0. It gives -ENODEV if no engine can serve the device, -EACCES if

@@ -185,7 +185,7 @@ std::vector<Operation> NameOperations() {
       {"rmdir", "core", 6, Rmdir},       {"rename", "core", 10, Rename},
       {"readdir", "core", 5, List},      {"chdir", "core", 2, Chdir},
       {"realpath", "core", 2, Realpath}, {"renameat2", "names", 6, RenameFlagged},
-      {"O_PATH", "names", 2, OpenPath},  {"O_TMPFILE", "names", 2, OpenUnnamed},
+      {"O_PATH", "names", 2, OpenPath},  {"O_TMPFILE", "unnamed", 2, OpenUnnamed},
       {"link", "names", 6, Link},        {"link of a descriptor", "names", 2, LinkDescriptor},
       {"symlink", "names", 4, Symlink},  {"readlink", "names", 3, Readlink},
   };

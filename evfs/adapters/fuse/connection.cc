@@ -1,0 +1,85 @@
+#include "evfs/adapters/fuse/connection.h"
+
+#include <linux/fuse.h>
+
+#include <atomic>
+#include <thread>
+
+namespace evfs::fuse {
+namespace {
+
+constexpr int kThreads = 16;
+
+void Negotiate(void*, fuse_conn_info* connection) {
+  // Without these, the kernel truncates and clears set-id bits by requests of its own.
+  connection->want &= ~(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_HANDLE_KILLPRIV);
+  connection->want &= ~(FUSE_CAP_SPLICE_READ | FUSE_CAP_ASYNC_DIO);
+}
+
+// Since Linux 6.6, a file that bypasses the page cache can be mapped shared if the file system
+// asks. Debian 12's libfuse cannot ask, so the flag is added to its first reply, which is to
+// FUSE_INIT. Older kernels ignore it.
+ssize_t WriteReply(int fd, iovec* pieces, int count, void*) {
+  constexpr uint32_t kDirectIoAllowMmap = 1 << (36 - 32);
+  static std::atomic<bool> replied = false;
+  if (!replied.load() && !replied.exchange(true) && count == 2 &&
+      pieces[1].iov_len == sizeof(fuse_init_out)) {
+    static_cast<fuse_init_out*>(pieces[1].iov_base)->flags2 |= kDirectIoAllowMmap;
+  }
+  return writev(fd, pieces, count);
+}
+
+ssize_t ReadRequest(int fd, void* buffer, size_t bytes, void*) { return read(fd, buffer, bytes); }
+
+// close() does not wait for its release. Serving that before any later request is read lets those
+// see the file's locks gone, which libfuse's own loop would not.
+void ServeRequests(fuse_session* session) {
+  static std::mutex reading;
+  fuse_buf request = {};
+  while (true) {
+    std::unique_lock turn(reading);
+    const int bytes = fuse_session_receive_buf(session, &request);
+    if (bytes == -EINTR || bytes == -EAGAIN) continue;
+    if (bytes <= 0) break;
+    if (static_cast<fuse_in_header*>(request.mem)->opcode != FUSE_RELEASE) turn.unlock();
+    fuse_session_process_buf(session, &request);
+  }
+  free(request.mem);
+}
+
+}  // namespace
+
+fuse_session* Connect(Mount& mount, const std::string& name, const std::string& folder,
+                      bool allow_other) {
+  fuse_lowlevel_ops handlers = {.init = Negotiate};
+  AddNameHandlers(handlers);
+  AddAttributeHandlers(handlers);
+  AddFileHandlers(handlers);
+  AddLockHandlers(handlers);
+
+  std::string options = "-osubtype=evfs,default_permissions,noatime,nodev,nosuid,";
+  options += allow_other ? "allow_other,fsname=" : "fsname=";
+  for (const char letter : name) options += letter == ',' || letter == '\\' ? '_' : letter;
+  std::string program = "evfs";
+  char* words[] = {program.data(), options.data(), nullptr};
+  fuse_args arguments = FUSE_ARGS_INIT(2, words);
+  fuse_session* session = fuse_session_new(&arguments, &handlers, sizeof(handlers), &mount);
+  fuse_opt_free_args(&arguments);
+  if (session == nullptr || fuse_session_mount(session, folder.c_str()) != 0) return nullptr;
+
+  const fuse_custom_io io = {.writev = WriteReply, .read = ReadRequest};
+  if (fuse_session_custom_io(session, &io, fuse_session_fd(session)) == 0) return session;
+  fuse_session_unmount(session);
+  return nullptr;
+}
+
+void StartServing(fuse_session* session, const std::function<void()>& on_end) {
+  for (int count = 0; count < kThreads; ++count) {
+    std::thread([session, on_end] {
+      ServeRequests(session);
+      on_end();
+    }).detach();
+  }
+}
+
+}  // namespace evfs::fuse

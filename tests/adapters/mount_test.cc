@@ -1,0 +1,239 @@
+// `evfs mount`, alone and beside programs that have the preload.
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/utsname.h>
+
+#include <csignal>
+#include <filesystem>
+#include <list>
+
+#include "tests/adapters/adapter_test.h"
+
+namespace evfs::test {
+namespace {
+
+bool KernelIsAtLeast(const char* release) {
+  utsname system = {};
+  uname(&system);
+  return strverscmp(system.release, release) >= 0;
+}
+
+class MountTest : public AdapterTest {
+ protected:
+  void SetUp() override {
+    if (!UniqueFd(open("/dev/fuse", O_RDWR)).valid()) GTEST_SKIP() << "cannot open /dev/fuse";
+    AdapterTest::SetUp();
+    std::filesystem::create_directory(folder_);
+    environment()["FUSE"] = folder_;
+  }
+  void TearDown() override {
+    if (server_) Unmount();
+    if (mounted()) Execute({{"fusermount3", "-uz", folder_}});
+    AdapterTest::TearDown();
+  }
+
+  void Mount(Arguments flags = {}) {
+    flags.insert(flags.begin(), {"mount", image(), folder_, "--foreground"});
+    server_.emplace(EvfsCommand(flags));
+    if (!server_->WaitForOutput("mounted on")) throw std::runtime_error(server_->Wait().err);
+  }
+  void Unmount() {
+    EXPECT_TRUE(Succeeds(Execute({{"fusermount3", "-u", folder_}})));
+    EXPECT_TRUE(Succeeds(server_->Wait()));
+    server_.reset();
+  }
+  bool mounted() const { return ReadFile("/proc/mounts").find(folder_ + " fuse.evfs") != SIZE_MAX; }
+
+  UniqueFd OpenMounted(const std::string& name, int flags = O_RDWR | O_CREAT) const {
+    return UniqueFd(open((folder_ + "/" + name).c_str(), flags | O_CLOEXEC, 0644));
+  }
+
+  // See tests/programs/model. Afterwards the preload must see the same tree.
+  void Explore(int processes, int threads, int steps, bool maps) {
+    // FUSE has no O_TMPFILE before libfuse 3.17.
+    const std::string groups =
+        std::string("core,names,attributes,xattrs,holes,locks,copies") + (maps ? ",mmap" : "");
+    std::list<Process> running;
+    for (int i = 0; i < processes; ++i) {
+      running.emplace_back(Command{{Program("model"), "run", folder_, kernel_dir(), groups,
+                                    std::to_string(Seed() + i * threads),
+                                    std::to_string(steps * Effort()), std::to_string(threads)}});
+    }
+    for (Process& process : running) ASSERT_TRUE(Succeeds(process.Wait()));
+    Unmount();
+    ASSERT_TRUE(Succeeds(StopEngine()));
+    EXPECT_TRUE(Succeeds(Preloaded({Program("model"), "compare", mount(), kernel_dir(), groups})));
+  }
+
+  const std::string folder_ = Path("fuse");
+  std::optional<Process> server_;
+};
+EVFS_TEST_ONE_DRIVER(MountTest);
+
+TEST_P(MountTest, PassesTheModelTest) {
+  Mount();
+  Explore(1, 1, 5000, KernelIsAtLeast("6.6"));
+}
+
+TEST_P(MountTest, PassesTheModelTestFromSeveralProcessesWithTheKernelsCache) {
+  Mount({"--kernel-cache", "--cache", "8M"});
+  Explore(2, 2, 1200, /*maps=*/true);
+}
+
+TEST_P(MountTest, ReturnsOnceMountedAndEndsOnUnmount) {
+  ASSERT_TRUE(Prints(Evfs({"mount", "volume.img", "fuse"}), ""));
+  WriteFile(folder_ + "/f", "kept");
+  ASSERT_TRUE(Succeeds(Execute({{"fusermount3", "-u", folder_}})));
+  // The engine leaves only when nothing is attached.
+  EXPECT_TRUE(Eventually([&] { return !EngineNumber("pid"); }));
+  EXPECT_TRUE(Prints(Shell("cat $EVFS_MOUNT/f"), "kept"));
+}
+
+TEST_P(MountTest, ASignalUnmountsIt) {
+  Mount();
+  kill(server_->pid(), SIGINT);
+  EXPECT_TRUE(Succeeds(server_->Wait()));
+  server_.reset();
+  EXPECT_FALSE(mounted());
+}
+
+TEST_P(MountTest, RefusesWhatItCannotMount) {
+  EXPECT_TRUE(Refuses(Evfs({"mount", image(), Path("none")}), {Path("none")}));
+  EXPECT_TRUE(Refuses(Evfs({"mount", image(), image()}), {"Not a directory"}));
+  EXPECT_TRUE(Refuses(Evfs({"mount", image(), Path("")}), {"would hide", image()}));
+  EXPECT_TRUE(Refuses(Evfs({"mount", Path("none.img"), folder_}), {"none.img"}));
+  Mount();
+  kill(server_->pid(), SIGKILL);
+  server_.reset();
+  EXPECT_TRUE(Refuses(Evfs({"mount", image(), folder_}), {"fusermount3 -u"}));
+}
+
+TEST_P(MountTest, DataAndNamesAgreeWithThePreloadAtOnce) {
+  Mount();
+  EXPECT_TRUE(Succeeds(Preloaded({"/usr/bin/python3", "-c", R"(
+import os
+tops = [os.environ["FUSE"], os.environ["EVFS_MOUNT"]]
+files = [os.open(top + "/f", os.O_RDWR | os.O_CREAT) for top in tops]
+logs = [os.open(top + "/log", os.O_WRONLY | os.O_CREAT | os.O_APPEND) for top in tops]
+for step in range(1000):
+    ours, theirs = step % 2, 1 - step % 2
+    text = b"%08d" % step
+    os.pwrite(files[ours], text, 0)
+    assert os.pread(files[theirs], 99, 0) == text
+    os.write(logs[ours], text)
+    assert os.fstat(logs[theirs]).st_size == 8 * (step + 1)
+    assert not os.path.exists(tops[theirs] + "/name")
+    os.mkdir(tops[ours] + "/name")
+    os.rename(tops[theirs] + "/name", tops[theirs] + "/other")
+    assert sorted(os.listdir(tops[ours])) == ["f", "log", "other"]
+    os.rmdir(tops[ours] + "/other")
+assert open(tops[0] + "/log").read() == "".join("%08d" % step for step in range(1000))
+
+# A file that is replaced all the time is always there, and whole.
+if (child := os.fork()) == 0:
+    while not os.path.exists(tops[1] + "/stop"):
+        with open(tops[1] + "/new", "w") as new:
+            new.write("whole!!!")
+        os.rename(tops[1] + "/new", tops[1] + "/f")
+    os._exit(0)
+for _ in range(1000):
+    assert len(open(tops[0] + "/f").read()) == 8
+os.mkdir(tops[0] + "/stop")
+assert os.waitpid(child, 0)[1] == 0
+)"})));
+}
+
+TEST_P(MountTest, LocksMeetThoseOfOtherProcesses) {
+  Mount();
+  UniqueFd ours = OpenMounted("f");
+  FileHandle theirs = Open("f");
+  struct flock range = {F_WRLCK, SEEK_SET, 0, 10, 0};
+  for (const int command : {F_SETLK, F_OFD_SETLK}) {
+    ASSERT_EQ(fcntl(ours.get(), command, &range), 0);
+    EXPECT_EQ(evfs_lock(theirs.get(), F_RDLCK, 9, 1, 0), -EAGAIN);
+    ours = OpenMounted("f");
+    ASSERT_EQ(evfs_lock(theirs.get(), F_RDLCK, 9, 1, 30'000'000'000), 0);
+    EXPECT_EQ(fcntl(ours.get(), command, &range), -1);
+    theirs = Open("f");
+  }
+
+  ASSERT_EQ(flock(ours.get(), LOCK_EX), 0);
+  EXPECT_EQ(Shell("flock -n $EVFS_MOUNT/f true").status, 1);
+  EXPECT_EQ(Shell("flock -w 0.1 $FUSE/f true").status, 1) << "a signal must end the wait";
+  // More waiters than the mount has threads.
+  Process waiters(PreloadedCommand({"bash", "-ec", R"(
+    for i in {1..20}; do flock $FUSE/f echo -n x & done; sleep 0.3; ls $FUSE; wait)"}));
+  ASSERT_TRUE(waiters.WaitForOutput("f\n"));
+  ours = UniqueFd();
+  EXPECT_TRUE(Prints(waiters.Wait(), "f\n" + std::string(20, 'x')));
+}
+
+TEST_P(MountTest, ASharedMappingReachesOthersAtMsync) {
+  Mount(KernelIsAtLeast("6.6") ? Arguments{} : Arguments{"--kernel-cache"});
+  WriteFile(folder_ + "/f", "old");
+  const UniqueFd file = OpenMounted("f");
+  void* mapped = mmap(nullptr, 3, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  ASSERT_NE(mapped, MAP_FAILED) << strerror(errno);
+  memcpy(mapped, "new", 3);
+  EXPECT_EQ(msync(mapped, 3, MS_SYNC), 0);
+  munmap(mapped, 3);
+  ASSERT_TRUE(KillEngine());
+  EXPECT_TRUE(Prints(Shell("cat $EVFS_MOUNT/f"), "new"));
+}
+
+TEST_P(MountTest, OutlivesItsEngine) {
+  Mount();
+  const UniqueFd file = OpenMounted("f", O_WRONLY | O_CREAT | O_SYNC);
+  ASSERT_EQ(write(file.get(), "kept", 4), 4);
+  ASSERT_TRUE(KillEngine());
+  EXPECT_EQ(ReadFile(folder_ + "/f"), "kept");
+  EXPECT_EQ(write(file.get(), "lost", 4), -1);
+  EXPECT_EQ(errno, EIO);
+  EXPECT_EQ(fsync(file.get()), -1);
+}
+
+TEST_P(MountTest, GivesBackTheSpaceOfFilesThatEitherSideRemoves) {
+  Mount();
+  for (const std::string& remover : {folder_, mount()}) {
+    ASSERT_TRUE(Succeeds(Shell("fallocate -l 700M $FUSE/f; stat $FUSE/f; rm " + remover + "/f")));
+    EXPECT_TRUE(Eventually([&] {
+      struct statvfs about = {};
+      return statvfs(folder_.c_str(), &about) == 0 && about.f_bavail > about.f_blocks * 3 / 4;
+    }));
+  }
+}
+
+TEST_P(MountTest, ServesIoUringAndRunsPrograms) {
+  Mount();
+  EXPECT_TRUE(Succeeds(Execute({{"fio", "--name=check", "--directory=" + folder_, "--size=4M",
+                                 "--ioengine=io_uring", "--iodepth=8", "--direct=1",
+                                 "--rw=randwrite", "--verify=crc32c", "--verify_state_save=0"}})));
+  // ldconfig is linked statically.
+  EXPECT_TRUE(
+      Mentions(Shell("cp /sbin/ldconfig $EVFS_MOUNT; $FUSE/ldconfig --version"), {"GLIBC"}));
+}
+
+TEST_P(MountTest, IsPrivateUnlessOthersAreAllowed) {
+  if (geteuid() != 0) GTEST_SKIP() << "needs root, to be another user";
+  const auto as_other = [&](const std::string& script) {
+    return Execute({{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "sh", "-ec",
+                     "cd " + folder_ + "; " + script}});
+  };
+  ASSERT_EQ(chmod(Path("").c_str(), 0755), 0);
+  ASSERT_TRUE(Succeeds(Shell(R"(cd $EVFS_MOUNT; chmod 1777 .; echo a >open; echo b >shut
+                                chmod 4777 open; chmod 600 shut)")));
+  Mount();
+  EXPECT_FALSE(as_other("cat open").ok());
+  Unmount();
+  Mount({"--allow-other"});
+  EXPECT_TRUE(
+      Prints(as_other("cat open; echo >>open; touch own; stat -c '%u %a' open; stat -c %u own"),
+             "a\n0 777\n65534\n"));
+  EXPECT_FALSE(as_other("cat shut").ok());
+  EXPECT_FALSE(as_other("rm -f shut").ok());
+}
+
+}  // namespace
+}  // namespace evfs::test
