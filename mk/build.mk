@@ -162,17 +162,22 @@ $(PROGRAMS): $(call stamp,link)
 
 include mk/adapters.mk
 
-# clang-tidy: one target for each file, so that they run in parallel. tidy/FILE checks one.
+# clang-tidy. tidy/FILE checks one file.
 
 TIDY_SOURCES := $(sort $(filter %.cc,$(ENGINE_SOURCES) $(CLI_SOURCES) $(PRELOAD_SOURCES) \
   $(UNIT_SOURCES) $(E2E_SOURCES) $(BENCH_SOURCES) $(PROGRAM_SOURCES) $(FUZZ_SOURCES) \
   $(API_SOURCES) $(ADAPTER_SOURCES) $(ADAPTER_TEST_SOURCES) $(STORE_SOURCES) $(YCSB_SOURCES)))
 
 .PHONY: tidy $(TIDY_SOURCES:%=tidy/%)
-tidy: $(TIDY_SOURCES:%=tidy/%)
+tidy_flags = -std=c++20 -I. -fno-caret-diagnostics $(call file_flags,$1)
+
+tidy: $(call stamp,link)
+	$(file >$(BUILD)/tidy.txt)
+	$(foreach name,$(TIDY_SOURCES),$(file >>$(BUILD)/tidy.txt,$(name) $(call tidy_flags,$(name))))
+	@scripts/tidy.py $(BUILD)/tidy.txt $(JOBS)
 	$(if $(HAVE_SPDK),,@echo "clang-tidy left out, for want of SPDK:" \
 	  $(filter %.cc,$(call spdk_named,$(shell scripts/sources.sh))))
 
 $(TIDY_SOURCES:%=tidy/%): tidy/%:
 	@echo "TIDY $*"
-	$(Q)clang-tidy-19 --quiet $* -- -std=c++20 -I. -fno-caret-diagnostics $(call file_flags,$*)
+	$(Q)clang-tidy-19 --quiet $* -- $(call tidy_flags,$*)
