@@ -8,10 +8,17 @@ FUZZ_SECONDS ?= 60
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
-.PHONY: all help test unit soak sanitize fuzz demo bench bench-quick bench-ycsb lint format clean
+.PHONY: all help test unit soak sanitize fuzz demo bench bench-quick bench-ycsb
+.PHONY: install uninstall deb lint format clean
 
 -include mk/spdk.mk
 include mk/build.mk
+
+PREFIX ?= /usr/local
+LIBDIR ?= $(PREFIX)/lib
+VERSION = $(shell sed -n 's/.* k[A-Za-z]*Version = \([0-9]*\);/\1/p' evfs/base/version.h | paste -sd.)
+INSTALLER = BUILD='$(BUILD)' VERSION=$(VERSION) DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' \
+  LIBDIR='$(LIBDIR)' scripts/install.sh
 
 # Chores that install packages build in a second make, which sees what the first installed.
 PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
@@ -26,6 +33,7 @@ help: ## Show this list
 	@echo
 	@echo "BUILD=DIR         where to build (build)"
 	@echo "SPDK_DIR=DIR      a built SPDK, or 'none' for the builtin driver alone"
+	@echo "PREFIX=DIR        where to install ($(PREFIX)); DESTDIR and LIBDIR work as usual"
 	@echo "FILTER=PATTERN    tests to run, as for --gtest_filter"
 	@echo "SANITIZE=LIST     'address,undefined' or 'thread'; runs the engine's tests only"
 	@echo "TEST_SEED=N       where random tests start (1)"
@@ -33,6 +41,16 @@ help: ## Show this list
 	@echo "BENCH_ARGS=FLAGS  flags for the benchmark; try --help"
 	@echo "JOBS=N            compilers to run at once ($(JOBS))"
 	@echo "V=1               show commands"
+
+install: all ## Build, and install under PREFIX
+	@$(INSTALLER) install
+
+uninstall: ## Remove what install put under PREFIX
+	@$(INSTALLER) uninstall
+
+deb: all ## Build a Debian package, in the build folder
+	@scripts/packages.sh check deb
+	@scripts/deb.sh $(BUILD) $(VERSION)
 
 test: ## Install missing packages, build, and run every test
 	@scripts/packages.sh install build test
@@ -74,12 +92,13 @@ bench-ycsb: ## Measure RocksDB and LevelDB on the kernel, the preload and their 
 	@$(MAKE) $(PARALLEL) all $(YCSB)
 	@$(YCSB) $(BENCH_ARGS)
 
-lint: ## Check format, include direction, shell scripts and clang-tidy
+lint: ## Check format, include direction, scripts and clang-tidy
 	@scripts/packages.sh check build test lint
 	@scripts/sources.sh | xargs clang-format-19 --dry-run --Werror
 	@scripts/check-includes.sh
-	@shellcheck .ci/run scripts/*.sh tests/workloads/*.sh
-	@$(MAKE) $(PARALLEL) --keep-going --output-sync tidy
+	@shellcheck .ci/run scripts/*.sh tests/*/*.sh packaging/*.bash
+	@scripts/ruff.sh $(BUILD)
+	@$(MAKE) tidy
 	@echo "Lint passed"
 
 format: ## Rewrite the sources in the project's style

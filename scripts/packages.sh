@@ -15,16 +15,18 @@ declare -A groups=(
   [leveldb]="libleveldb-dev:<leveldb/env.h>"
   [fuse]="libfuse3-dev:<fuse3/fuse_lowlevel.h> fuse3:fusermount3"
   [bench]="gnuplot-nox:gnuplot xfsprogs:/usr/sbin/mkfs.xfs util-linux-extra:fincore"
+  [deb]="dpkg-dev:dpkg-shlibdeps"
   [demo]="fio:fio"
   [test]="libgtest-dev:<gtest/gtest.h> libgmock-dev:<gmock/gmock.h>
     fio:fio rocksdb-tools:db_bench util-linux:setpriv python3:/usr/bin/python3 spin:spin
     libjemalloc2:/usr/lib/x86_64-linux-gnu/libjemalloc.so.2
     libtcmalloc-minimal4:/usr/lib/x86_64-linux-gnu/libtcmalloc_minimal.so.4
-    git:git rsync:rsync sqlite3:sqlite3"
+    git:git groff-base:groff rsync:rsync sqlite3:sqlite3"
   [fuzz]="clang-19:clang++-19 libclang-rt-19-dev:/usr/lib/llvm-19/lib/clang/19/lib/linux"
-  [lint]="clang-format-19:clang-format-19 clang-tidy-19:clang-tidy-19 shellcheck:shellcheck"
+  [lint]="clang-format-19:clang-format-19 clang-tidy-19:clang-tidy-19 shellcheck:shellcheck
+    python3-venv:/usr/lib/python3.11/ensurepip"
 )
-groups[test]+=" ${groups[rocksdb]} ${groups[leveldb]} ${groups[fuse]}"
+groups[test]+=" ${groups[rocksdb]} ${groups[leveldb]} ${groups[fuse]} ${groups[deb]}"
 
 present() {
   if [[ $1 == \<* ]]; then
