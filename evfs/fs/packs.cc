@@ -51,7 +51,17 @@ Task<Status> Packs::Grow() {
 }
 
 Task<Result<Packs::Run>> Packs::Allocate(uint32_t pages) {
-  while (with_room_.empty()) CO_TRY(co_await Grow());
+  while (with_room_.empty()) {
+    // All who wait go on in the same turn, so that their writes can be merged.
+    if (std::exchange(growing_, true)) {
+      co_await grown_.Wait();
+      continue;
+    }
+    const Status status = co_await Grow();
+    growing_ = false;
+    grown_.WakeAll();
+    CO_TRY(status);
+  }
   // The lowest pack first, so that the highest ones can empty.
   const uint32_t number = *with_room_.begin();
   Pack& pack = packs_.at(number);

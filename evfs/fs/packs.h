@@ -62,6 +62,8 @@ class Packs {
   std::set<uint32_t> empty_;
   // Held while a pack is made or deleted.
   Mutex changing_;
+  bool growing_ = false;
+  WaitQueue grown_;
 };
 
 }  // namespace evfs::fs
