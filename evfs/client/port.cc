@@ -54,6 +54,7 @@ bool Port::WakeEngine() {
 
 Status Port::Sleep(int64_t deadline_ns) {
   if (!attachment_->alive()) return Status(EIO);
+  ++sleeps_;
   const timespec until =
       ToTimespec(std::min(deadline_ns, ReadClockNs(CLOCK_MONOTONIC) + kLifeCheckNs));
   // Of the timed waits, only futex_waitv honours SA_RESTART.
@@ -126,8 +127,15 @@ Result<shm::Reply> Port::Call(const Request& request) {
     meter.emplace(attachment_->session().activity, *operation);
   }
   TRY_ASSIGN(const uint32_t serial, Send(request));
-  return AwaitReply(request.call.slot, serial,
-                    WaitsForDevice(request.call) ? kDeviceSpinNs : kEngineSpinNs);
+  if (!WaitsForDevice(request.call)) return AwaitReply(request.call.slot, serial, kEngineSpinNs);
+  // Persistent memory answers sooner than a sleep could end, so now and then a longer spin is
+  // tried.
+  const uint32_t before = sleeps_;
+  const bool hopeful = before < 3 || before % 31 == 0;
+  Result<shm::Reply> reply =
+      AwaitReply(request.call.slot, serial, hopeful ? kQuickDeviceSpinNs : kDeviceSpinNs);
+  if (sleeps_ == before) sleeps_ = 0;
+  return reply;
 }
 
 // A port that this thread left behind by jumping out of a signal handler: a call that is still

@@ -32,6 +32,7 @@ class alignas(kCacheLineBytes) Port {
   // How long a wait spins before it sleeps.
   static constexpr int64_t kEngineSpinNs = 30 * kMicrosecondNs;
   static constexpr int64_t kDeviceSpinNs = 2 * kMicrosecondNs;
+  static constexpr int64_t kQuickDeviceSpinNs = 10 * kMicrosecondNs;
 
   Port(Attachment& attachment, shm::Channel* channel);
 
@@ -79,6 +80,8 @@ class alignas(kCacheLineBytes) Port {
 
   Attachment* attachment_;
   shm::Submitter submitter_;
+  // Sleeps since a call to the device last needed none.
+  uint32_t sleeps_ = 0;
 };
 
 // A session's ports. A thread takes one for the length of a call, and tries the same one first the
