@@ -6,6 +6,7 @@
 
 #include "evfs/client/attributes.h"
 #include "evfs/client/meter.h"
+#include "evfs/shm/listing.h"
 
 namespace evfs::client {
 namespace {
@@ -211,6 +212,25 @@ bool SeemsCached(const File& file, uint64_t offset_bytes, uint64_t length_bytes)
   return true;
 }
 
+// The engine answers if names are changing, and reports any failure.
+Result<long> ListFrom(File& file, uint64_t& position, std::span<std::byte> records) {
+  const shm::View& view = file.attachment().reader().view();
+  const uint32_t seen = view.header().names.BeginRead();
+  uint64_t next = position;
+  const std::optional<size_t> listed = shm::ListDirectory(view, file.node().inode, next, records);
+  if (listed && view.inode(file.node().inode).links != 0 && view.header().names.Unchanged(seen)) {
+    position = next;
+    return static_cast<long>(*listed);
+  }
+  const shm::Call call = {.kind = CallKind::kList,
+                          .length_bytes = std::min(records.size(), shm::kMaxTransferBytes)};
+  const PortLease port = file.attachment().TakePort();
+  TRY_ASSIGN(const shm::Reply reply, port->Call(file.MakeRequest(call, position)));
+  std::copy_n(port->buffer(), std::min(reply.value, call.length_bytes), records.begin());
+  position = reply.second;
+  return static_cast<long>(reply.value);
+}
+
 }  // namespace
 
 bool AlignedForDirect(Buffers buffers, uint64_t offset_bytes) {
@@ -306,16 +326,12 @@ Result<long> Seek(File& file, int64_t offset_bytes, int whence) {
 
 Result<long> List(File& file, std::span<std::byte> records) {
   if (!file.directory()) return Status(ENOTDIR);
-  const shm::Call call = {.kind = CallKind::kList,
-                          .length_bytes = std::min(records.size(), shm::kMaxTransferBytes)};
-  const PortLease port = file.attachment().TakePort();
   std::atomic<uint64_t>& position = file.description().offset_bytes;
   uint64_t at = position.load();
   while (true) {
-    TRY_ASSIGN(const shm::Reply reply, port->Call(file.MakeRequest(call, at)));
-    if (reply.value != 0 && !position.compare_exchange_strong(at, reply.second)) continue;
-    std::copy_n(port->buffer(), std::min(reply.value, call.length_bytes), records.begin());
-    return static_cast<long>(reply.value);
+    uint64_t next = at;
+    TRY_ASSIGN(const long bytes, ListFrom(file, next, records));
+    if (bytes == 0 || position.compare_exchange_strong(at, next)) return bytes;
   }
 }
 

@@ -17,14 +17,6 @@ NameIndex::NameIndex(shm::View view)
   view_.header().name_buckets = 1;
 }
 
-bool NameIndex::IsNameIn(uint32_t directory, EntryRef ref) const {
-  if (ref == 0 || ref >= end_) return false;
-  // Only a real entry is in the index; the middle of some name could look like one.
-  EntryRef candidate = BucketOf(view_.entry(ref).hash);
-  while (candidate != 0 && candidate != ref) candidate = view_.entry(candidate).next_in_bucket;
-  return candidate != 0 && view_.entry(ref).parent == directory;
-}
-
 bool NameIndex::HasRoom(size_t text_bytes, bool replaying) const {
   const uint32_t units = UnitsFor(text_bytes);
   const uint32_t limit = view_.geometry().entry_units / (replaying ? 1 : 2);
@@ -130,11 +122,6 @@ EntryRef NameIndex::Newer(EntryRef ref) const {
 EntryRef NameIndex::Newest(uint32_t directory) const {
   const EntryRef oldest = Oldest(directory);
   return oldest != 0 ? view_.entry(oldest).previous_sibling.get() : 0;
-}
-
-EntryRef NameIndex::Older(EntryRef ref) const {
-  const shm::Entry& entry = view_.entry(ref);
-  return ref != Oldest(entry.parent) ? entry.previous_sibling.get() : 0;
 }
 
 }  // namespace evfs::fs

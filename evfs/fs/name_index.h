@@ -22,8 +22,6 @@ class NameIndex {
   EntryRef Find(uint32_t directory, std::string_view name) const {
     return view_.FindEntry(directory, name);
   }
-  // Whether `ref`, which may be any number, is a name in this directory.
-  bool IsNameIn(uint32_t directory, EntryRef ref) const;
 
   // Whether new text can be stored. Operations stop at half of the arena, so that a replay, whose
   // free lists differ, has room for whatever they made.
@@ -41,7 +39,6 @@ class NameIndex {
   EntryRef Oldest(uint32_t directory) const { return view_.inode(directory).first_child; }
   EntryRef Newer(EntryRef ref) const;
   EntryRef Newest(uint32_t directory) const;
-  EntryRef Older(EntryRef ref) const;
 
   uint64_t entries() const { return entries_; }
   uint64_t text_bytes() const { return text_bytes_; }

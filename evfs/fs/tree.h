@@ -28,6 +28,7 @@ class Tree {
   explicit Tree(shm::View view) : view_(view), names_(view) {}
 
   const NameIndex& names() const { return names_; }
+  const shm::View& view() const { return view_; }
   shm::Inode& inode(uint32_t number) const { return view_.inode(number); }
   const shm::Entry& entry(EntryRef ref) const { return view_.entry(ref); }
 

@@ -1,4 +1,5 @@
 // Where the mount differs from ext4, as docs/programs.md lists it.
+#include <dirent.h>
 #include <linux/fs.h>
 #include <linux/openat2.h>
 #include <sys/inotify.h>
@@ -105,6 +106,8 @@ void CachedCallsNeedNoEngine() {
     const StoppedEngine stopped;
     CHECK(Get("read") == "cached" && StatOf("read").st_size == 6);
     CHECK_FAILS(access("missing", F_OK), ENOENT);
+    dirent** entries = nullptr;
+    CHECK(scandir(".", &entries, nullptr, alphasort) == 4);
     Write(fd, "later");
   }
   CHECK(Get("written") == "later");

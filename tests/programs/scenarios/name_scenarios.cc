@@ -156,6 +156,30 @@ void ListingIsStableWhileNamesChange() {
   for (const auto& [any, times] : seen) CHECK(times == 1);
 }
 
+void ListingIsStableWhileOthersWork() {
+  constexpr int kFiles = 200;
+  for (int i = 0; i < kFiles; ++i) Put("stays-" + std::to_string(i), "");
+  const pid_t other = Fork([] {
+    for (int i = 0; i < 5000; ++i) {
+      const string name = string(1 + i % 200, 'n');
+      Put(name, "");
+      CHECK(rename(name.c_str(), "last") == 0);
+    }
+    Put("done", "");
+  });
+  while (access("done", F_OK) != 0) {
+    DIR* listing = opendir(".");
+    int stayed = 0;
+    while (const dirent* entry = readdir(listing)) {
+      const string name = entry->d_name;
+      stayed += name.starts_with("stays-");
+      CHECK(name[0] != 'n' || (name == string(name.size(), 'n') && entry->d_type == DT_REG));
+    }
+    CHECK(stayed == kFiles && closedir(listing) == 0);
+  }
+  CHECK(Wait(other) == 0);
+}
+
 void ListingCanBeResumed() {
   for (int i = 0; i < 2000; ++i) Put("file-" + std::to_string(i), "");
   CHECK(mkdir("folder", 0755) == 0 && symlink("folder", "link") == 0);
@@ -294,6 +318,7 @@ Scenarios NameScenarios() {
           SCENARIO(UnlinkedFilesLiveOn),
           SCENARIO(TemporaryFilesGetNames),
           SCENARIO(ListingIsStableWhileNamesChange),
+          SCENARIO(ListingIsStableWhileOthersWork),
           SCENARIO(ListingCanBeResumed),
           SCENARIO(LibcFindsItsOwnWay),
           SCENARIO(NamesAreAnyBytes),
