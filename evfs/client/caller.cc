@@ -10,9 +10,11 @@ namespace evfs::client {
 
 constinit thread_local Caller Caller::current;
 
-void Caller::Load() {
+[[gnu::noinline]] void Caller::Load() {
   uid_ = Kernel(SYS_setfsuid, -1);
   gid_ = Kernel(SYS_setfsgid, -1);
+  real_uid_ = Kernel(SYS_getuid);
+  real_gid_ = Kernel(SYS_getgid);
   group_count_ = static_cast<int>(Kernel(SYS_getgroups, groups_.size(), groups_.data()));
   __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
   std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
@@ -24,13 +26,13 @@ void Caller::Load() {
 
 Caller Caller::Real() {
   Caller real = Current();
-  real.uid_ = Kernel(SYS_getuid);
-  real.gid_ = Kernel(SYS_getgid);
+  real.uid_ = real.real_uid_;
+  real.gid_ = real.real_gid_;
   real.capabilities_ = real.uid_ == 0 ? real.permitted_ : 0;
   return real;
 }
 
-bool Caller::InGroup(gid_t group) const {
+[[gnu::noinline]] bool Caller::InGroup(gid_t group) const {
   if (group == gid_) return true;
   if (group_count_ >= 0)
     return std::count(groups_.data(), groups_.data() + group_count_, group) != 0;

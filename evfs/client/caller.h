@@ -57,6 +57,8 @@ class Caller {
   bool known_ = false;
   uid_t uid_ = 0;
   gid_t gid_ = 0;
+  uid_t real_uid_ = 0;
+  gid_t real_gid_ = 0;
   uint32_t capabilities_ = 0;
   uint32_t permitted_ = 0;
   // Negative if they do not fit here.

@@ -38,7 +38,7 @@ void RestoreSignals(SignalMask mask) {
   Kernel(SYS_rt_sigprocmask, SIG_SETMASK, &mask, nullptr, sizeof(mask));
 }
 
-void Exclusive::Enter() {
+[[gnu::noinline]] void Exclusive::Enter() {
   if (depth == 0) {
     outer_mask = BlockSignals();
     process_mutex.lock();
@@ -46,7 +46,7 @@ void Exclusive::Enter() {
   ++depth;
 }
 
-void Exclusive::Leave() {
+[[gnu::noinline]] void Exclusive::Leave() {
   if (--depth != 0) return;
   process_mutex.unlock();
   RestoreSignals(outer_mask);

@@ -40,7 +40,7 @@ Status OwnDescriptors::MoveAside(int fd) {
   return {};
 }
 
-Result<OwnFd> OwnFd::Keep(KernelFd fd) {
+[[gnu::noinline]] Result<OwnFd> OwnFd::Keep(KernelFd fd) {
   const Exclusive exclusive;
   OwnDescriptors& table = *OwnDescriptors::current;
   OwnFd kept;

@@ -91,7 +91,7 @@ Status Port::Await(Ready ready, int64_t spin_ns) {
   return {};
 }
 
-std::byte* Port::WaitForRoom(size_t payload_bytes) {
+[[gnu::noinline]] std::byte* Port::WaitForRoom(size_t payload_bytes) {
   std::byte* payload = nullptr;
   const auto reserved = [&] { return (payload = submitter_.Reserve(payload_bytes)) != nullptr; };
   return Await(reserved, kEngineSpinNs).ok() ? payload : nullptr;
@@ -121,7 +121,7 @@ Result<shm::Reply> Port::AwaitReply(uint16_t slot, uint32_t serial, int64_t spin
   return *reply;
 }
 
-Result<shm::Reply> Port::Call(const Request& request) {
+[[gnu::noinline]] Result<shm::Reply> Port::Call(const Request& request) {
   std::optional<Meter> meter;
   if (const auto operation = OperationOf(request.call.kind)) {
     meter.emplace(attachment_->session().activity, *operation);
@@ -153,7 +153,7 @@ PortPool::Slot* PortPool::FindAbandoned() {
   return nullptr;
 }
 
-PortPool::Slot& PortPool::TakeAnother(Attachment& attachment) {
+[[gnu::noinline]] PortPool::Slot& PortPool::TakeAnother(Attachment& attachment) {
   while (true) {
     for (uint32_t index = 0; index < shm::kMaxChannels; ++index) {
       Slot& slot = slots_[index];

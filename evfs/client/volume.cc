@@ -45,7 +45,7 @@ Result<Greeting> Volume::StartAndGreet() {
               settings_->runtime_folder.view());
 }
 
-Result<Attachment*> Volume::Reattach(bool start_engine) {
+[[gnu::noinline]] Result<Attachment*> Volume::Reattach(bool start_engine) {
   const Exclusive exclusive;
   if (Attachment* old = current()) {
     if (old->alive()) return old;

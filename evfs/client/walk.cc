@@ -19,7 +19,8 @@ Status FindChild(const Attachment& attachment, NodeId directory, std::string_vie
 }
 
 // Of a symlink or a directory. A directory may be renamed meanwhile.
-Status PrependOwnText(const Attachment& attachment, NodeId node, PathCursor& cursor) {
+[[gnu::noinline]] Status PrependOwnText(const Attachment& attachment, NodeId node,
+                                        PathCursor& cursor) {
   size_t expected = 0;
   while (true) {
     TRY_ASSIGN(char* room, cursor.Extend(expected));
@@ -46,7 +47,7 @@ Result<char*> PathCursor::Extend(size_t bytes) {
   return start;
 }
 
-Status PathCursor::Prepend(std::string_view text) {
+[[gnu::noinline]] Status PathCursor::Prepend(std::string_view text) {
   TRY_ASSIGN(char* room, Extend(text.size()));
   text.copy(room, text.size());
   return {};

@@ -93,10 +93,8 @@ Verdict ScreenPaths(const Route& route, Call& call) {
   }
   if (text == nullptr) return Verdict::kPass;
   if (setup->mount_hides_something) return Verdict::kServe;
-  // These are what the kernel says of a mount, a placeholder and the parked working directory.
   call.result = EnterInPlaceOf(call, call.args);
-  const bool suspect = call.result == -ENOENT || call.result == -ENXIO || call.result == -ESRCH;
-  return suspect ? Verdict::kServe : Verdict::kDone;
+  return MountMayExplain(call.result) ? Verdict::kServe : Verdict::kDone;
 }
 
 Verdict ScreenNewPath(const Route& route, Call& call) {

@@ -4,6 +4,7 @@
 #include "evfs/posix/exports.h"
 
 #include <dlfcn.h>
+#include <gnu/libc-version.h>
 #include <pthread.h>
 #include <sys/single_threaded.h>
 
@@ -20,8 +21,24 @@ using client::kOwnOffset;
 template <auto kFunction>
 constinit decltype(kFunction) next = nullptr;
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define EVFS_FIND_NEXT(name) next<name> = reinterpret_cast<decltype(&name)>(dlsym(RTLD_NEXT, #name))
+// Whether they are all libc's. Then nobody can tell if a call goes straight to the kernel, which
+// saves it the dispatcher.
+constinit bool libc_is_next = false;
+
+template <auto kFunction>
+void FindNext(const char* name, const dl_find_object& libc) {
+  void* definition = dlsym(RTLD_NEXT, name);
+  next<kFunction> = reinterpret_cast<decltype(kFunction)>(definition);
+  libc_is_next &= definition >= libc.dlfo_map_start && definition < libc.dlfo_map_end;
+}
+#define EVFS_FIND_NEXT(name) FindNext<name>(#name, libc)
+
+long ReturnKernels(long result) {
+  if (!IsFailure(result)) [[likely]]
+    return result;
+  errno = static_cast<int>(-result);
+  return -1;
+}
 
 long Return(const Outcome& outcome) {
   if (outcome.ok()) [[likely]]
@@ -40,39 +57,67 @@ void CancellationPoint() {
   if (__libc_single_threaded == 0) pthread_testcancel();
 }
 
-[[gnu::flatten]] ssize_t ReadFile(File& file, void* buffer, size_t bytes, off_t offset) {
+[[gnu::flatten, gnu::noinline]] ssize_t ReadFile(File& file, void* buffer, size_t bytes,
+                                                 off_t offset) {
   CancellationPoint();
   return Return(Read(file, buffer, bytes, offset));
 }
 
-[[gnu::flatten]] ssize_t WriteFile(File& file, const void* buffer, size_t bytes, off_t offset) {
+[[gnu::flatten, gnu::noinline]] ssize_t WriteFile(File& file, const void* buffer, size_t bytes,
+                                                  off_t offset) {
   CancellationPoint();
   return Return(Write(file, buffer, bytes, offset));
 }
 
-// Runs `serve` on a path that starts in a mount, and `pass` if it does not end in one.
-template <typename Serve, typename Pass>
-int WithPath(int dirfd, const char* text, Serve serve, Pass pass) {
-  if (!StartsInside(dirfd, text)) return pass();
-  const Outcome outcome = [&] {
-    Path path(dirfd, text);
-    return serve(path);
-  }();
-  return outcome.code() == kOutside ? pass() : static_cast<int>(Return(outcome));
+[[gnu::flatten, gnu::noinline]] int CloseFile(int fd) {
+  CancellationPoint();
+  return static_cast<int>(Return(Close(fd)));
+}
+
+// These two give -kOutside for a path that ends outside the mounts.
+
+[[gnu::flatten, gnu::noinline]] int OpenInside(int dirfd, const char* text, int flags,
+                                               mode_t mode) {
+  CancellationPoint();
+  Path path(dirfd, text);
+  const Outcome outcome = Open(path, flags, mode);
+  return outcome.code() == kOutside ? -kOutside : static_cast<int>(Return(outcome));
+}
+
+[[gnu::flatten, gnu::noinline]] int StatInside(int dirfd, const char* text, struct stat* out,
+                                               int flags) {
+  Path path(dirfd, text);
+  const Outcome outcome = Stat(path, out, flags);
+  return outcome.code() == kOutside ? -kOutside : static_cast<int>(Return(outcome));
 }
 
 template <typename Pass>
 int OpenPath(int dirfd, const char* text, int flags, mode_t mode, Pass pass) {
-  const auto serve = [=](Path& path) {
-    CancellationPoint();
-    return Open(path, flags, mode);
-  };
-  return WithPath(dirfd, text, serve, pass);
+  const int result = StartsInside(dirfd, text) ? OpenInside(dirfd, text, flags, mode) : -kOutside;
+  return result != -kOutside ? result : pass();
+}
+
+// After the kernel has failed a call in a way that a mount might explain.
+[[gnu::noinline]] int StatAgain(int dirfd, const char* text, struct stat* out, int flags,
+                                long failure) {
+  Path path(dirfd, text);
+  const Outcome outcome = Stat(path, out, flags);
+  if (!path.entered()) return static_cast<int>(ReturnKernels(failure));
+  if (outcome.code() != kOutside) return static_cast<int>(Return(outcome));
+  return static_cast<int>(
+      ReturnKernels(Kernel(SYS_newfstatat, dirfd, path.replacement(), out, flags)));
 }
 
 template <typename Pass>
 int StatPath(int dirfd, const char* text, struct stat* out, int flags, Pass pass) {
-  return WithPath(dirfd, text, [=](Path& path) { return Stat(path, out, flags); }, pass);
+  if (StartsInside(dirfd, text)) {
+    const int result = StatInside(dirfd, text, out, flags);
+    return result != -kOutside ? result : pass();
+  }
+  if (!libc_is_next || setup->mount_hides_something) return pass();
+  const long result = Kernel(SYS_newfstatat, dirfd, text, out, flags);
+  if (MountMayExplain(result)) return StatAgain(dirfd, text, out, flags, result);
+  return static_cast<int>(ReturnKernels(result));
 }
 
 // For a path longer than the system call gives, libc searches each parent for its child, and finds
@@ -96,6 +141,8 @@ bool TakesMode(int flags) { return (flags & O_CREAT) != 0 || (flags & O_TMPFILE)
 }  // namespace
 
 void FindNextDefinitions() {
+  dl_find_object libc = {};
+  libc_is_next = _dl_find_object(reinterpret_cast<void*>(gnu_get_libc_version), &libc) == 0;
   EVFS_FIND_NEXT(read);
   EVFS_FIND_NEXT(write);
   EVFS_FIND_NEXT(pread);
@@ -169,8 +216,7 @@ int openat(int dirfd, const char* path, int flags, ...) {
 
 int close(int fd) {
   if (posix::ReadyFile(fd) == nullptr) return posix::next<close>(fd);
-  posix::CancellationPoint();
-  return static_cast<int>(posix::Return(posix::Close(fd)));
+  return posix::CloseFile(fd);
 }
 
 int stat(const char* path, struct stat* out) noexcept {
@@ -189,8 +235,9 @@ int fstatat(int dirfd, const char* path, struct stat* out, int flags) noexcept {
 
 int fstat(int fd, struct stat* out) noexcept {
   File* file = posix::ReadyFile(fd);
-  if (file == nullptr) return posix::next<fstat>(fd, out);
-  return static_cast<int>(posix::Return(posix::StatFile(*file, out)));
+  if (file != nullptr) return static_cast<int>(posix::Return(posix::StatFile(*file, out)));
+  if (!posix::libc_is_next || posix::Concerns(fd)) return posix::next<fstat>(fd, out);
+  return static_cast<int>(posix::ReturnKernels(evfs::Kernel(SYS_fstat, fd, out)));
 }
 
 char* getcwd(char* buffer, size_t bytes) noexcept {

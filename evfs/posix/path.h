@@ -32,6 +32,11 @@ bool StartsInside(int dirfd, const char* path);
 // Whether the last component has the name of a mount, so that the kernel might create it.
 bool EndsLikeMount(const char* path);
 
+// These are what the kernel says of a mount, a placeholder and the parked working directory.
+inline bool MountMayExplain(long result) {
+  return result == -ENOENT || result == -ENXIO || result == -ESRCH;
+}
+
 // A path argument of a call.
 class Path {
  public:
@@ -68,6 +73,8 @@ class Path {
   Status FindStart(Start& start);
   Status FindEntrance(Ending ending, Start& start);
   Result<bool> EnterByName(client::PathCursor& cursor, Ending ending, Start& start);
+  Result<bool> EnterByLink(client::PathCursor& cursor, std::string_view rest, Ending ending,
+                           Start& start);
   Result<bool> EnterThroughKernel(client::PathCursor& probe, Ending ending, Start& start);
 
   int dirfd_;

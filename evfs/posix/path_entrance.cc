@@ -72,7 +72,7 @@ bool HasMountName(std::string_view path) {
 }
 
 // False if the kernel is sure that following the path meets no symlink.
-bool MayCrossSymlink(int dirfd, const char* path, bool follow) {
+[[gnu::noinline]] bool MayCrossSymlink(int dirfd, const char* path, bool follow) {
   const open_how how = {
       .flags = static_cast<uint64_t>(O_PATH | O_CLOEXEC | (follow ? 0 : O_NOFOLLOW)),
       .mode = 0,
@@ -112,6 +112,12 @@ Result<bool> Path::EnterByName(PathCursor& cursor, Ending ending, Start& start) 
     cursor.set_rest(rest);
     return true;
   }
+  return EnterByLink(cursor, rest, ending, start);
+}
+
+// Through the links that /proc and /dev have to the process's own files.
+[[gnu::noinline]] Result<bool> Path::EnterByLink(PathCursor& cursor, std::string_view rest,
+                                                 Ending ending, Start& start) {
   const bool follow = client::Follows(ending, /*slash=*/false);
   if (std::string_view own = rest;
       follow && !setup->executable.empty() && TakeOwnProcFolder(own) && own == "/exe") {
@@ -132,7 +138,8 @@ Result<bool> Path::EnterByName(PathCursor& cursor, Ending ending, Start& start) 
 }
 
 // Asks the kernel about each component, and puts the targets of its symlinks into `probe`.
-Result<bool> Path::EnterThroughKernel(PathCursor& probe, Ending ending, Start& start) {
+[[gnu::noinline]] Result<bool> Path::EnterThroughKernel(PathCursor& probe, Ending ending,
+                                                        Start& start) {
   client::PathBuffer buffer;
   TRY_ASSIGN(char* room, buffer.Get());
   char* target = room + PATH_MAX;

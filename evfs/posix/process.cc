@@ -10,7 +10,7 @@ constinit File* entries[DescriptorTable::kCapacity];
 constinit Process whole_process(entries);
 
 // O_PATH on a socket: it cannot be read, written, mapped, searched or opened again.
-Result<KernelFd> OpenPlaceholder(const Attachment& attachment) {
+[[gnu::noinline]] Result<KernelFd> OpenPlaceholder(const Attachment& attachment) {
   Text<64> link;
   link << "/proc/thread-self/fd/" << attachment.socket();
   Result<KernelFd> fd = OpenKernel(SYS_open, link.c_str(), O_PATH | O_CLOEXEC);

@@ -31,7 +31,8 @@ Result<StandInPath> FindStandIn(const Attachment& attachment, shm::NodeId node) 
   return path;
 }
 
-Result<StandInPath> MakeFifoStandIn(const Attachment& attachment, shm::NodeId node) {
+[[gnu::noinline]] Result<StandInPath> MakeFifoStandIn(const Attachment& attachment,
+                                                      shm::NodeId node) {
   TRY_ASSIGN(const StandInPath path, FindStandIn(attachment, node));
   const Result<long> made = TryKernel(SYS_mknod, path.c_str(), S_IFIFO | DEFFILEMODE, 0);
   if (made.ok()) Kernel(SYS_chmod, path.c_str(), DEFFILEMODE);

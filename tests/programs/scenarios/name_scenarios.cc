@@ -33,6 +33,11 @@ void SymlinksCrossTheEdge() {
   CHECK(Get("out/outer") == "out");
   CHECK(Get(Elsewhere() + "/in/inner") == "in");
   CHECK(Get("out/in/out/in/inner") == "in");
+  CHECK(StatOf(Elsewhere() + "/in/inner").st_size == 2);
+  CHECK(StatOf(Elsewhere() + "/in/out/outer").st_size == 3);
+  struct stat info = {};
+  CHECK_FAILS(stat((Elsewhere() + "/in/inner/below").c_str(), &info), ENOTDIR);
+  CHECK_FAILS(stat((Elsewhere() + "/missing").c_str(), &info), ENOENT);
   CHECK(RealPath("out/in/inner") == here + "/inner");
 
   Put("out/made", "1");
