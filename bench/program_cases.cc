@@ -9,6 +9,7 @@
 #include "bench/case.h"
 #include "bench/measure.h"
 #include "evfs/base/units.h"
+#include "evfs/client/kernel.h"
 
 namespace evfs::bench {
 namespace {
@@ -35,18 +36,39 @@ void RunTrue() {
           "/bin/true failed");
 }
 
-// pread enters the library as a symbol, and lseek and stat may do so through a patched site.
+// What a libc call costs beyond the bare system call. The two take turns, so that drift cancels.
+template <typename Call, typename... Arguments>
+double BeyondTheKernel(Call call, long number, Arguments... arguments) {
+  std::vector<double> differences;
+  for (int batch = 0; batch < 501; ++batch) {
+    const double bare_ns = FastestBatch(1, 200, [&] { Kernel(number, arguments...); });
+    differences.push_back(FastestBatch(1, 200, call) - bare_ns);
+  }
+  std::ranges::sort(differences);
+  return differences[differences.size() / 2];
+}
+
+// The first three enter the library as symbols, and access through a rewritten site. A missing
+// name takes a second system call, since a symlink on its way might lead into a mount.
 Figures OutsideTheMount(const std::string& /*folder*/) {
   const UniqueFd file = Open("/bin/true", O_RDONLY);
   const int fd = file.get();
   char byte = 0;
   struct stat info = {};
+  const char* there = "/usr/bin";
+  const char* missing = "/usr/bin/no such file";
   return {
       FastestBatch(20, 20, RunTrue) / 1e6,
-      FastestBatch(200, 1000,
-                   [&] { Require(pread(fd, &byte, 1, 1) == 1 && byte == 'E', "pread"); }),
-      FastestBatch(200, 1000, [&] { Require(lseek(fd, 7, SEEK_SET) == 7, "lseek"); }),
-      FastestBatch(200, 1000, [&] { Require(stat("/usr/bin", &info) == 0, "stat"); }),
+      BeyondTheKernel([&] { Require(pread(fd, &byte, 1, 1) == 1 && byte == 'E', "pread"); },
+                      SYS_pread64, fd, &byte, 1, 1),
+      BeyondTheKernel([&] { Require(lseek(fd, 7, SEEK_SET) == 7, "lseek"); }, SYS_lseek, fd, 7,
+                      SEEK_SET),
+      BeyondTheKernel([&] { Require(stat(there, &info) == 0, "stat"); }, SYS_newfstatat, AT_FDCWD,
+                      there, &info),
+      BeyondTheKernel([&] { Require(access(there, F_OK) == 0, "access"); }, SYS_access, there,
+                      F_OK),
+      BeyondTheKernel([&] { Require(stat(missing, &info) != 0, "stat"); }, SYS_newfstatat, AT_FDCWD,
+                      missing, &info),
   };
 }
 
@@ -104,9 +126,11 @@ std::vector<Case> ProgramCases() {
   return {
       {.name = "outside",
        .rows = {{"start a process", "ms", Adds(1.5)},
-                {"pread outside the mount", "ns", Adds(20)},
-                {"lseek outside the mount", "ns", Adds(20)},
-                {"stat outside the mount", "ns", Adds(20)}},
+                {"pread outside the mount, beyond the system call", "ns", Adds(20)},
+                {"lseek outside the mount, the same", "ns", Adds(20)},
+                {"stat outside the mount, the same", "ns", Adds(20)},
+                {"access outside the mount, the same", "ns", Adds(20)},
+                {"stat of a missing name outside the mount, the same", "ns", Adds(20)}},
        .in_worker = OutsideTheMount},
       {.name = "space",
        .rows = {{"space for Linux's headers", "MiB", TimesAsMuch(1.3)}},
