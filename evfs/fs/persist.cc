@@ -29,6 +29,7 @@ void LogPages(Volume& volume, File& file) {
   for (const uint32_t page : file.unlogged_pages) {
     const FrameId frame = volume.cache.Find(file.number, page);
     PageCache::Page& state = volume.cache.page(frame);
+    EVFS_CHECK(state.state == PageCache::State::kDirty && state.unlogged_end != 0);
     const std::string_view whole(reinterpret_cast<const char*>(volume.cache.bytes(frame)),
                                  std::exchange(state.unlogged_end, 0));
     volume.journal.Append(DataRecord{file.number, page, state.unlogged_begin},

@@ -29,6 +29,9 @@ Task<Status> WriteRun(Volume& volume, File& file, Place place, std::span<const u
     cache.page(frame).unlogged_end = 0;
     buffers.push_back({cache.bytes(frame), kPageBytes});
   }
+  // They may have been written to since the pass began.
+  std::erase_if(file.unlogged_pages,
+                [pages](uint32_t page) { return page >= pages.front() && page <= pages.back(); });
   const Status status = co_await volume.merger.Write(place.blob, place.offset_bytes, buffers);
 
   if (status.ok()) {

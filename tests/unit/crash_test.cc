@@ -107,7 +107,7 @@ class CrashTest : public DriverTest {
 
   void CutSequences(size_t length, size_t stride, PowerCuts& cuts) {
     const Start start(driver());
-    uint64_t seed = test::Seed();
+    uint64_t seed = test::Seed() + cuts.checked();
     ForEachSequence(length, stride, [&](std::span<const size_t> sequence) {
       ++seed;
       EXPECT_EQ(RunSequence(driver(), start, sequence, cuts, seed, CrewFor(seed)), "");
@@ -116,8 +116,9 @@ class CrashTest : public DriverTest {
   }
 
   // Gives the engine's counters.
-  Counters CutLongWorkload(uint64_t seed, uint64_t max_file_bytes, uint32_t operations,
-                           PowerCuts& cuts) {
+  Counters CutLongWorkload(uint64_t seed, uint32_t operations, PowerCuts& cuts,
+                           const std::function<void(Workload&, std::minstd_rand&)>& operate,
+                           uint32_t skip_every) {
     SimEngine engine(driver(), SimEngine::Format(driver(), kVolumeBytes), seed);
     EVFS_CHECK(engine.Start({}, CrewFor(seed)).ok());
     Workload workload(engine, {}, 0);
@@ -125,8 +126,8 @@ class CrashTest : public DriverTest {
     std::minstd_rand random(seed);
     std::string wrong;
     for (uint32_t done = 1; done <= operations && wrong.empty(); ++done) {
-      DoRandomOperation(workload, random, max_file_bytes);
-      if (random() % 16 == 0) engine.Skip(random() % kSecondNs);
+      operate(workload, random);
+      if (random() % skip_every == 0) engine.Skip(random() % kSecondNs);
       if (random() % 2 == 0) engine.Step(random() % 8);
       if (done % 100 == 0) wrong = workload.history().JudgeLive(workload.client());
       if (done % 100 == 0 && wrong.empty()) wrong = cuts.Check(workload.history());
@@ -155,10 +156,14 @@ TEST_P(CrashTest, EveryWriteOfEveryOneOrTwoOperations) {
   EXPECT_GE(cuts.checked(), 5000U);
 }
 
-// `make soak` leaves none out.
+// `make soak` leaves none out, and goes round with new seeds until each driver has had its share of
+// a million states.
 TEST_P(CrashTest, EveryWriteOfThreeOperations) {
   PowerCuts cuts(test::Seed(), {});
-  CutSequences(3, test::Effort() > 1 ? 1 : 41, cuts);
+  constexpr uint64_t kSoakStates = 500'000;
+  do {
+    CutSequences(3, test::Effort() > 1 ? 1 : 41, cuts);
+  } while (test::Effort() > 1 && cuts.checked() < kSoakStates && !HasFailure());
   Count(cuts);
 }
 
@@ -167,9 +172,29 @@ TEST_P(CrashTest, RandomPointsOfLongWorkloads) {
   PowerCuts cuts(test::Seed(), {.every = soak ? 2U : 8U, .recovery_every = 32});
   for (int run = 0; run < 3 * test::Effort() && !HasFailure(); ++run) {
     constexpr std::array kMaxFileBytes{64 * kKiB, 3 * kMiB, 6 * kMiB};
-    const Counters counters =
-        CutLongWorkload(test::Seed() + run, kMaxFileBytes[(run + run / 3) % 3], 2000, cuts);
+    const auto operate = [&](Workload& workload, std::minstd_rand& random) {
+      DoRandomOperation(workload, random, kMaxFileBytes[(run + run / 3) % 3]);
+    };
+    const Counters counters = CutLongWorkload(test::Seed() + run, 2000, cuts, operate, 16);
     EXPECT_GE(counters.checkpoints, 2U) << "the journal never wrapped";
+  }
+  Count(cuts);
+}
+
+// Time passes so fast here that write-back is nearly always under way, as for a busy database.
+TEST_P(CrashTest, WritesAndSyncsThatRaceWithWriteBack) {
+  const auto operate = [](Workload& workload, std::minstd_rand& random) {
+    if (!workload.history().names().contains("a")) return workload.Make("a");
+    const uint64_t offset = random() % 2 * kMiB + random() % (3 * kPageBytes);
+    const uint32_t roll = random() % 32;
+    if (roll < 20) return workload.Write("a", offset, 1 + random() % 3000);
+    if (roll < 27) return workload.Sync("a");
+    if (roll < 30) return workload.DropCache("a");
+    roll < 31 ? workload.Truncate("a", offset) : workload.Remove("a");
+  };
+  PowerCuts cuts(test::Seed(), {.every = test::Effort() > 1 ? 1U : 8U, .recovery_every = 32});
+  for (int run = 0; run < 3 * test::Effort() && !HasFailure(); ++run) {
+    CutLongWorkload(test::Seed() + run, 1500, cuts, operate, 1);
   }
   Count(cuts);
 }
