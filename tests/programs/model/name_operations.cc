@@ -75,7 +75,15 @@ void Remove(World& world, Want want, int flags) {
 }
 
 void Unlink(World& world) { Remove(world, Want::kFile, 0); }
-void Rmdir(World& world) { Remove(world, Want::kDirectory, AT_REMOVEDIR); }
+// In a crowded tree few directories are empty, so it sometimes makes one.
+void Rmdir(World& world) {
+  if (world.Chance(70)) return Remove(world, Want::kDirectory, AT_REMOVEDIR);
+  const Path path = {.text = "brief"};
+  world.Compare(format("mkdir and rmdir({})", path.Show()), [&](Side& side) {
+    const std::string name = path.Full(side);
+    return Returned(mkdir(name.c_str(), 0755) == 0 ? rmdir(name.c_str()) : -1);
+  });
+}
 
 void RenameWith(World& world, unsigned flags) {
   const Path from = PickPathAt(world, Want::kExisting);
@@ -83,11 +91,15 @@ void RenameWith(World& world, unsigned flags) {
   world.Compare(format("renameat2({}, {}, {})", from.Show(), to.Show(), flags), [&](Side& side) {
     const std::string old_name = from.Name(side);
     const std::string new_name = to.Name(side);
-    if (flags == 0 && from.base == Path::kAbsolute && to.base == Path::kAbsolute) {
-      return Returned(rename(old_name.c_str(), new_name.c_str()));
-    }
-    return Returned(
-        renameat2(from.Fd(side), old_name.c_str(), to.Fd(side), new_name.c_str(), flags));
+    const bool plain = flags == 0 && from.base == Path::kAbsolute && to.base == Path::kAbsolute;
+    Observation seen = Returned(
+        plain ? rename(old_name.c_str(), new_name.c_str())
+              : renameat2(from.Fd(side), old_name.c_str(), to.Fd(side), new_name.c_str(), flags));
+    // Kernels differ on which they report first: a slash after a file, or one path within the
+    // other.
+    const bool slash = old_name.ends_with('/') || new_name.ends_with('/');
+    if (slash && (seen.error == ENOTEMPTY || seen.error == EINVAL)) seen = {.error = ENOTDIR};
+    return seen;
   });
 }
 

@@ -11,6 +11,17 @@ namespace {
 constexpr size_t kMaxLength = 3 * kMiB;
 constexpr int kMaxDepth = 3;
 
+// Made before any thread starts: a child forked in the middle of that would wait for it for ever.
+const std::string kPool = [] {
+  std::string bytes(kMaxLength + kMiB, '\0');
+  uint64_t state = 1;
+  for (char& byte : bytes) {
+    state = state * 6364136223846793005 + 1442695040888963407;
+    byte = static_cast<char>(state >> 56);
+  }
+  return bytes;
+}();
+
 bool IsDirectory(const std::string& path) {
   struct stat info = {};
   return lstat(path.c_str(), &info) == 0 && S_ISDIR(info.st_mode);
@@ -124,16 +135,7 @@ off_t PickAnyOffset(World& world, int slot) {
 }
 
 std::string_view PickBytes(World& world, size_t length) {
-  static const std::string pool = [] {
-    std::string bytes(kMaxLength + kMiB, '\0');
-    uint64_t state = 1;
-    for (char& byte : bytes) {
-      state = state * 6364136223846793005 + 1442695040888963407;
-      byte = static_cast<char>(state >> 56);
-    }
-    return bytes;
-  }();
-  return std::string_view(pool).substr(world.Below(kMiB), length);
+  return std::string_view(kPool).substr(world.Below(kMiB), length);
 }
 
 mode_t PickMode(World& world) { return S_IRWXU | world.Below(0100); }

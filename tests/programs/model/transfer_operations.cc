@@ -1,7 +1,9 @@
-// Calls that move data without read or write: mappings, and copies between descriptors.
+// Calls that move data without read or write: mappings, copies, and other programs.
 #include <fcntl.h>
+#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -81,10 +83,61 @@ void Copy(World& world) {
   });
 }
 
+// Through a pipe, and no more than fits in one.
+void Splice(World& world) {
+  const int from = PickFileSlot(world);
+  const int to = PickFileSlot(world);
+  const off_t from_offset = PickOffset(world, from);
+  const size_t length = 1 + world.Below(8 * kPageBytes);
+  const struct stat source = world.Stat(from);
+  const struct stat target = world.Stat(to);
+  if (source.st_ino == target.st_ino || !S_ISREG(source.st_mode) || !S_ISREG(target.st_mode))
+    return;
+  world.Compare(format("splice(#{}, {}, #{}, {})", from, from_offset, to, length), [&](Side& side) {
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0) world.Fail("cannot make a pipe");
+    off_t in = from_offset;
+    ssize_t count = splice(side.fds[from], &in, ends[1], nullptr, length, 0);
+    if (count > 0) count = splice(ends[0], nullptr, side.fds[to], nullptr, count, 0);
+    Observation seen = Returned(count);
+    close(ends[0]);
+    close(ends[1]);
+    return seen;
+  });
+}
+
+// A program with a cleared environment writes at the offset that it shares with this one.
+void Spawn(World& world) {
+  const int slot = PickFileSlot(world);
+  const std::string text = std::to_string(world.Below(1'000'000));
+  if (!S_ISREG(world.Stat(slot).st_mode)) return;
+  world.Compare(format("echo {} > #{}", text, slot), [&](Side& side) {
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, side.fds[slot], STDOUT_FILENO);
+    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+    const char* arguments[] = {"/bin/echo", text.c_str(), nullptr};
+    char* variables[] = {nullptr};
+    pid_t child = 0;
+    int status = -1;
+    if (posix_spawn(&child, arguments[0], &actions, nullptr, const_cast<char**>(arguments),
+                    variables) != 0 ||
+        waitpid(child, &status, 0) != child) {
+      world.Fail("cannot run /bin/echo");
+    }
+    posix_spawn_file_actions_destroy(&actions);
+    return Observation{
+        .text = format("status {}, offset {}", status, lseek(side.fds[slot], 0, SEEK_CUR))};
+  });
+}
+
 }  // namespace
 
 std::vector<Operation> TransferOperations() {
-  return {{"mmap", "mmap", 15, Map}, {"copying", "copies", 10, Copy}};
+  return {{"mmap", "mmap", 15, Map},
+          {"copying", "copies", 10, Copy},
+          {"splice", "copies", 4, Splice},
+          {"a program", "programs", 1, Spawn}};
 }
 
 }  // namespace evfs::model
