@@ -10,8 +10,9 @@
 
 namespace evfs {
 
-// SPDK's heap. It is touched on use, unless a PCIe drive needs it pinned.
-inline constexpr uint64_t kSpdkHeapBytes = 256 * kMiB;
+// SPDK's heap. It is touched on use, unless a PCIe drive needs it pinned. Each of its pages then
+// takes one of vfio's 65,535 mappings, and so does each 2 MiB of the cache.
+inline constexpr uint64_t kSpdkHeapBytes = 192 * kMiB;
 
 struct PcieNeed {
   // How to mend it, if it is not met.

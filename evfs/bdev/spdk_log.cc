@@ -41,7 +41,8 @@ std::string OneLine(std::string_view text) {
 void Record(std::string_view text) {
   const std::string line = OneLine(text);
   const std::lock_guard held(mutex);
-  if (first_error.empty()) first_error = line;
+  // SPDK says this of its own netlink socket, and goes on.
+  if (first_error.empty() && !line.starts_with("Socket recv buffer")) first_error = line;
   if (!forwarding || line.empty()) return;
   if (const int64_t now_ns = MonotonicNs(); now_ns >= minute_end_ns) {
     minute_end_ns = now_ns + 60 * kSecondNs;

@@ -175,7 +175,7 @@ TEST_F(DeviceTest, SaysWhatKeepsItFromAPcieDrive) {
   link("driver", "nvme");
   EXPECT_THAT(inspect(), FailsWith(EBUSY, "held by the kernel's nvme driver"));
   link("driver", "uio_pci_generic");
-  EXPECT_THAT(inspect(), FailsWith(ENOMEM, "128 free huge pages"));
+  EXPECT_THAT(inspect(), FailsWith(ENOMEM, "96 free huge pages"));
   link("driver", "vfio-pci");
   link("iommu_group", "groups/7");
   EXPECT_THAT(inspect(), FailsWith(EACCES, "/dev/vfio/7"));
