@@ -162,6 +162,24 @@ $(PROGRAMS): $(call stamp,link)
 
 include mk/adapters.mk
 
+# GoogleTest's header is most of what a test file compiles, so GCC precompiles it: one form for each
+# level of optimising, of which it picks the one that fits. A wrapper such as ccache goes without.
+ifeq ($(CXX),g++)
+GTEST_HEADER := $(BUILD)/obj/gtest.h
+GTEST_OBJECTS := $(call objects,$(filter %_test.cc,$(UNIT_SOURCES) $(E2E_SOURCES) \
+  $(ADAPTER_TEST_SOURCES)))
+GTEST_FORMS := $(addprefix $(GTEST_HEADER).gch/,usual O0)
+$(GTEST_OBJECTS): private EXTRA_FLAGS += -include $(GTEST_HEADER)
+$(GTEST_OBJECTS): | $(GTEST_FORMS)
+
+$(GTEST_HEADER):
+	@mkdir -p $@.gch
+	@echo '#include <gtest/gtest.h>' > $@
+
+$(GTEST_FORMS): $(GTEST_HEADER) $(call stamp,engine)
+	$(Q)$(CXX) $(ENGINE_CXXFLAGS) $(if $(filter O0,$(@F)),-O0) -x c++-header $< -o $@
+endif
+
 # clang-tidy. tidy/FILE checks one file.
 
 TIDY_SOURCES := $(sort $(filter %.cc,$(ENGINE_SOURCES) $(CLI_SOURCES) $(PRELOAD_SOURCES) \
