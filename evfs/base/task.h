@@ -5,7 +5,7 @@
 #pragma once
 
 #include <coroutine>
-#include <cstdlib>
+#include <exception>
 #include <optional>
 #include <utility>
 
@@ -30,7 +30,7 @@ struct PromiseBase {
   static void operator delete(void* frame, size_t bytes) { FreeFrame(frame, bytes); }
   std::suspend_always initial_suspend() noexcept { return {}; }
   ResumeCaller final_suspend() noexcept { return {}; }
-  void unhandled_exception() noexcept { std::abort(); }
+  void unhandled_exception() noexcept { std::terminate(); }
 
   std::coroutine_handle<> caller;
 };
