@@ -92,8 +92,9 @@ file_flags = $(if $(filter $1,$(SPDK_SOURCES)),$(SPDK_CFLAGS)) \
   $(if $(and $(HAVE_SPDK),$(filter $1,$(SPDK_AWARE_SOURCES))),-DEVFS_HAVE_SPDK) \
   $(if $(filter tests/% bench/fio_cases.cc,$1),-DEVFS_SOURCE_DIR='"$(CURDIR)"')
 
-# These mostly wait for other programs, so optimising them would only slow the build.
-$(call objects,$(CLI_SOURCES) $(E2E_SOURCES) $(filter-out %/leveldb_fill.cc,$(PROGRAM_SOURCES)) \
+# These mostly wait for other code, so optimising them would only slow the build.
+$(call objects,$(CLI_SOURCES) $(E2E_SOURCES) $(filter tests/unit/%,$(UNIT_SOURCES)) \
+  $(filter-out %/leveldb_fill.cc,$(PROGRAM_SOURCES)) \
   $(patsubst %,bench/%.cc,main place plot report fio_cases database_cases)): private OPTIMISE := -O0
 
 $(BUILD)/obj/%.o: % $(call stamp,engine)

@@ -11,9 +11,6 @@ namespace {
 
 using shm::CallKind;
 
-// A power cut tears a write at these boundaries at the finest.
-constexpr uint64_t kTearBytes = 8;
-
 OpNumber LatestUpTo(const std::vector<OpNumber>& ops, OpNumber limit) {
   const auto after = std::ranges::upper_bound(ops, limit);
   return after == ops.begin() ? 0 : *std::prev(after);
@@ -68,15 +65,15 @@ std::string JudgeLinkCounts(SimClient& client, const Names& names) {
   return "";
 }
 
-// Whether every small part of `bytes` is from one of the writes.
+// Whether every byte is from one of the writes. They can meet anywhere, since a replay lays the
+// synced ranges of a page over whatever reached its place later.
 bool Matches(std::string_view bytes, Range range, const std::set<WriteId>& ids) {
   if (std::ranges::any_of(ids, [&](WriteId id) { return bytes == Pattern(id, range); }))
     return true;
-  const uint64_t middle = RoundDown((range.begin + range.end) / 2, kTearBytes);
-  const uint64_t split = middle > range.begin ? middle : middle + kTearBytes;
-  if (split >= range.end || ids.size() < 2) return false;
-  return Matches(bytes.substr(0, split - range.begin), {range.begin, split}, ids) &&
-         Matches(bytes.substr(split - range.begin), {split, range.end}, ids);
+  if (range.size() == 1 || ids.size() < 2) return false;
+  const size_t half = range.size() / 2;
+  return Matches(bytes.substr(0, half), {range.begin, range.begin + half}, ids) &&
+         Matches(bytes.substr(half), {range.begin + half, range.end}, ids);
 }
 
 std::string JudgeBytes(std::string_view bytes, Range range,
