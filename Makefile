@@ -9,7 +9,7 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 .PHONY: all help test unit soak sanitize fuzz demo bench bench-quick bench-ycsb
-.PHONY: install uninstall deb lint format clean
+.PHONY: test-vm install uninstall deb lint format clean
 
 -include mk/spdk.mk
 include mk/build.mk
@@ -60,6 +60,12 @@ test: ## Install missing packages, build, and run every test
 
 unit: $(CHOSEN_TESTS) ## Run UNIT=FILES alone, linked with WITH=FOLDERS or all the engine
 	@scripts/run-tests.sh '$(or $(FILTER),*)' $<
+
+test-vm: ## Install missing packages, and test PCIe NVMe and DAX under QEMU; needs SPDK
+	$(if $(HAVE_SPDK),,$(error this needs SPDK; set SPDK_DIR to a built one))
+	@scripts/packages.sh install build vm
+	@$(MAKE) $(PARALLEL) $(BUILD)/evfs $(BUILD)/libevfs.so
+	@tests/vm/run.sh $(BUILD)
 
 soak: ## Run every test with the random ones at full length; takes hours
 	@TEST_EFFORT=20 TEST_TIMEOUT=14400 $(MAKE) test

@@ -23,6 +23,8 @@ declare -A groups=(
     libtcmalloc-minimal4:/usr/lib/x86_64-linux-gnu/libtcmalloc_minimal.so.4
     git:git groff-base:groff rsync:rsync sqlite3:sqlite3"
   [fuzz]="clang-19:clang++-19 libclang-rt-19-dev:/usr/lib/llvm-19/lib/clang/19/lib/linux"
+  [vm]="qemu-system-x86:qemu-system-x86_64 busybox-static:busybox cpio:cpio fio:fio
+    e2fsprogs:/sbin/mke2fs"
   [lint]="clang-format-19:clang-format-19 clang-tidy-19:clang-tidy-19 shellcheck:shellcheck
     python3-venv:/usr/lib/python3.11/ensurepip"
 )
