@@ -46,6 +46,9 @@ Task<Status> RestoreData(Volume& volume, const Replay::Data& data) {
       Write write{offset_bytes, bytes.first(std::min(bytes.size(), size_bytes - offset_bytes)),
                   kKeepTimes};
       CO_TRY(co_await WriteInTurn(volume, *file, write));
+      // So that its write-back revokes the record, which may be one that stays in the checkpoint.
+      volume.cache.page(volume.cache.Find(key.first, key.second)).journalled = true;
+      volume.journalled_pages.insert(key);
     }
   }
   co_return co_await WriteAllBack(volume);

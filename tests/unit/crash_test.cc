@@ -199,6 +199,33 @@ TEST_P(CrashTest, WritesAndSyncsThatRaceWithWriteBack) {
   Count(cuts);
 }
 
+// A volume goes on from each cut, so what one recovery leaves behind meets later writes.
+TEST_P(CrashTest, OneVolumeThroughManyCuts) {
+  for (uint64_t seed = test::Seed(); seed < test::Seed() + 4 * test::Effort(); ++seed) {
+    std::minstd_rand random(seed);
+    SimImage image = SimEngine::Format(driver(), kVolumeBytes);
+    History history;
+    OpNumber done = 0;
+    for (int life = 0; life < 50; ++life) {
+      SimEngine engine(driver(), image, random());
+      ASSERT_TRUE(IsOk(engine.Start()));
+      Workload workload(engine, history, done);
+      ASSERT_EQ(history.JudgeLive(workload.client()), "") << "seed " << seed << ", life " << life;
+      // With an fsync after each, the cut may lose nothing, and yet little is in its place.
+      for (uint32_t left = random() % 12; left != 0; --left) {
+        DoRandomOperation(workload, random, seed % 2 == 0 ? 16 * kKiB : 2 * kMiB);
+        for (const auto& [path, node] : Names(workload.history().names())) workload.Sync(path);
+        workload.Sync("");
+        if (random() % 4 == 0) engine.Skip(kSecondNs);
+        if (random() % 4 == 0) EVFS_CHECK(engine.Run(engine.volume().journal.Checkpoint()).ok());
+      }
+      history = workload.history();
+      done = workload.moment().returned;
+      image = engine.device().CrashImage(random());
+    }
+  }
+}
+
 // An overwrite changes no extent and no size, so no record of its own makes it be flushed first.
 TEST_P(CrashTest, AnOverwriteIsOnTheDeviceBeforeTheRenameThatFollowsIt) {
   const Start start(driver());
