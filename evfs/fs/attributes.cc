@@ -3,6 +3,7 @@
 #include <linux/limits.h>
 #include <sys/xattr.h>
 
+#include "evfs/fs/map.h"
 #include "evfs/fs/read.h"
 #include "evfs/fs/reclaim.h"
 
@@ -38,6 +39,8 @@ Task<Status> SetAttributes(Volume& volume, NodeId node, NewAttributes wanted, in
   if (File* active = volume.files.Find(node.inode)) {
     const FileUse file(*active);
     co_await Settle(*file);
+    // So would a store through a mapping, once it is found.
+    if (wanted.mtime_ns) CO_TRY(co_await Harvest(volume, *file));
   }
   CO_TRY(co_await AdmitChange(volume, Growth::kNone));
   if (!volume.tree.Exists(node)) co_return Status(ENOENT);

@@ -139,6 +139,20 @@ TEST_F(CacheTest, OverlappingWritesKeepTheirOrderWhenPollersShareThem) {
   engine_->poller().crew = nullptr;
 }
 
+TEST_F(CacheTest, AnEarlierStoreThroughAMappingLeavesATimeThatWasSet) {
+  const NodeId file = MakeFile("file", "old");
+  client_->Hold(file, shm::kReferenceMapped);
+  SimClient::Call call = SimClient::On(file, CallKind::kMap, 0, 3);
+  call.call.flags = shm::kCallWritable;
+  ASSERT_TRUE(IsOk(client_->Do(call)));
+  ASSERT_EQ(pwrite(engine_->volume().files.Find(file.inode)->mapping->fd(), "new", 3, 0), 3);
+  call.call = {
+      .kind = CallKind::kSetAttributes, .flags = shm::kSetMtime, .other = {}, .mtime_ns = 7};
+  ASSERT_TRUE(IsOk(client_->Do(call)));
+  engine_->Wait(5 * kSecondNs);
+  EXPECT_EQ(client_->Stat(file).mtime_ns, 7);
+}
+
 TEST_F(CacheTest, MappedRangesHaveALimitOfTheirOwn) {
   const NodeId file = MakeFile("file", Noise(8 * kMiB));
   Boot(Stop(), {.max_mapped_bytes = 6 * kMiB});
