@@ -30,7 +30,6 @@ class Stopwatch {
  public:
   double ns() const { return std::chrono::duration<double, std::nano>(Now() - start_).count(); }
   double ns_per(uint64_t count) const { return ns() / static_cast<double>(count); }
-  double us_per(uint64_t count) const { return ns_per(count) / 1e3; }
   double ms() const { return ns() / 1e6; }
 
  private:

@@ -54,7 +54,6 @@ bool Port::WakeEngine() {
 
 Status Port::Sleep(int64_t deadline_ns) {
   if (!attachment_->alive()) return Status(EIO);
-  ++sleeps_;
   const timespec until =
       ToTimespec(std::min(deadline_ns, ReadClockNs(CLOCK_MONOTONIC) + kLifeCheckNs));
   // Of the timed waits, only futex_waitv honours SA_RESTART.
@@ -83,6 +82,16 @@ Status Port::Await(Ready ready, int64_t spin_ns) {
       if (deadline_ns == 0) deadline_ns = now_ns + spin_ns;
       if (now_ns >= deadline_ns) break;
     }
+  }
+  Patience& patience = spin_ns == kDeviceSpinNs ? for_device_ : for_engine_;
+  if (patience.ShouldTry()) {
+    const int64_t start_ns = ReadClockNs(CLOCK_MONOTONIC);
+    int64_t waited_ns = 0;
+    while (waited_ns < Patience::kLimitNs && !ready()) {
+      Kernel(SYS_sched_yield);
+      waited_ns = ReadClockNs(CLOCK_MONOTONIC) - start_ns;
+    }
+    patience.Note(waited_ns);
   }
   while (!ready()) {
     WakeEngine();
@@ -127,15 +136,8 @@ Result<shm::Reply> Port::AwaitReply(uint16_t slot, uint32_t serial, int64_t spin
     meter.emplace(attachment_->session().activity, *operation);
   }
   TRY_ASSIGN(const uint32_t serial, Send(request));
-  if (!WaitsForDevice(request.call)) return AwaitReply(request.call.slot, serial, kEngineSpinNs);
-  // Persistent memory answers sooner than a sleep could end, so now and then a longer spin is
-  // tried.
-  const uint32_t before = sleeps_;
-  const bool hopeful = before < 3 || before % 31 == 0;
-  Result<shm::Reply> reply =
-      AwaitReply(request.call.slot, serial, hopeful ? kQuickDeviceSpinNs : kDeviceSpinNs);
-  if (sleeps_ == before) sleeps_ = 0;
-  return reply;
+  return AwaitReply(request.call.slot, serial,
+                    WaitsForDevice(request.call) ? kDeviceSpinNs : kEngineSpinNs);
 }
 
 // A port that this thread left behind by jumping out of a signal handler: a call that is still

@@ -6,6 +6,7 @@
 
 #include "evfs/base/cpu.h"
 #include "evfs/client/kernel.h"
+#include "evfs/client/patience.h"
 #include "evfs/shm/submitter.h"
 
 namespace evfs::client {
@@ -29,10 +30,9 @@ inline int64_t EventTimeNs() { return ReadClockNs(CLOCK_REALTIME_COARSE); }
 // For one thread at a time, by way of a PortLease. Every wait gives EIO if the engine goes away.
 class alignas(kCacheLineBytes) Port {
  public:
-  // How long a wait spins before it sleeps.
-  static constexpr int64_t kEngineSpinNs = 30 * kMicrosecondNs;
+  // How long a wait spins before it yields, and then sleeps.
+  static constexpr int64_t kEngineSpinNs = 8 * kMicrosecondNs;
   static constexpr int64_t kDeviceSpinNs = 2 * kMicrosecondNs;
-  static constexpr int64_t kQuickDeviceSpinNs = 10 * kMicrosecondNs;
 
   Port(Attachment& attachment, shm::Channel* channel);
 
@@ -80,8 +80,8 @@ class alignas(kCacheLineBytes) Port {
 
   Attachment* attachment_;
   shm::Submitter submitter_;
-  // Sleeps since a call to the device last needed none.
-  uint32_t sleeps_ = 0;
+  Patience for_engine_;
+  Patience for_device_;
 };
 
 // A session's ports. A thread takes one for the length of a call, and tries the same one first the
