@@ -37,7 +37,7 @@ Task<Status> RestoreData(Volume& volume, const Replay::Data& data) {
     const uint64_t size_bytes = file->inode.size_bytes;
     for (const Replay::Piece& piece : pieces) {
       const uint64_t offset_bytes = key.second * kPageBytes + piece.offset_bytes;
-      if (offset_bytes >= size_bytes) continue;
+      if (offset_bytes >= size_bytes || piece.bytes.empty()) continue;
       const auto bytes = std::as_bytes(std::span(piece.bytes));
       if (!TryBack(volume, *file, key.second, key.second + 1, Space::Claim::kPromised)) {
         co_return Status(ENOSPC, "the journal holds more data than there is room for");
