@@ -57,6 +57,15 @@ void CancellationPoint() {
   if (__libc_single_threaded == 0) pthread_testcancel();
 }
 
+// For a descriptor that is no ready file. With other threads, libc must make the call, since they
+// could cancel it.
+template <auto kFunction, long kNumber, typename... Arguments>
+[[gnu::always_inline]] inline long PassOn(int fd, Arguments... arguments) {
+  const bool cancellable = kNumber != SYS_lseek && __libc_single_threaded == 0;
+  if (!libc_is_next || cancellable || Concerns(fd)) return next<kFunction>(fd, arguments...);
+  return ReturnKernels(Kernel(kNumber, fd, arguments...));
+}
+
 [[gnu::flatten, gnu::noinline]] ssize_t ReadFile(File& file, void* buffer, size_t bytes,
                                                  off_t offset) {
   CancellationPoint();
@@ -168,31 +177,33 @@ extern "C" {
 
 ssize_t read(int fd, void* buffer, size_t bytes) {
   File* file = posix::ReadyFile(fd);
-  if (file == nullptr) return posix::next<read>(fd, buffer, bytes);
+  if (file == nullptr) return posix::PassOn<read, SYS_read>(fd, buffer, bytes);
   return posix::ReadFile(*file, buffer, bytes, posix::kOwnOffset);
 }
 
 ssize_t write(int fd, const void* buffer, size_t bytes) {
   File* file = posix::ReadyFile(fd);
-  if (file == nullptr) return posix::next<write>(fd, buffer, bytes);
+  if (file == nullptr) return posix::PassOn<write, SYS_write>(fd, buffer, bytes);
   return posix::WriteFile(*file, buffer, bytes, posix::kOwnOffset);
 }
 
 ssize_t pread(int fd, void* buffer, size_t bytes, off_t offset) {
   File* file = posix::ReadyFile(fd);
-  if (file == nullptr || offset < 0) return posix::next<pread>(fd, buffer, bytes, offset);
+  if (file == nullptr || offset < 0)
+    return posix::PassOn<pread, SYS_pread64>(fd, buffer, bytes, offset);
   return posix::ReadFile(*file, buffer, bytes, offset);
 }
 
 ssize_t pwrite(int fd, const void* buffer, size_t bytes, off_t offset) {
   File* file = posix::ReadyFile(fd);
-  if (file == nullptr || offset < 0) return posix::next<pwrite>(fd, buffer, bytes, offset);
+  if (file == nullptr || offset < 0)
+    return posix::PassOn<pwrite, SYS_pwrite64>(fd, buffer, bytes, offset);
   return posix::WriteFile(*file, buffer, bytes, offset);
 }
 
 off_t lseek(int fd, off_t offset, int whence) noexcept {
   File* file = posix::ReadyFile(fd);
-  if (file == nullptr) return posix::next<lseek>(fd, offset, whence);
+  if (file == nullptr) return posix::PassOn<lseek, SYS_lseek>(fd, offset, whence);
   return posix::Return(evfs::client::Seek(*file, offset, whence));
 }
 
