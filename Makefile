@@ -74,9 +74,11 @@ sanitize: ## Run the engine's tests under ASan and UBSan, then under TSan
 	@$(MAKE) test SANITIZE=address,undefined BUILD=$(BUILD)/sanitize-address-undefined
 	@$(MAKE) test SANITIZE=thread BUILD=$(BUILD)/sanitize-thread
 
+# libstdc++ 12 uses a function that it marks as deprecated, and clang blames the caller.
 fuzz: ## Install missing packages, and run each libFuzzer target
 	@scripts/packages.sh install build test fuzz
-	@$(MAKE) $(PARALLEL) run-fuzzers BUILD=$(BUILD)/fuzz CXX=clang++-19 SPDK_DIR=none \
+	@$(MAKE) $(PARALLEL) run-fuzzers BUILD=$(BUILD)/fuzz SPDK_DIR=none \
+	  CXX='clang++-19 -Wno-deprecated-declarations' \
 	  SANITIZE=fuzzer-no-link,address,undefined
 
 demo: ## Install missing packages, build, and run fio on EvFS and on the kernel
