@@ -54,7 +54,7 @@ class MountTest : public AdapterTest {
   void Explore(int processes, int threads, int steps, bool maps) {
     // FUSE has no O_TMPFILE before libfuse 3.17.
     const std::string groups =
-        std::string("core,names,attributes,xattrs,holes,locks,copies") + (maps ? ",mmap" : "");
+        std::string("core,names,attributes,xattrs,holes,locks,copies,aio") + (maps ? ",mmap" : "");
     std::list<Process> running;
     for (int i = 0; i < processes; ++i) {
       running.emplace_back(Command{{Program("model"), "run", folder_, kernel_dir(), groups,

@@ -62,6 +62,11 @@ TEST_P(ModelTest, AllCallsWithSeveralPollers) {
   }
 }
 
+TEST_P(ModelTest, CallsByOtherUsers) {
+  if (geteuid() != 0) GTEST_SKIP() << "needs root";
+  Explore("core,users", 2, 1, 5000);
+}
+
 TEST_P(ModelTest, AllCallsFromSeveralThreads) { Explore("all", 1, 4, 2000); }
 
 }  // namespace

@@ -29,8 +29,9 @@ struct Plan {
 
 std::vector<Operation> SelectOperations(const std::string& groups) {
   std::vector<Operation> selected;
-  for (const auto& table : {NameOperations(), DataOperations(), DescriptorOperations(),
-                            AttributeOperations(), TransferOperations()}) {
+  for (const auto& table :
+       {NameOperations(), DataOperations(), DescriptorOperations(), AttributeOperations(),
+        TransferOperations(), AsyncOperations(), PermissionOperations()}) {
     for (const Operation& operation : table) {
       if (Selects(groups, operation.group)) selected.push_back(operation);
     }

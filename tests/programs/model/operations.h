@@ -16,5 +16,8 @@ std::vector<Operation> DataOperations();
 std::vector<Operation> DescriptorOperations();
 std::vector<Operation> AttributeOperations();
 std::vector<Operation> TransferOperations();
+std::vector<Operation> AsyncOperations();
+// Empty unless this process is root.
+std::vector<Operation> PermissionOperations();
 
 }  // namespace evfs::model

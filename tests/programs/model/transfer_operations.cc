@@ -52,6 +52,33 @@ void Map(World& world) {
   });
 }
 
+// A mapping grows or shrinks, and must then show and change the file like any other.
+void Remap(World& world) {
+  const int slot = PickFileSlot(world);
+  const off_t offset = RoundDown(PickOffset(world, slot), kPageBytes);
+  const size_t before = 1 + PickLength(world);
+  const size_t after = 1 + PickLength(world);
+  const int sharing = world.OneOf({MAP_SHARED, MAP_SHARED, MAP_PRIVATE});
+  const size_t inside =
+      std::clamp<off_t>(world.Stat(slot).st_size - offset, 0, static_cast<off_t>(after));
+  const std::string_view stored = PickBytes(world, inside / 2);
+  const std::string description = format("mmap({}, {}, #{}, {}), mremap({}), store({})", before,
+                                         sharing, slot, offset, after, stored.size());
+  world.Compare(description, [&](Side& side) {
+    void* first = mmap(nullptr, before, PROT_READ | PROT_WRITE, sharing, side.fds[slot], offset);
+    if (first == MAP_FAILED) return Returned(-1);
+    char* map = static_cast<char*>(mremap(first, before, after, MREMAP_MAYMOVE));
+    if (map == MAP_FAILED) return Returned(-1);
+    Observation seen{.bytes = std::string(map, inside)};
+    stored.copy(map + inside - stored.size(), stored.size());
+    seen.text = format("unmapped {} ", munmap(map, after));
+    std::string file(inside, '\1');
+    seen.text += format("read {}", pread(side.fds[slot], file.data(), inside, offset));
+    seen.bytes += file;
+    return seen;
+  });
+}
+
 // Either call may copy less than asked, so each is repeated to the end.
 void Copy(World& world) {
   const int from = PickFileSlot(world);
@@ -135,6 +162,7 @@ void Spawn(World& world) {
 
 std::vector<Operation> TransferOperations() {
   return {{"mmap", "mmap", 15, Map},
+          {"mremap", "mmap", 5, Remap},
           {"copying", "copies", 10, Copy},
           {"splice", "copies", 4, Splice},
           {"a program", "programs", 1, Spawn}};
