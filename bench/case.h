@@ -54,6 +54,8 @@ struct Case {
   std::string cache = "2G";
   // It measures the engine, so the kernel has no figure.
   bool evfs_only = false;
+  // It measures the machine, so only the first place has a figure.
+  bool machine_only = false;
   // It measures a drive, so tmpfs has none.
   bool needs_drive = false;
   // It takes many seconds: left out of a quick run, and given three rounds at most.
@@ -68,5 +70,6 @@ std::vector<Case> ProgramCases();
 std::vector<Case> EngineCases();
 std::vector<Case> ScaleCases();
 std::vector<Case> PmemCases();
+std::vector<Case> FloorCases();
 
 }  // namespace evfs::bench

@@ -44,7 +44,7 @@ struct Options {
 std::vector<Case> AllCases() {
   std::vector<Case> cases;
   for (const auto& list : {DataCases(), NameCases(), FioCases(), DatabaseCases(), ProgramCases(),
-                           PmemCases(), EngineCases(), ScaleCases()}) {
+                           PmemCases(), EngineCases(), FloorCases(), ScaleCases()}) {
     cases.insert(cases.end(), list.begin(), list.end());
   }
   return cases;
@@ -98,7 +98,8 @@ std::vector<RowSummary> RunCase(const Case& chosen, int rounds, std::deque<Place
       // Each round starts with another place.
       const size_t index = (round + turn) % places.size();
       Place& place = places[index];
-      if ((chosen.evfs_only && !place.is_evfs()) || (chosen.needs_drive && !place.has_drive()))
+      if ((chosen.evfs_only && !place.is_evfs()) || (chosen.machine_only && index != 0) ||
+          (chosen.needs_drive && !place.has_drive()))
         continue;
       ShowProgress(
           fmt::format("{}: round {} of {}, {}", chosen.name, round + 1, rounds, place.name()));

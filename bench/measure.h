@@ -3,11 +3,13 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <cstring>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "evfs/base/unique_fd.h"
 
@@ -24,6 +26,11 @@ inline UniqueFd Open(const std::string& path, int flags) {
   UniqueFd file(open(path.c_str(), flags, 0644));
   Require(file.valid(), "open failed");
   return file;
+}
+
+inline double Median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
 }
 
 class Stopwatch {

@@ -44,8 +44,7 @@ double BeyondTheKernel(Call call, long number, Arguments... arguments) {
     const double bare_ns = FastestBatch(1, 200, [&] { Kernel(number, arguments...); });
     differences.push_back(FastestBatch(1, 200, call) - bare_ns);
   }
-  std::ranges::sort(differences);
-  return differences[differences.size() / 2];
+  return Median(differences);
 }
 
 // The first three enter the library as symbols, and access through a rewritten site. A missing

@@ -6,20 +6,23 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "bench/measure.h"
+
 namespace evfs::bench {
 namespace {
 
 using Kind = Goal::Kind;
 
-double Median(Samples samples, double Figure::* part = &Figure::value) {
+double MedianOf(const Samples& samples, double Figure::* part = &Figure::value) {
   if (std::isnan(samples[0].*part)) return kNoFigure;
-  std::ranges::sort(samples, {}, part);
-  return (samples[samples.size() / 2].*part + samples[(samples.size() - 1) / 2].*part) / 2;
+  std::vector<double> values;
+  for (const Figure& sample : samples) values.push_back(sample.*part);
+  return Median(values);
 }
 
 // Only figures of the same round are compared, since the machine drifts.
 double Score(Kind kind, const Samples& first, Samples samples) {
-  if (kind == Kind::kAtMost) return Median(samples);
+  if (kind == Kind::kAtMost) return MedianOf(samples);
   if (first.empty()) return kNoFigure;
   for (size_t round = 0; round < samples.size(); ++round) {
     double& cost = samples[round].value;
@@ -30,7 +33,7 @@ double Score(Kind kind, const Samples& first, Samples samples) {
       cost = kind == Kind::kTimesAsMuch ? cost / theirs : theirs / cost;
     }
   }
-  return Median(samples);
+  return MedianOf(samples);
 }
 
 std::string Number(double value) {
@@ -72,7 +75,7 @@ RowSummary Summarise(const Row& row, std::vector<Summary> places,
     Summary& summary = result.places.emplace_back(std::move(places[index]));
     for (const auto part :
          {&Figure::value, &Figure::p50, &Figure::p99, &Figure::p999, &Figure::cpu}) {
-      summary.median.*part = Median(samples[index], part);
+      summary.median.*part = MedianOf(samples[index], part);
     }
     const auto [least, most] = std::ranges::minmax(samples[index], {}, &Figure::value);
     summary.least = least.value;

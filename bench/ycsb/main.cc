@@ -63,11 +63,6 @@ enum Way : size_t { kKernel, kPreload, kBackend, kWays };
 // Operations per second, for each round.
 using Rates = std::vector<double>;
 
-double Median(Rates rates) {
-  std::ranges::sort(rates);
-  return (rates[rates.size() / 2] + rates[(rates.size() - 1) / 2]) / 2;
-}
-
 // Timings drift, so only figures of the same round are compared.
 double Ratio(Rates rates, const Rates& others) {
   for (size_t round = 0; round < rates.size(); ++round) rates[round] /= others[round];
