@@ -18,4 +18,10 @@ inline int64_t MonotonicNs() { return ReadClockNs(CLOCK_MONOTONIC); }
 // The clock of file times, as in the kernel.
 inline int64_t FileTimeNs() { return ReadClockNs(CLOCK_REALTIME_COARSE); }
 
+inline timespec ToTimespec(int64_t time_ns) {
+  const int64_t rest_ns = time_ns % kSecondNs;
+  if (rest_ns < 0) return {time_ns / kSecondNs - 1, rest_ns + kSecondNs};
+  return {time_ns / kSecondNs, rest_ns};
+}
+
 }  // namespace evfs

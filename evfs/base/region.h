@@ -9,7 +9,7 @@
 
 namespace evfs {
 
-// Zeroed, sparse memory that other processes can map but not resize.
+// Zeroed, sparse memory that other processes can map but not resize. It is aligned to a huge page.
 class Region {
  public:
   enum class Others : uint8_t { kRead, kReadAndWrite };

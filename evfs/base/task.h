@@ -82,6 +82,12 @@ class [[nodiscard]] Task {
   std::coroutine_handle<promise_type> handle_;
 };
 
+// For a plain function that returns another's task on its fast path, and has none to return.
+template <typename T>
+Task<T> Finished(T result) {
+  co_return result;
+}
+
 // Runs `task` up to its first suspension and lets it finish by itself. Prefer a TaskGroup, which
 // can be drained.
 void Detach(Task<> task);

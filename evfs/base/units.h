@@ -12,6 +12,7 @@ inline constexpr uint64_t kGiB = 1024 * kMiB;
 // The unit of the cache and of all device I/O.
 inline constexpr uint64_t kPageBytes = 4 * kKiB;
 // The unit in which blobs own space.
+inline constexpr uint64_t kHugePageBytes = 2 * kMiB;
 inline constexpr uint64_t kClusterBytes = kMiB;
 inline constexpr uint32_t kClusterPages = kClusterBytes / kPageBytes;
 

@@ -15,9 +15,9 @@ inline std::span<const std::byte> Zeroes(size_t count) {
   return std::span(kPage).first(count);
 }
 
-// For at most a page.
-inline bool IsZero(std::span<const std::byte> bytes) {
-  return std::memcmp(bytes.data(), Zeroes(bytes.size()).data(), bytes.size()) == 0;
+inline bool IsAllZero(std::span<const std::byte> bytes) {
+  return bytes.empty() || (bytes[0] == std::byte{0} &&
+                           std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
 }
 
 }  // namespace evfs

@@ -15,6 +15,7 @@
 
 #include "evfs/base/log.h"
 #include "evfs/base/page_buffer.h"
+#include "evfs/base/zeroes.h"
 #include "evfs/bdev/io_buffers.h"
 
 namespace evfs {

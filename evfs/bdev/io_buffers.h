@@ -68,11 +68,6 @@ void ForEachPage(std::span<const iovec> buffers, Visit visit) {
   }
 }
 
-inline bool IsAllZero(std::span<const std::byte> bytes) {
-  return bytes.empty() || (bytes[0] == std::byte{0} &&
-                           std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
-}
-
 inline Task<Status> Transfer(Device& device, IoDirection direction, uint64_t offset_bytes,
                              std::span<const iovec> buffers) {
   if (direction == IoDirection::kRead) return device.Read(offset_bytes, buffers);
@@ -81,8 +76,5 @@ inline Task<Status> Transfer(Device& device, IoDirection direction, uint64_t off
 
 // The wait_fd() of a device that has nothing to announce.
 inline UniqueFd NeverReadyFd() { return UniqueFd(eventfd(0, EFD_CLOEXEC)); }
-
-// For a plain function that returns another's task on its fast path, and has none to return.
-inline Task<Status> FinishedIo(Status status) { co_return status; }
 
 }  // namespace evfs

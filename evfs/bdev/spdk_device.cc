@@ -7,6 +7,7 @@
 
 #include "evfs/base/log.h"
 #include "evfs/base/page_buffer.h"
+#include "evfs/base/zeroes.h"
 #include "evfs/bdev/pcie_access.h"
 #include "evfs/bdev/spdk_bdev.h"
 #include "evfs/bdev/spdk_config.h"

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "evfs/base/log.h"
+#include "evfs/base/zeroes.h"
 #include "evfs/bdev/io_buffers.h"
 
 namespace evfs::blobstore {

@@ -43,7 +43,7 @@ class BuiltinStore final : public GuardedStore {
   Task<Status> TransferPiece(IoDirection direction, BlobId id, uint64_t offset_bytes,
                              std::span<const iovec> buffers) override;
   // The masks are never written, so there is nothing to save.
-  Task<Status> Unload() override { return FinishedIo(Status()); }
+  Task<Status> Unload() override { return Finished(Status()); }
 
   Place Locate(BlobId id, uint64_t offset_bytes) const;
   Task<Status> Persist(BlobRecord record);

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "evfs/base/log.h"
+#include "evfs/base/zeroes.h"
 #include "evfs/bdev/io_buffers.h"
 
 namespace evfs::blobstore {
@@ -154,10 +155,10 @@ Task<Status> Guard::ReadMetadata(Reach reach) {
 
 Task<Status> Guard::Read(uint64_t offset_bytes, std::span<const iovec> buffers) {
   if (!IsMetadata(offset_bytes)) return device_.Read(offset_bytes, buffers);
-  if (TotalBytes(buffers) > data_offset_bytes_ - offset_bytes) return FinishedIo(Status(EINVAL));
+  if (TotalBytes(buffers) > data_offset_bytes_ - offset_bytes) return Finished(Status(EINVAL));
   uint32_t number = offset_bytes / kPageBytes;
   ForEachPage(buffers, [&](Page page) { image_.Get(number++, page); });
-  return FinishedIo(Status());
+  return Finished(Status());
 }
 
 Task<Status> Guard::Write(uint64_t offset_bytes, std::span<const iovec> buffers) {

@@ -97,13 +97,13 @@ Task<Status> GuardedStore::Delete(BlobId id) {
 
 Task<Status> GuardedStore::Transfer(IoDirection direction, BlobId id, uint64_t offset_bytes,
                                     std::span<const iovec> buffers) {
-  if (!Exists(id)) return FinishedIo(Status(ENOENT));
-  if (read_only_ && direction == IoDirection::kWrite) return FinishedIo(Status(EROFS));
+  if (!Exists(id)) return Finished(Status(ENOENT));
+  if (read_only_ && direction == IoDirection::kWrite) return Finished(Status(EROFS));
   if (!IsValidTransfer(offset_bytes, buffers, blobs_[RootOfId(id)].clusters * kClusterBytes)) {
-    return FinishedIo(Status(EINVAL));
+    return Finished(Status(EINVAL));
   }
   const uint64_t total_bytes = TotalBytes(buffers);
-  if (total_bytes == 0) return FinishedIo(Status());
+  if (total_bytes == 0) return Finished(Status());
   if (total_bytes <= PieceBytes(id, offset_bytes)) {
     return TransferPiece(direction, id, offset_bytes, buffers);
   }

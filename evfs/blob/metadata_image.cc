@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "evfs/base/zeroes.h"
 #include "evfs/bdev/io_buffers.h"
 
 namespace evfs::blobstore {

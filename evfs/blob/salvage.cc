@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "evfs/base/log.h"
+#include "evfs/base/zeroes.h"
 #include "evfs/blob/builtin_store.h"
 
 namespace evfs {

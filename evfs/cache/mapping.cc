@@ -48,7 +48,7 @@ Status Mapping::Store(uint64_t offset_bytes, std::span<const std::byte> bytes) {
 
 Status Mapping::Fill(uint64_t offset_bytes, std::span<const std::byte> bytes) {
   // Zeroes need no memory. Whatever was passed on to the page is zero too.
-  if (IsZero(bytes)) return {};
+  if (IsAllZero(bytes)) return {};
   TRY(Store(offset_bytes, bytes));
   Remember(offset_bytes / kPageBytes, bytes);
   return {};

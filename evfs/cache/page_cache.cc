@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "evfs/base/huge_pages.h"
 #include "evfs/base/log.h"
 
 namespace evfs {
@@ -28,18 +29,14 @@ void PageCache::SetState(FrameId frame, State state) {
   held_ += IsHeld(state) - IsHeld(old);
 }
 
-// A huge page costs a quarter of its 512 faults here, spares each program its own, and makes reads
-// miss the TLB less. Shared memory gets one only on request, and only if some of it is there.
 void PageCache::Populate() {
-  constexpr int kCollapse = 25;  // MADV_COLLAPSE, since Linux 6.1.
-  constexpr uint32_t kHugeFrames = 2 * kMiB / kPageBytes;
-  // A failure may have cost a search of all memory.
+  constexpr uint32_t kHugeFrames = kHugePageBytes / kPageBytes;
   constexpr uint32_t kRetryFrames = 128 * kHugeFrames;
   std::byte* const start = bytes(populated_ + 1);
   const uint32_t left = capacity() - populated_;
   if (populated_ % kHugeFrames == 0 && populated_ >= next_huge_ && left >= kHugeFrames) {
     *start = {};
-    if (madvise(start, 2 * kMiB, kCollapse) == 0) {
+    if (MakeHugePage(start)) {
       populated_ += kHugeFrames;
       return;
     }

@@ -53,8 +53,14 @@ class PageCache {
   uint32_t page_number(FrameId frame) const { return view_.frame(frame).page; }
   std::byte* bytes(FrameId frame) const { return view_.frame_bytes(frame); }
   void Touch(FrameId frame) { commons_->touched(frame) = 1; }
-  // For a store that is coming.
-  void Prefetch(uint32_t inode, uint64_t offset_bytes) const {
+  // For a store that is coming, in this order.
+  void PrefetchBucket(uint32_t inode, uint64_t offset_bytes) const {
+    __builtin_prefetch(&view_.page_bucket(inode, offset_bytes / kPageBytes));
+  }
+  void PrefetchFrame(uint32_t inode, uint64_t offset_bytes) const {
+    __builtin_prefetch(&view_.frame(view_.page_bucket(inode, offset_bytes / kPageBytes)));
+  }
+  void PrefetchBytes(uint32_t inode, uint64_t offset_bytes) const {
     const FrameId frame = Find(inode, offset_bytes / kPageBytes);
     if (frame == 0) return;
     PrefetchForWrite(&pages_[frame]);

@@ -16,7 +16,7 @@ uint32_t WithoutSetId(const Attributes& node, const Caller& caller) {
 }
 
 Result<int64_t> ToNanoseconds(const timespec& time) {
-  if (time.tv_nsec == UTIME_NOW || time.tv_nsec == UTIME_OMIT) return EventTimeNs();
+  if (time.tv_nsec == UTIME_NOW || time.tv_nsec == UTIME_OMIT) return FileTimeNs();
   if (time.tv_nsec < 0 || time.tv_nsec >= kSecondNs) return Status(EINVAL);
   // Linux, too, clamps a time that the file system cannot hold.
   constexpr int64_t kLimitSeconds = INT64_MAX / kSecondNs - 1;

@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "evfs/client/complaints.h"
 #include "evfs/client/hidden_child.h"
 
 namespace evfs::client {

@@ -5,8 +5,8 @@
 
 #include <array>
 
+#include "evfs/base/text.h"
 #include "evfs/client/kernel.h"
-#include "evfs/client/text.h"
 #include "evfs/shm/handshake.h"
 
 namespace evfs::client {

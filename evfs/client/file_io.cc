@@ -1,12 +1,9 @@
 #include "evfs/client/file_io.h"
 
-#include <linux/falloc.h>
-
 #include <algorithm>
 
 #include "evfs/client/attributes.h"
 #include "evfs/client/meter.h"
-#include "evfs/shm/listing.h"
 
 namespace evfs::client {
 namespace {
@@ -119,8 +116,8 @@ Result<long> ReadAt(File& file, Buffers buffers, uint64_t offset_bytes, bool dir
   return static_cast<long>(done);
 }
 
-[[gnu::noinline]] Status AwaitVerdict(Port& port, NodeId node, uint32_t flags) {
-  return port.Call({.node = node, .call = {.kind = CallKind::kVerdict, .flags = flags}}).status();
+[[gnu::noinline]] Status AwaitVerdict(Port& port, NodeId node) {
+  return port.Call({.node = node, .call = {.kind = CallKind::kVerdict}}).status();
 }
 
 // `moves_offset` is for an append, which ignores `offset_bytes`.
@@ -129,7 +126,7 @@ Result<long> WriteToRing(File& file, Buffers buffers, uint64_t offset_bytes, int
   const Request owner = file.MakeRequest({});
   shm::Descriptor write = {.flags = (flags & O_APPEND) != 0 ? shm::kWriteAppend : uint8_t{0},
                            .node = owner.node,
-                           .time_ns = EventTimeNs(),
+                           .time_ns = FileTimeNs(),
                            .description = moves_offset ? owner.description : 0,
                            .description_serial = owner.description_serial};
   const PortLease port = file.attachment().TakePort();
@@ -142,7 +139,7 @@ Result<long> WriteToRing(File& file, Buffers buffers, uint64_t offset_bytes, int
     if (payload == nullptr) return Status(EIO);
     cursor.Gather(payload, write.payload_bytes);
     if (!port->PublishWrite(write)) {
-      const Status verdict = AwaitVerdict(*port, write.node, 0);
+      const Status verdict = AwaitVerdict(*port, write.node);
       if (done == 0 && !verdict.ok()) return verdict;
       if (!verdict.ok()) break;
     }
@@ -188,47 +185,6 @@ Result<long> WriteAt(File& file, Buffers buffers, uint64_t offset_bytes, int fla
   const Meter meter(file.attachment().session().activity, shm::Operation::kWrite);
   if ((flags & O_DIRECT) != 0) return WriteDirect(file, buffers, offset_bytes, flags, moves_offset);
   return WriteToRing(file, buffers, offset_bytes, flags, moves_offset);
-}
-
-Status CallOnRange(File& file, CallKind kind, uint64_t offset_bytes, uint64_t length_bytes,
-                   uint32_t mode) {
-  // A directory has no pages to act on.
-  if (!file.regular()) return {};
-  const shm::Call call = {.kind = kind, .mode = mode, .length_bytes = length_bytes};
-  return file.attachment().Call(file.MakeRequest(call, offset_bytes)).status();
-}
-
-// A hint, which may be wrong either way.
-bool SeemsCached(const File& file, uint64_t offset_bytes, uint64_t length_bytes) {
-  // Looking at more than this costs as much as asking the engine.
-  if (length_bytes == 0 || length_bytes > kMiB) return false;
-  const shm::View& view = file.attachment().reader().view();
-  const uint32_t inode = file.node().inode;
-  const uint64_t end_bytes =
-      std::min<uint64_t>(offset_bytes + length_bytes, view.inode(inode).size_bytes);
-  for (uint64_t page = offset_bytes / kPageBytes; page * kPageBytes < end_bytes; ++page) {
-    if (view.FindFrame(inode, page) == 0) return false;
-  }
-  return true;
-}
-
-// The engine answers if names are changing, and reports any failure.
-Result<long> ListFrom(File& file, uint64_t& position, std::span<std::byte> records) {
-  const shm::View& view = file.attachment().reader().view();
-  const uint32_t seen = view.header().names.BeginRead();
-  uint64_t next = position;
-  const std::optional<size_t> listed = shm::ListDirectory(view, file.node().inode, next, records);
-  if (listed && view.inode(file.node().inode).links != 0 && view.header().names.Unchanged(seen)) {
-    position = next;
-    return static_cast<long>(*listed);
-  }
-  const shm::Call call = {.kind = CallKind::kList,
-                          .length_bytes = std::min(records.size(), shm::kMaxTransferBytes)};
-  const PortLease port = file.attachment().TakePort();
-  TRY_ASSIGN(const shm::Reply reply, port->Call(file.MakeRequest(call, position)));
-  std::copy_n(port->buffer(), std::min(reply.value, call.length_bytes), records.begin());
-  position = reply.second;
-  return static_cast<long>(reply.value);
 }
 
 }  // namespace
@@ -322,58 +278,6 @@ Result<long> Seek(File& file, int64_t offset_bytes, int whence) {
   if (target > limit) return Status(EINVAL);
   SetOffset(file, target);
   return static_cast<long>(target);
-}
-
-Result<long> List(File& file, std::span<std::byte> records) {
-  if (!file.directory()) return Status(ENOTDIR);
-  std::atomic<uint64_t>& position = file.description().offset_bytes;
-  uint64_t at = position.load();
-  while (true) {
-    uint64_t next = at;
-    TRY_ASSIGN(const long bytes, ListFrom(file, next, records));
-    if (bytes == 0 || position.compare_exchange_strong(at, next)) return bytes;
-  }
-}
-
-Status Sync(File& file, bool data_only) {
-  const shm::Call sync = {.kind = CallKind::kSync, .flags = data_only ? shm::kCallDataOnly : 0};
-  return file.attachment().Call(file.MakeRequest(sync)).status();
-}
-
-Status SyncVolume(Attachment& attachment) {
-  return attachment.Call({.node = shm::kRoot, .call = {.kind = CallKind::kSyncVolume}}).status();
-}
-
-Status SyncRange(File& file, int64_t offset_bytes, int64_t length_bytes, uint32_t flags) {
-  constexpr uint32_t kKnown =
-      SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
-  if ((flags & ~kKnown) != 0 || offset_bytes < 0 || length_bytes < 0 ||
-      length_bytes > INT64_MAX - offset_bytes) {
-    return Status(EINVAL);
-  }
-  return CallOnRange(file, CallKind::kSyncRange, offset_bytes, length_bytes, flags);
-}
-
-Status Advise(File& file, int64_t offset_bytes, int64_t length_bytes, uint32_t advice) {
-  if (length_bytes < 0 || advice > POSIX_FADV_NOREUSE) return Status(EINVAL);
-  offset_bytes = std::max(offset_bytes, 0L);
-  if (advice == POSIX_FADV_WILLNEED && SeemsCached(file, offset_bytes, length_bytes)) return {};
-  return CallOnRange(file, CallKind::kAdvise, offset_bytes, length_bytes, advice);
-}
-
-Status Allocate(File& file, uint32_t mode, int64_t offset_bytes, int64_t length_bytes) {
-  if (offset_bytes < 0 || length_bytes <= 0) return Status(EINVAL);
-  const uint32_t action = mode & ~FALLOC_FL_KEEP_SIZE;
-  if (action != 0 && action != FALLOC_FL_ZERO_RANGE &&
-      mode != (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE)) {
-    return Status(EOPNOTSUPP);
-  }
-  if (!file.writable()) return Status(EBADF);
-  const auto length = static_cast<uint64_t>(length_bytes);
-  if (offset_bytes + length > shm::kMaxFileBytes) return Status(EFBIG);
-  TRY(DropSetId(file.attachment(), file.node(), Caller::Current()));
-  const shm::Call call = {.kind = CallKind::kAllocate, .mode = mode, .length_bytes = length};
-  return file.attachment().Call(file.MakeRequest(call, offset_bytes)).status();
 }
 
 }  // namespace evfs::client

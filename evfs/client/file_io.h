@@ -34,16 +34,4 @@ uint32_t SyncCallFlags(int flags);
 
 Result<long> Seek(File& file, int64_t offset_bytes, int whence);
 Result<uint64_t> SizeOf(File& file);
-// As getdents64().
-Result<long> List(File& file, std::span<std::byte> records);
-
-Status Sync(File& file, bool data_only);
-Status SyncVolume(Attachment& attachment);
-// As sync_file_range().
-Status SyncRange(File& file, int64_t offset_bytes, int64_t length_bytes, uint32_t flags);
-// As posix_fadvise().
-Status Advise(File& file, int64_t offset_bytes, int64_t length_bytes, uint32_t advice);
-// As fallocate().
-Status Allocate(File& file, uint32_t mode, int64_t offset_bytes, int64_t length_bytes);
-
 }  // namespace evfs::client

@@ -8,6 +8,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "evfs/base/clock.h"
 #include "evfs/base/result.h"
 #include "evfs/base/units.h"
 #include "evfs/client/x86_64.h"
@@ -65,18 +66,6 @@ template <typename... Args>
 Result<KernelFd> OpenKernel(long number, Args... args) {
   TRY_ASSIGN(const long fd, TryKernel(number, args...));
   return KernelFd(fd);
-}
-
-inline int64_t ReadClockNs(clockid_t clock) {
-  timespec now;
-  clock_gettime(clock, &now);
-  return now.tv_sec * kSecondNs + now.tv_nsec;
-}
-
-inline timespec ToTimespec(int64_t time_ns) {
-  const int64_t rest_ns = time_ns % kSecondNs;
-  if (rest_ns < 0) return {time_ns / kSecondNs - 1, rest_ns + kSecondNs};
-  return {time_ns / kSecondNs, rest_ns};
 }
 
 }  // namespace evfs

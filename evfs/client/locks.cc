@@ -32,8 +32,7 @@ Result<Request> Describe(File& file, CallKind call, LockKind kind, const struct 
 
 Status AwaitLock(Attachment& attachment, Request request, int64_t patience_ns) {
   request.call.flags |= shm::kCallWait;
-  const int64_t deadline_ns =
-      patience_ns == INT64_MAX ? INT64_MAX : ReadClockNs(CLOCK_MONOTONIC) + patience_ns;
+  const int64_t deadline_ns = patience_ns == INT64_MAX ? INT64_MAX : MonotonicNs() + patience_ns;
   const PortLease port = attachment.TakePort();
   TRY_ASSIGN(const uint32_t serial, port->Send(request));
   port->WakeEngine();
@@ -41,12 +40,12 @@ Status AwaitLock(Attachment& attachment, Request request, int64_t patience_ns) {
   Status waited;
   while (waited.ok() && !answered()) {
     waited = port->Doze(answered, deadline_ns);
-    if (waited.ok() && ReadClockNs(CLOCK_MONOTONIC) >= deadline_ns) waited = Status(ETIMEDOUT);
+    if (waited.ok() && MonotonicNs() >= deadline_ns) waited = Status(ETIMEDOUT);
   }
   if (!waited.ok()) {
     TRY(port->Call({.node = request.node, .call = {.kind = CallKind::kCancel, .slot = 1}}));
   }
-  const Result<shm::Reply> reply = port->AwaitReply(0, serial, Port::kEngineSpinNs);
+  const Result<shm::Reply> reply = port->AwaitReply(0, serial, Port::WaitsFor::kEngine);
   return reply.code() == EINTR ? waited : reply.status();
 }
 

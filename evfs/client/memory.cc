@@ -21,9 +21,17 @@ Result<Pages> Pages::Allocate(size_t bytes) {
 }
 
 Result<Pages> Pages::Share(int fd, size_t bytes, int protection) {
-  TRY_ASSIGN(const long start, TryKernel(SYS_mmap, 0, bytes, protection, MAP_SHARED, fd));
+  const size_t whole_bytes = RoundUp(bytes, kPageBytes);
+  const size_t spare_bytes = bytes < kHugePageBytes ? 0 : kHugePageBytes;
+  TRY_ASSIGN(const long room,
+             TryKernel(SYS_mmap, 0, whole_bytes + spare_bytes, PROT_NONE, kAnonymous, -1));
+  const long start = spare_bytes == 0 ? room : static_cast<long>(RoundUp(room, kHugePageBytes));
+  if (start != room) Kernel(SYS_munmap, room, start - room);
+  if (spare_bytes != 0) Kernel(SYS_munmap, start + whole_bytes, spare_bytes - (start - room));
+  Pages pages(start, bytes);
+  TRY(TryKernel(SYS_mmap, start, bytes, protection, MAP_SHARED | MAP_FIXED, fd));
   Kernel(SYS_madvise, start, bytes, MADV_DONTDUMP);
-  return Pages(start, bytes);
+  return pages;
 }
 
 void Pages::ReplaceWith(Pages other) const {

@@ -16,7 +16,8 @@ class Pages {
  public:
   // Zeroes, which take no memory until they are touched.
   static Result<Pages> Allocate(size_t bytes);
-  // All of a region that the engine shares. It is left out of core dumps.
+  // All of a region that the engine shares. It is left out of core dumps, and aligned to a huge
+  // page if it can hold one.
   static Result<Pages> Share(int fd, size_t bytes, int protection);
 
   constexpr Pages() = default;

@@ -35,7 +35,7 @@ void Meter::CountReadMiss(Activity& activity) { ClaimTally(activity).read_misses
   operation_ = operation;
   weight_ = count.period | 1;
   count.done += 1;
-  start_ns_ = ReadClockNs(CLOCK_MONOTONIC);
+  start_ns_ = MonotonicNs();
 
   const int64_t gap_ns = start_ns_ - count.last_timed_ns;
   count.last_timed_ns = start_ns_;
@@ -48,7 +48,7 @@ void Meter::CountReadMiss(Activity& activity) { ClaimTally(activity).read_misses
 }
 
 [[gnu::noinline]] void Meter::Finish() const {
-  activity_->AddLatency(operation_, ReadClockNs(CLOCK_MONOTONIC) - start_ns_, weight_);
+  activity_->AddLatency(operation_, MonotonicNs() - start_ns_, weight_);
 }
 
 }  // namespace evfs::client

@@ -3,7 +3,8 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "evfs/client/text.h"
+#include "evfs/base/text.h"
+#include "evfs/client/complaints.h"
 
 // What std::string_view calls for a position past its end.
 [[gnu::used]] void std::__throw_out_of_range_fmt(const char* format, ...) {

@@ -16,6 +16,10 @@ namespace {
 // How soon a sleeper notices that the engine has gone.
 constexpr int64_t kLifeCheckNs = 100 * kMillisecondNs;
 
+// How long a wait spins before it yields, and then sleeps.
+constexpr int64_t kEngineSpinNs = 8 * kMicrosecondNs;
+constexpr int64_t kDeviceSpinNs = 2 * kMicrosecondNs;
+
 bool WaitsForDevice(const shm::Call& call) {
   return call.kind == shm::CallKind::kSync || call.kind == shm::CallKind::kSyncVolume ||
          call.kind == shm::CallKind::kWriteDirect ||
@@ -54,8 +58,7 @@ bool Port::WakeEngine() {
 
 Status Port::Sleep(int64_t deadline_ns) {
   if (!attachment_->alive()) return Status(EIO);
-  const timespec until =
-      ToTimespec(std::min(deadline_ns, ReadClockNs(CLOCK_MONOTONIC) + kLifeCheckNs));
+  const timespec until = ToTimespec(std::min(deadline_ns, MonotonicNs() + kLifeCheckNs));
   // Of the timed waits, only futex_waitv honours SA_RESTART.
   const futex_waitv word = {.val = 1,
                             .uaddr = reinterpret_cast<uintptr_t>(submitter_.futex_word()),
@@ -70,7 +73,7 @@ Status Port::Sleep(int64_t deadline_ns) {
 }
 
 template <typename Ready>
-Status Port::Await(Ready ready, int64_t spin_ns) {
+Status Port::Await(Ready ready, WaitsFor whom) {
   if (!WakeEngine()) {
     constexpr int kSpinsPerClockRead = 32;
     int64_t deadline_ns = 0;
@@ -78,18 +81,19 @@ Status Port::Await(Ready ready, int64_t spin_ns) {
       if (ready()) return {};
       CpuRelax();
       if (spins % kSpinsPerClockRead != 0) continue;
-      const int64_t now_ns = ReadClockNs(CLOCK_MONOTONIC);
-      if (deadline_ns == 0) deadline_ns = now_ns + spin_ns;
+      const int64_t now_ns = MonotonicNs();
+      if (deadline_ns == 0)
+        deadline_ns = now_ns + (whom == WaitsFor::kDevice ? kDeviceSpinNs : kEngineSpinNs);
       if (now_ns >= deadline_ns) break;
     }
   }
-  Patience& patience = spin_ns == kDeviceSpinNs ? for_device_ : for_engine_;
+  Patience& patience = whom == WaitsFor::kDevice ? for_device_ : for_engine_;
   if (patience.ShouldTry()) {
-    const int64_t start_ns = ReadClockNs(CLOCK_MONOTONIC);
+    const int64_t start_ns = MonotonicNs();
     int64_t waited_ns = 0;
     while (waited_ns < Patience::kLimitNs && !ready()) {
       Kernel(SYS_sched_yield);
-      waited_ns = ReadClockNs(CLOCK_MONOTONIC) - start_ns;
+      waited_ns = MonotonicNs() - start_ns;
     }
     patience.Note(waited_ns);
   }
@@ -103,11 +107,11 @@ Status Port::Await(Ready ready, int64_t spin_ns) {
 [[gnu::noinline]] std::byte* Port::WaitForRoom(size_t payload_bytes) {
   std::byte* payload = nullptr;
   const auto reserved = [&] { return (payload = submitter_.Reserve(payload_bytes)) != nullptr; };
-  return Await(reserved, kEngineSpinNs).ok() ? payload : nullptr;
+  return Await(reserved, WaitsFor::kEngine).ok() ? payload : nullptr;
 }
 
 void Port::Drain() {
-  (void)Await([this] { return submitter_.Drained(); }, kEngineSpinNs);
+  (void)Await([this] { return submitter_.Drained(); }, WaitsFor::kEngine);
 }
 
 Result<uint32_t> Port::Send(const Request& request) {
@@ -117,17 +121,17 @@ Result<uint32_t> Port::Send(const Request& request) {
   }
   const shm::Descriptor descriptor = {.node = request.node,
                                       .offset_bytes = request.offset_bytes,
-                                      .time_ns = EventTimeNs(),
+                                      .time_ns = FileTimeNs(),
                                       .description = request.description,
                                       .description_serial = request.description_serial};
   return submitter_.PublishCall(descriptor, request.call, request.name, request.other_name);
 }
 
-Result<shm::Reply> Port::AwaitReply(uint16_t slot, uint32_t serial, int64_t spin_ns) {
-  std::optional<shm::Reply> reply;
-  TRY(Await([&] { return (reply = TakeReply(slot, serial)).has_value(); }, spin_ns));
-  if (reply->error != 0) return Status(reply->error);
-  return *reply;
+Result<shm::Reply> Port::AwaitReply(uint16_t slot, uint32_t serial, WaitsFor whom) {
+  TRY(Await([&] { return submitter_.Answered(slot, serial); }, whom));
+  const shm::Reply reply = submitter_.channel().slots[slot].reply;
+  if (reply.error != 0) return Status(reply.error);
+  return reply;
 }
 
 [[gnu::noinline]] Result<shm::Reply> Port::Call(const Request& request) {
@@ -137,7 +141,7 @@ Result<shm::Reply> Port::AwaitReply(uint16_t slot, uint32_t serial, int64_t spin
   }
   TRY_ASSIGN(const uint32_t serial, Send(request));
   return AwaitReply(request.call.slot, serial,
-                    WaitsForDevice(request.call) ? kDeviceSpinNs : kEngineSpinNs);
+                    WaitsForDevice(request.call) ? WaitsFor::kDevice : WaitsFor::kEngine);
 }
 
 // A port that this thread left behind by jumping out of a signal handler: a call that is still

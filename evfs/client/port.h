@@ -24,15 +24,10 @@ struct Request {
   std::string_view other_name = {};
 };
 
-// The time that an event sets.
-inline int64_t EventTimeNs() { return ReadClockNs(CLOCK_REALTIME_COARSE); }
-
 // For one thread at a time, by way of a PortLease. Every wait gives EIO if the engine goes away.
 class alignas(kCacheLineBytes) Port {
  public:
-  // How long a wait spins before it yields, and then sleeps.
-  static constexpr int64_t kEngineSpinNs = 8 * kMicrosecondNs;
-  static constexpr int64_t kDeviceSpinNs = 2 * kMicrosecondNs;
+  enum class WaitsFor : uint8_t { kEngine, kDevice };
 
   Port(Attachment& attachment, shm::Channel* channel);
 
@@ -58,7 +53,7 @@ class alignas(kCacheLineBytes) Port {
   std::optional<shm::Reply> TakeReply(uint16_t slot, uint32_t serial) const {
     return submitter_.TakeReply(slot, serial);
   }
-  Result<shm::Reply> AwaitReply(uint16_t slot, uint32_t serial, int64_t spin_ns);
+  Result<shm::Reply> AwaitReply(uint16_t slot, uint32_t serial, WaitsFor whom);
 
   // Returns once the engine has taken all that was sent, or has gone.
   void Drain();
@@ -74,7 +69,7 @@ class alignas(kCacheLineBytes) Port {
 
  private:
   template <typename Ready>
-  Status Await(Ready ready, int64_t spin_ns);
+  Status Await(Ready ready, WaitsFor whom);
   Status Sleep(int64_t deadline_ns);
   std::byte* WaitForRoom(size_t payload_bytes);
 

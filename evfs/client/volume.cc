@@ -1,5 +1,6 @@
 #include "evfs/client/volume.h"
 
+#include "evfs/client/complaints.h"
 #include "evfs/client/exclusive.h"
 
 namespace evfs::client {

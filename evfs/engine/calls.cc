@@ -4,6 +4,7 @@
 #include <cstring>
 #include <span>
 
+#include "evfs/base/huge_pages.h"
 #include "evfs/engine/poller.h"
 #include "evfs/fs/attributes.h"
 #include "evfs/fs/direct.h"
@@ -30,6 +31,18 @@ Result<Buffer> BufferOf(const Request& request) {
   return Buffer(request.channel->consumer.channel().buffer + call.buffer_offset, call.length_bytes);
 }
 
+// A drive takes a large transfer far faster in one piece than in many scattered pages.
+void PrepareForDevice(const Request& request, Buffer buffer) {
+  constexpr size_t kLargeBytes = 128 * kKiB;
+  Channel& channel = *request.channel;
+  if (buffer.size() < kLargeBytes || channel.calls_in_flight != 1 ||
+      std::exchange(channel.buffer_tried, true))
+    return;
+  std::byte* const whole = channel.consumer.channel().buffer;
+  madvise(whole, kPageBytes, MADV_POPULATE_WRITE);
+  MakeHugePage(whole);
+}
+
 Range RangeOf(const Request& request) {
   const uint64_t begin = request.descriptor.offset_bytes;
   return {begin, begin + std::min(request.call.length_bytes, UINT64_MAX - begin)};
@@ -44,6 +57,7 @@ Task<Status> Sync(fs::Volume& volume, fs::File& file, const Request& request) {
 Task<Status> ServeRead(fs::Volume& volume, fs::File& file, const Request& request,
                        shm::Reply& reply) {
   CO_TRY_ASSIGN(const Buffer buffer, BufferOf(request));
+  if (request.has(shm::kCallDirect)) PrepareForDevice(request, buffer);
   const auto read = request.has(shm::kCallDirect) ? fs::ReadDirect : fs::Read;
   CO_TRY_ASSIGN(reply.value, co_await read(volume, file, request.descriptor.offset_bytes, buffer));
   co_return Status();
@@ -52,6 +66,7 @@ Task<Status> ServeRead(fs::Volume& volume, fs::File& file, const Request& reques
 Task<Status> ServeWriteDirect(fs::Volume& volume, fs::File& file, const Request& request,
                               shm::Reply& reply) {
   CO_TRY_ASSIGN(const Buffer buffer, BufferOf(request));
+  PrepareForDevice(request, buffer);
   fs::Write write{std::min(request.descriptor.offset_bytes, shm::kMaxFileBytes), buffer,
                   request.descriptor.time_ns};
   if (request.has(shm::kCallAppend)) write.offset_bytes = fs::Write::kAppend;
@@ -91,9 +106,7 @@ Task<Status> ServeFileCall(fs::Volume& volume, const Request& request, shm::Repl
       co_return Status();
     case CallKind::kVerdict:
       co_await fs::Settle(file);
-      CO_TRY(Status(request.channel->verdict));
-      if (!request.has(shm::kCallSync)) co_return Status();
-      co_return co_await Sync(volume, file, request);
+      co_return Status(request.channel->verdict);
     case CallKind::kRead:
       co_return co_await ServeRead(volume, file, request, reply);
     case CallKind::kWriteDirect:
@@ -185,8 +198,6 @@ Task<Status> ServeBufferCall(Poller& poller, const Request& request, shm::Reply&
       co_return Status(ENOSYS);
   }
 }
-
-Task<Status> Finished(Status status) { co_return status; }
 
 }  // namespace
 

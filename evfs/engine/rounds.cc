@@ -15,10 +15,12 @@ namespace {
 constexpr uint32_t kHeat = 4;
 // A thread may abandon calls, so this is more than it has slots.
 constexpr uint32_t kMaxCallsInFlight = 8 * shm::kReplySlots;
-// A writer that has filled its ring goes on while the rest is applied.
-constexpr uint64_t kGiveBackBytes = shm::kRingBytes / 8;
+// A writer that has filled its ring goes on while the rest is applied. Small steps spread its wait
+// over all its writes, but one that sleeps is left to until there is plenty of room.
+constexpr uint64_t kGiveBackBytes = 8 * kKiB;
+constexpr uint64_t kWakeBytes = shm::kRingBytes / 8;
 constexpr size_t kBatchBytes = shm::kRingBytes / 4;
-constexpr size_t kPrefetchWrites = 6;
+constexpr size_t kPrefetchWrites = 4;
 
 }  // namespace
 
@@ -128,7 +130,7 @@ Task<Status> Rounds::ApplyChained(Taken taken, fs::FileUse file, fs::Write write
   // The writer has not waited to hear of it.
   if (!status.ok() && taken.promised_pages) volume_.Latch(*file, status);
   Finish(taken, write, status.code());
-  taken.channel->GiveBack(file->chain.idle() ? 1 : kGiveBackBytes / 8);
+  taken.channel->GiveBack(file->chain.idle() ? 1 : kGiveBackBytes);
   co_return Status();
 }
 
@@ -165,16 +167,21 @@ void Rounds::ApplyWrites(size_t count) {
   PageCache& cache = volume_.cache;
   cache.BeginBatch(poller_.crew);
   for (size_t index = 0; index < count; ++index) {
-    if (index + kPrefetchWrites < count) {
-      const shm::Descriptor& ahead = batch[index + kPrefetchWrites].descriptor;
-      cache.Prefetch(ahead.node.inode, ahead.offset_bytes);
-    }
+    // Each step of a lookup is fetched a few writes before the next one needs it.
+    const auto fetch = [&](size_t steps, void (PageCache::*step)(uint32_t, uint64_t) const) {
+      if (index + steps * kPrefetchWrites >= count) return;
+      const shm::Descriptor& ahead = batch[index + steps * kPrefetchWrites].descriptor;
+      (cache.*step)(ahead.node.inode, ahead.offset_bytes);
+    };
+    fetch(3, &PageCache::PrefetchBucket);
+    fetch(2, &PageCache::PrefetchFrame);
+    fetch(1, &PageCache::PrefetchBytes);
     Apply(batch[index]);
     if (cache.batch_bytes() >= kBatchBytes) {
       cache.EndBatch();
       cache.BeginBatch(poller_.crew);
     }
-    if (cache.batch_bytes() == 0) batch[index].channel->GiveBack(kGiveBackBytes);
+    if (cache.batch_bytes() == 0) batch[index].channel->GiveBack(kGiveBackBytes, kWakeBytes);
   }
   cache.EndBatch();
   writes_.erase(writes_.begin(), writes_.begin() + count);

@@ -39,11 +39,13 @@ class Channel {
     for (; !held_.empty() && held_.front() == kFinished; ++writes_done_) held_.pop_front();
   }
 
-  // Gives back what is no longer needed, if that is at least `min_bytes`.
-  void GiveBack(uint64_t min_bytes = 1) {
+  // Gives back what is no longer needed, if that is at least `min_bytes`. A thread that sleeps is
+  // woken only once it has gained `wake_bytes`.
+  void GiveBack(uint64_t min_bytes = 1, uint64_t wake_bytes = 1) {
     const uint64_t head = held_.empty() ? consumer.position() : held_.front();
-    if (head - given_back_ < min_bytes) return;
-    consumer.Release(given_back_ = head);
+    if (head - given_back_ >= min_bytes) consumer.Release(given_back_ = head);
+    if (given_back_ - woken_at_ < wake_bytes) return;
+    woken_at_ = given_back_;
     consumer.WakeIfAsleep();
   }
 
@@ -52,6 +54,8 @@ class Channel {
   // The errno of the latest write.
   int verdict = 0;
   uint32_t calls_in_flight = 0;
+  // Its buffer has had its one try at becoming a huge page.
+  bool buffer_tried = false;
   // It has had records in this round.
   bool busy = false;
 
@@ -61,6 +65,7 @@ class Channel {
   std::deque<uint64_t> held_;
   uint64_t writes_done_ = 0;
   uint64_t given_back_ = 0;
+  uint64_t woken_at_ = 0;
 };
 
 struct Session {

@@ -38,15 +38,16 @@ Result<sockaddr_un> EngineAddress(const std::string& device) {
   if (device.starts_with("bdev:")) {
     TRY_ASSIGN(spdk_conf, ReadSpdkConf(device));
   }
-  std::array<char, PATH_MAX> folder{};
+  const char* configured = getenv("EVFS_RUNTIME_DIR");
+  const std::string folder(configured != nullptr && configured[0] != '\0'
+                               ? configured
+                               : shm::DefaultRuntimeFolder(geteuid()).view());
   sockaddr_un address{};
   const auto stat_path = [](const char* path, struct stat* info) {
     return stat(path, info) == 0 ? 0 : errno;
   };
-  const int error = shm::RuntimeFolder(getenv("EVFS_RUNTIME_DIR"), geteuid(), folder)
-                        ? shm::DeviceSocketAddress(folder.data(), device.c_str(), spdk_conf.c_str(),
-                                                   stat_path, address)
-                        : ENAMETOOLONG;
+  const int error = shm::DeviceSocketAddress(folder.c_str(), device.c_str(), spdk_conf.c_str(),
+                                             stat_path, address);
   if (error == ENAMETOOLONG) {
     return Fail(ENAMETOOLONG, "EVFS_RUNTIME_DIR is too long for a socket; choose a shorter path");
   }
@@ -54,7 +55,7 @@ Result<sockaddr_un> EngineAddress(const std::string& device) {
     return Fail(error, "cannot find {}: {}; check {}", device, strerror(error),
                 device.starts_with("bdev:") ? "EVFS_SPDK_CONF" : "EVFS_DEVICE");
   }
-  TRY(EnsurePrivateFolder(folder.data()));
+  TRY(EnsurePrivateFolder(folder.c_str()));
   return address;
 }
 

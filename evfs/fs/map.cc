@@ -66,7 +66,7 @@ Task<Status> HarvestStep(Volume& volume, File& file, Range range, const PageBuff
     const FrameId frame = volume.cache.Find(file.number, page);
     const bool same = frame != 0 && volume.cache.state(frame) != PageCache::State::kFilling
                           ? std::memcmp(volume.cache.bytes(frame), bytes.data(), bytes.size()) == 0
-                          : !volume.layouts[file.number].IsValid(page) && IsZero(bytes);
+                          : !volume.layouts[file.number].IsValid(page) && IsAllZero(bytes);
     if (!same) {
       Write write{at, bytes, FileTimeNs(), Space::Claim::kNew, true};
       CO_TRY(co_await WriteInTurn(volume, file, write));

@@ -15,20 +15,6 @@ namespace {
 
 constexpr uint64_t kClustersPerJournalCluster = 256;
 
-Task<Status> WriteFileBack(Volume& volume, FileUse file) {
-  const Mutex::Guard held = co_await file->flush.Lock();
-  co_return co_await WriteBack(volume, *file);
-}
-
-Task<Status> WriteAllBack(Volume& volume) {
-  TaskGroup group;
-  for (FileUse& file : volume.files.Select([](const File& /*any*/) { return true; })) {
-    co_await group.WaitForFewerThan(kMaxFilesAtOnce);
-    group.Spawn(WriteFileBack(volume, std::move(file)));
-  }
-  co_return co_await group.Join();
-}
-
 // Nothing may commit meanwhile: a checkpoint would drop the data that is not yet back.
 Task<Status> RestoreData(Volume& volume, const Replay::Data& data) {
   for (const auto& [key, pieces] : data) {

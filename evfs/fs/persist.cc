@@ -25,6 +25,24 @@ bool FitsInJournal(Volume& volume, const File& file) {
   return bytes <= kMaxLoggedBytes && pages <= volume.journal.max_journalled_pages();
 }
 
+// A run of pages that only replaces what is in its place needs no record. It too takes one write
+// and one flush, and is not written a second time.
+bool OnlyOverwritesOneRun(Volume& volume, const File& file) {
+  const std::vector<uint32_t>& pages = file.dirty_pages;
+  if (pages.empty() || pages.size() > kMaxUnloggedPages ||
+      file.inode.size_bytes != file.logged_size_bytes || file.barrier > volume.journal.durable()) {
+    return false;
+  }
+  for (uint32_t index = 0; index < pages.size(); ++index) {
+    const uint32_t page = pages[index];
+    if (page != pages[0] + index || !volume.layouts[file.number].IsValid(page) ||
+        volume.cache.page(volume.cache.Find(file.number, page)).journalled) {
+      return false;
+    }
+  }
+  return true;
+}
+
 void LogPages(Volume& volume, File& file) {
   for (const uint32_t page : file.unlogged_pages) {
     const FrameId frame = volume.cache.Find(file.number, page);
@@ -40,7 +58,7 @@ void LogPages(Volume& volume, File& file) {
   file.unlogged_pages.clear();
 }
 
-Task<Status> WriteAllBack(Volume& volume, FileUse file) {
+Task<Status> WriteFileBack(Volume& volume, FileUse file) {
   co_await Settle(*file);
   const Status harvested = co_await Harvest(volume, *file);
   const Mutex::Guard held = co_await file->flush.Lock();
@@ -62,7 +80,8 @@ Task<Status> Persist(Volume& volume, File& file, SyncScope scope) {
   co_await Settle(file);
   if (file.mapping) CO_TRY(co_await Harvest(volume, file));
   const Mutex::Guard held = co_await file.flush.Lock();
-  if (!FitsInJournal(volume, file)) co_return co_await WriteBack(volume, file);
+  if (!FitsInJournal(volume, file) || OnlyOverwritesOneRun(volume, file))
+    co_return co_await WriteBack(volume, file);
   LogPages(volume, file);
   if (scope == SyncScope::kDataAndTimes || file.inode.size_bytes != file.logged_size_bytes) {
     LogSize(volume, file, file.inode.size_bytes);
@@ -92,17 +111,21 @@ Task<Status> SyncRange(Volume& volume, File& file, uint32_t flags) {
   co_return Status();
 }
 
-Task<Status> FlushVolume(Volume& volume) {
-  ReapOrphans(volume);
+Task<Status> WriteAllBack(Volume& volume) {
   std::vector<FileUse> files = volume.files.Select([](const File& file) {
     return file.queued || file.mapping || file.flush.locked() || !file.chain.idle();
   });
   TaskGroup group;
   for (FileUse& file : files) {
     co_await group.WaitForFewerThan(kMaxFilesAtOnce);
-    group.Spawn(WriteAllBack(volume, std::move(file)));
+    group.Spawn(WriteFileBack(volume, std::move(file)));
   }
-  const Status written = co_await group.Join();
+  co_return co_await group.Join();
+}
+
+Task<Status> FlushVolume(Volume& volume) {
+  ReapOrphans(volume);
+  const Status written = co_await WriteAllBack(volume);
   const Status committed = co_await volume.journal.Commit();
   co_return written.ok() ? committed : written;
 }

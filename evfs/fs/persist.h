@@ -43,6 +43,9 @@ Task<Status> SyncFile(Volume& volume, File& file, SyncScope scope);
 // sync_file_range(), for the whole file. As on Linux, it makes nothing durable.
 Task<Status> SyncRange(Volume& volume, File& file, uint32_t flags);
 
+// Writes every dirty page to its place.
+Task<Status> WriteAllBack(Volume& volume);
+
 // Makes everything durable.
 Task<Status> FlushVolume(Volume& volume);
 

@@ -12,6 +12,7 @@
 
 #include "evfs/client/call_queue.h"
 #include "evfs/client/exclusive.h"
+#include "evfs/client/storage.h"
 #include "evfs/posix/calls.h"
 
 namespace evfs::posix {
@@ -208,10 +209,9 @@ Outcome Submit(aio_context_t id, long count, iocb** requests) {
 Outcome GetEvents(aio_context_t id, long least, long most, io_event* out, const timespec* timeout) {
   if (least < 0 || most < least || (timeout != nullptr && !Readable(timeout))) return Outside();
   constexpr int64_t kForeverSeconds = INT32_MAX;
-  const int64_t deadline_ns =
-      timeout == nullptr || timeout->tv_sec > kForeverSeconds
-          ? INT64_MAX
-          : ReadClockNs(CLOCK_MONOTONIC) + timeout->tv_sec * kSecondNs + timeout->tv_nsec;
+  const int64_t deadline_ns = timeout == nullptr || timeout->tv_sec > kForeverSeconds
+                                  ? INT64_MAX
+                                  : MonotonicNs() + timeout->tv_sec * kSecondNs + timeout->tv_nsec;
   long got = 0;
   for (int64_t now_ns = 0;;) {
     const Known* entry = FindKnown(id);
@@ -226,7 +226,7 @@ Outcome GetEvents(aio_context_t id, long least, long most, io_event* out, const 
     const Outcome kernels = TryKernel(SYS_io_getevents, id, 1, most - got, out + got, &wait);
     if (!kernels.ok()) return got != 0 ? got : kernels;
     got += *kernels;
-    if (got >= least || (now_ns = ReadClockNs(CLOCK_MONOTONIC)) >= deadline_ns) return got;
+    if (got >= least || (now_ns = MonotonicNs()) >= deadline_ns) return got;
   }
 }
 

@@ -13,6 +13,10 @@ namespace evfs::posix {
 // Gives a descriptor.
 Outcome Open(Path& path, int flags, mode_t mode);
 Outcome Close(int fd);
+// With unlinkat's and renameat2's flags.
+Outcome Remove(Path& path, int flags);
+Outcome Rename(Path& from_path, Path& to_path, uint32_t flags);
+
 Outcome Stat(Path& path, struct stat* out, int flags);
 Outcome StatFile(File& file, struct stat* out);
 

@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "evfs/client/attributes.h"
+#include "evfs/client/storage.h"
 #include "evfs/posix/calls.h"
 
 namespace evfs::posix {

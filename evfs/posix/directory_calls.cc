@@ -1,6 +1,7 @@
 // Listing directories, and the working directory.
 
 #include "evfs/client/hidden_child.h"
+#include "evfs/client/listing.h"
 #include "evfs/client/names.h"
 #include "evfs/posix/calls.h"
 

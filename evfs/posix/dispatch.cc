@@ -32,11 +32,17 @@ long Enter(long number, const std::array<long, 6>& args) {
   return EnterKernel(number, args[0], args[1], args[2], args[3], args[4], args[5]);
 }
 
-// Makes the call from here, as cancellable as it was at its site.
-long EnterInPlaceOf(const Call& call, const std::array<long, 6>& args) {
-  if (!FromSharedCancellableSite(call)) return Enter(call.number, args);
+[[gnu::noinline]] long EnterCancellably(long number, const std::array<long, 6>& args) {
   const CancelType asynchronous(PTHREAD_CANCEL_ASYNCHRONOUS);
-  return Enter(call.number, args);
+  return Enter(number, args);
+}
+
+// Makes the call from here, as cancellable as it was at its site. It is inlined because the kernel
+// spoils the prediction of every return that is pending.
+[[gnu::always_inline]] inline long EnterInPlaceOf(const Call& call,
+                                                  const std::array<long, 6>& args) {
+  return FromSharedCancellableSite(call) ? EnterCancellably(call.number, args)
+                                         : Enter(call.number, args);
 }
 
 int DirfdOf(const Call& call, PathArgument path) {
@@ -84,7 +90,7 @@ Outcome Request::RunInKernel() const {
   return result;
 }
 
-Verdict ScreenPaths(const Route& route, Call& call) {
+[[gnu::flatten]] Verdict ScreenPaths(const Route& route, Call& call) {
   const char* text = TextOf(call, route.path);
   if (StartsInside(DirfdOf(call, route.path), text) ||
       (route.second_path.text >= 0 &&

@@ -5,6 +5,13 @@
 
 namespace evfs::posix {
 
+// Of variables or arguments. The list may be null.
+inline size_t CountOf(char** list) {
+  size_t count = 0;
+  while (list != nullptr && list[count] != nullptr) ++count;
+  return count;
+}
+
 // What follows "NAME=" in the entry, or null.
 inline const char* ValueIn(const char* entry, std::string_view name) {
   const std::string_view text = entry;

@@ -4,6 +4,7 @@
 
 #include "evfs/client/names.h"
 #include "evfs/posix/calls.h"
+#include "evfs/posix/environment.h"
 #include "evfs/posix/hand_over.h"
 
 namespace evfs::posix {
@@ -30,7 +31,6 @@ class Exec {
  private:
   static char** Arguments(const Request& request) { return request[request.route.path.text + 1]; }
   static char** Variables(const Request& request) { return request[request.route.path.text + 2]; }
-  static size_t CountOf(char** list);
 
   // True if the path now names an interpreter, which needs examining in turn.
   Result<bool> Examine(KernelFd& image);
@@ -54,12 +54,6 @@ class Exec {
   client::SettingText executable_;
   LibraryStage stage_;
 };
-
-size_t Exec::CountOf(char** list) {
-  size_t count = 0;
-  while (list != nullptr && list[count] != nullptr) ++count;
-  return count;
-}
 
 size_t Exec::BytesFor(const Request& request) {
   return sizeof(Exec) + (2 * kMaxScripts + CountOf(Arguments(request)) + 2) * sizeof(char*) +

@@ -9,6 +9,7 @@
 #include <sys/single_threaded.h>
 
 #include <cstdarg>
+#include <cstdio>
 
 #include "evfs/posix/calls.h"
 
@@ -83,21 +84,33 @@ template <auto kFunction, long kNumber, typename... Arguments>
   return static_cast<int>(Return(Close(fd)));
 }
 
-// These two give -kOutside for a path that ends outside the mounts.
+// For a call that gives -kOutside if its path ends outside the mounts, as the next four do.
+int ReturnInside(const Outcome& outcome) {
+  return outcome.code() == kOutside ? -kOutside : static_cast<int>(Return(outcome));
+}
+
+[[gnu::flatten, gnu::noinline]] int UnlinkInside(const char* text) {
+  Path path(AT_FDCWD, text);
+  return ReturnInside(Remove(path, 0));
+}
+
+[[gnu::noinline]] int RenameInside(const char* from, const char* to) {
+  Path from_path(AT_FDCWD, from);
+  Path to_path(AT_FDCWD, to);
+  return ReturnInside(Rename(from_path, to_path, 0));
+}
 
 [[gnu::flatten, gnu::noinline]] int OpenInside(int dirfd, const char* text, int flags,
                                                mode_t mode) {
   CancellationPoint();
   Path path(dirfd, text);
-  const Outcome outcome = Open(path, flags, mode);
-  return outcome.code() == kOutside ? -kOutside : static_cast<int>(Return(outcome));
+  return ReturnInside(Open(path, flags, mode));
 }
 
 [[gnu::flatten, gnu::noinline]] int StatInside(int dirfd, const char* text, struct stat* out,
                                                int flags) {
   Path path(dirfd, text);
-  const Outcome outcome = Stat(path, out, flags);
-  return outcome.code() == kOutside ? -kOutside : static_cast<int>(Return(outcome));
+  return ReturnInside(Stat(path, out, flags));
 }
 
 template <typename Pass>
@@ -164,6 +177,8 @@ void FindNextDefinitions() {
   EVFS_FIND_NEXT(lstat);
   EVFS_FIND_NEXT(fstat);
   EVFS_FIND_NEXT(fstatat);
+  EVFS_FIND_NEXT(unlink);
+  EVFS_FIND_NEXT(rename);
   EVFS_FIND_NEXT(getcwd);
 }
 
@@ -249,6 +264,18 @@ int fstat(int fd, struct stat* out) noexcept {
   if (file != nullptr) return static_cast<int>(posix::Return(posix::StatFile(*file, out)));
   if (!posix::libc_is_next || posix::Concerns(fd)) return posix::next<fstat>(fd, out);
   return static_cast<int>(posix::ReturnKernels(evfs::Kernel(SYS_fstat, fd, out)));
+}
+
+int unlink(const char* path) noexcept {
+  const int result =
+      posix::StartsInside(AT_FDCWD, path) ? posix::UnlinkInside(path) : -posix::kOutside;
+  return result != -posix::kOutside ? result : posix::next<unlink>(path);
+}
+
+int rename(const char* from, const char* to) noexcept {
+  const int result =
+      posix::StartsInside(AT_FDCWD, from) ? posix::RenameInside(from, to) : -posix::kOutside;
+  return result != -posix::kOutside ? result : posix::next<rename>(from, to);
 }
 
 char* getcwd(char* buffer, size_t bytes) noexcept {

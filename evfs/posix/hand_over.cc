@@ -5,6 +5,7 @@
 #include <charconv>
 #include <new>
 
+#include "evfs/client/complaints.h"
 #include "evfs/posix/environment.h"
 #include "evfs/posix/path.h"
 
@@ -59,12 +60,6 @@ bool Survives(int fd) { return Kernel(SYS_fcntl, fd, F_GETFD) == 0; }
 // Another user cannot attach by itself.
 bool NeedsSession(const Attachment& attachment) {
   return Kernel(SYS_geteuid) != attachment.settings().user;
-}
-
-size_t CountOf(char** variables) {
-  size_t count = 0;
-  while (variables != nullptr && variables[count] != nullptr) ++count;
-  return count;
 }
 
 char* Append(char* out, std::string_view text) { return out + text.copy(out, text.size()); }

@@ -2,6 +2,7 @@
 
 #include "evfs/client/exclusive.h"
 #include "evfs/client/file_io.h"
+#include "evfs/client/storage.h"
 #include "evfs/posix/mappings.h"
 #include "evfs/posix/route.h"
 

@@ -37,16 +37,6 @@ Outcome MakeSymlink(const char* target, Path& path) {
   return Make(path, S_IFLNK | ACCESSPERMS, 0, {target, length});
 }
 
-Outcome Remove(Path& path, int flags) {
-  if ((flags & ~AT_REMOVEDIR) != 0) return Status(EINVAL);
-  Place place;
-  TRY(path.Find(Ending::kStay, place));
-  if (flags == AT_REMOVEDIR) return Done(client::RemoveDirectory(place, Caller::Current()));
-  TRY(client::Unlink(place, Caller::Current()));
-  RemoveStandIn(*place.attachment, place.target);
-  return 0;
-}
-
 // The errno of looking up a path that ends outside the mounts, or 0.
 int KernelLookup(const Path& path, int flags) {
   struct stat info = {};
@@ -80,24 +70,6 @@ Outcome Link(Path& from_path, Path& to_path, int flags) {
     return Status(ENOENT);
   }
   return Done(client::Link(from, to, Caller::Current()));
-}
-
-Outcome Rename(Path& from_path, Path& to_path, uint32_t flags) {
-  if ((flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE | RENAME_WHITEOUT)) != 0 ||
-      ((flags & RENAME_EXCHANGE) != 0 && flags != RENAME_EXCHANGE)) {
-    return Status(EINVAL);
-  }
-  Place from;
-  Place to;
-  const Status first = from_path.Find(Ending::kStay, from);
-  const Status second = to_path.Find(Ending::kStay, to);
-  if (first.code() == kOutside && second.code() == kOutside) return Outside();
-  TRY(Followed(from_path, first, second));
-  TRY(Followed(to_path, second, first));
-  if (!first.ok() || !second.ok()) return Status(EXDEV);
-  TRY(client::Rename(from, to, Caller::Current(), flags));
-  if (to.error == 0) RemoveStandIn(*to.attachment, to.target);
-  return 0;
 }
 
 Outcome CopyOut(std::string_view text, std::span<char> out) {
@@ -162,5 +134,33 @@ constexpr Route kRoutes[] = {
 }  // namespace
 
 Routes NameRoutes() { return kRoutes; }
+
+Outcome Remove(Path& path, int flags) {
+  if ((flags & ~AT_REMOVEDIR) != 0) return Status(EINVAL);
+  Place place;
+  TRY(path.Find(Ending::kStay, place));
+  if (flags == AT_REMOVEDIR) return Done(client::RemoveDirectory(place, Caller::Current()));
+  TRY(client::Unlink(place, Caller::Current()));
+  RemoveStandIn(*place.attachment, place.target);
+  return 0;
+}
+
+Outcome Rename(Path& from_path, Path& to_path, uint32_t flags) {
+  if ((flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE | RENAME_WHITEOUT)) != 0 ||
+      ((flags & RENAME_EXCHANGE) != 0 && flags != RENAME_EXCHANGE)) {
+    return Status(EINVAL);
+  }
+  Place from;
+  Place to;
+  const Status first = from_path.Find(Ending::kStay, from);
+  const Status second = to_path.Find(Ending::kStay, to);
+  if (first.code() == kOutside && second.code() == kOutside) return Outside();
+  TRY(Followed(from_path, first, second));
+  TRY(Followed(to_path, second, first));
+  if (!first.ok() || !second.ok()) return Status(EXDEV);
+  TRY(client::Rename(from, to, Caller::Current(), flags));
+  if (to.error == 0) RemoveStandIn(*to.attachment, to.target);
+  return 0;
+}
 
 }  // namespace evfs::posix

@@ -4,6 +4,7 @@
 
 #include <new>
 
+#include "evfs/client/complaints.h"
 #include "evfs/posix/environment.h"
 #include "evfs/posix/exports.h"
 #include "evfs/posix/file_mounts.h"
@@ -95,9 +96,8 @@ void ReadVolumeSettings(char** variables, std::string_view library,
   ReadDevice(variables, settings.device);
   ReadPath(variables, "EVFS_SPDK_CONF", settings.spdk_conf);
   ReadPath(variables, "EVFS_RUNTIME_DIR", settings.runtime_folder);
-  if (SettingText& folder = settings.runtime_folder; folder.empty()) {
-    shm::RuntimeFolder(nullptr, settings.user, {folder.data(), folder.capacity()});
-    folder.Resize(strlen(folder.c_str()));
+  if (settings.runtime_folder.empty()) {
+    settings.runtime_folder << shm::DefaultRuntimeFolder(settings.user).view();
   }
   settings.program << library.substr(0, library.rfind('/') + 1) << "evfs";
   for (char** entry = variables; *entry != nullptr; ++entry) {

@@ -7,9 +7,9 @@
 #include <cstring>
 #include <string_view>
 
+#include "evfs/base/text.h"
 #include "evfs/base/units.h"
 #include "evfs/client/kernel.h"
-#include "evfs/client/text.h"
 #include "evfs/posix/intercept.h"
 #include "evfs/posix/x86_64_entry.h"
 #include "evfs/posix/x86_64_features.h"

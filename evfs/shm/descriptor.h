@@ -50,7 +50,7 @@ static_assert(sizeof(Descriptor) == 48);
 enum class CallKind : uint16_t {
   // Returns once `node` is settled.
   kSettle = 1,
-  // The outcome of the channel's latest kWrite, which was to `node`. Takes kCallSync.
+  // The outcome of the channel's latest kWrite, which was to `node`.
   kVerdict,
   // Fills the buffer from `offset`; gives the byte count, short only at the end of the file. With
   // kCallDirect and page-aligned arguments, the device writes to the buffer itself.

@@ -16,6 +16,7 @@
 #include <cstdint>
 #include <span>
 
+#include "evfs/base/text.h"
 #include "evfs/base/version.h"
 #include "evfs/shm/node.h"
 
@@ -25,7 +26,7 @@ namespace evfs::shm {
 // this folder. The first two fields of Hello and of Welcome never move, so that two versions can
 // refuse each other.
 inline constexpr uint32_t kProtocolVersion =
-    kMajorVersion << 24 | kMinorVersion << 16 | kPatchVersion << 8 | 2;
+    kMajorVersion << 24 | kMinorVersion << 16 | kPatchVersion << 8 | 3;
 
 enum class HelloKind : uint32_t {
   // The Welcome carries three descriptors, to be mapped whole and MAP_SHARED: the view (PROT_READ),
@@ -60,19 +61,14 @@ struct Welcome {
   uint64_t commons_bytes = 0;
 };
 
-// Writes the folder of the user's sockets and logs, with a terminator: `configured`, which is
-// EVFS_RUNTIME_DIR, unless that is null or empty. False if it does not fit.
-bool RuntimeFolder(const char* configured, uid_t user, std::span<char> folder);
-
-// The socket of the engine for the image file or block device with this stat(). Every name of a
-// device leads to the same one. False if it does not fit.
-bool SocketAddress(const char* folder, const struct stat& device, sockaddr_un& address);
+// The folder of the user's sockets and logs, unless EVFS_RUNTIME_DIR names another.
+Text<32> DefaultRuntimeFolder(uid_t user);
 
 // stat(), giving 0 or an errno value.
 using StatFunction = int (*)(const char* path, struct stat* about);
 
-// The same for a device of any kind, named as in EVFS_DEVICE. `spdk_conf` is EVFS_SPDK_CONF, and
-// may be null. Gives 0, ENAMETOOLONG, or the failure of `stat_function`.
+// The socket of the engine for a device, named as in EVFS_DEVICE. `spdk_conf` is EVFS_SPDK_CONF,
+// and may be null. Gives 0, ENAMETOOLONG, or the failure of `stat_function`.
 int DeviceSocketAddress(const char* folder, const char* device, const char* spdk_conf,
                         StatFunction stat_function, sockaddr_un& address);
 

@@ -21,7 +21,7 @@ inline constexpr uint32_t kMaxReferences = 1 << 18;
 inline constexpr uint32_t kMaxChannels = 256;
 inline constexpr uint32_t kReplySlots = 128;
 inline constexpr uint64_t kRingBytes = kMiB;
-inline constexpr uint64_t kBufferBytes = 2 * kMiB;
+inline constexpr uint64_t kBufferBytes = kHugePageBytes;
 // The most that one kRead or kWriteDirect moves.
 inline constexpr uint64_t kMaxTransferBytes = kMiB;
 
@@ -50,7 +50,7 @@ struct Reference {
 };
 
 // One thread's way to the engine. One user at a time; it can pass from thread to thread.
-struct alignas(kPageBytes) Channel {
+struct Channel {
   // Bytes ever published.
   alignas(kCacheLineBytes) std::atomic<uint64_t> tail;
 
@@ -71,7 +71,7 @@ struct alignas(kPageBytes) Channel {
 
   alignas(kPageBytes) std::byte ring[kRingBytes];
   // For the data of calls. The client divides it among the calls that it has in flight.
-  alignas(kPageBytes) std::byte buffer[kBufferBytes];
+  alignas(kHugePageBytes) std::byte buffer[kBufferBytes];
 };
 
 struct Session {

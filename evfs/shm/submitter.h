@@ -56,11 +56,13 @@ class Submitter {
   uint32_t PublishCall(Descriptor descriptor, Call call, std::string_view name,
                        std::string_view other_name);
 
-  std::optional<Reply> TakeReply(uint16_t slot, uint32_t serial) const {
-    const Channel::Slot& place = channel_->slots[slot];
+  bool Answered(uint16_t slot, uint32_t serial) const {
     // Pairs with the release in Consumer::Answer(): the reply and the buffer are filled.
-    if (place.done_serial.load(std::memory_order_acquire) != serial) return std::nullopt;
-    return place.reply;
+    return channel_->slots[slot].done_serial.load(std::memory_order_acquire) == serial;
+  }
+  std::optional<Reply> TakeReply(uint16_t slot, uint32_t serial) const {
+    if (!Answered(slot, serial)) return std::nullopt;
+    return channel_->slots[slot].reply;
   }
 
   // Whether the engine has taken all that was published.

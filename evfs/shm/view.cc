@@ -14,7 +14,7 @@ ViewGeometry ViewGeometry::For(uint32_t max_inodes, uint32_t frames) {
 
   uint64_t end = 0;
   const auto place = [&end](uint64_t bytes) {
-    return std::exchange(end, RoundUp(end + bytes, 2 * kMiB));
+    return std::exchange(end, RoundUp(end + bytes, kHugePageBytes));
   };
   place(sizeof(ViewHeader));
   geometry.inodes_offset = place(uint64_t{max_inodes} * sizeof(Inode));

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "evfs/base/log.h"
+#include "evfs/base/zeroes.h"
 #include "evfs/bdev/io_buffers.h"
 
 namespace evfs {

@@ -56,6 +56,28 @@ TEST_F(CacheTest, SmallFilesShareTheirWrites) {
     ASSERT_EQ(ReadFile(std::to_string(number)), Noise(100, number + 1));
 }
 
+TEST_F(CacheTest, ASyncedOverwriteIsWrittenOnce) {
+  std::string bytes = Noise(8 * kPageBytes);
+  const NodeId file = MakeFile("file", bytes);
+  ASSERT_TRUE(IsOk(client_->SyncAll()));
+  const SimDevice& device = engine_->device();
+  const uint64_t writes = device.count(SimOp::kWrite);
+  const uint64_t flushes = device.count(SimOp::kFlush);
+  const std::string patch = Noise(5000, 2);
+  ASSERT_TRUE(IsOk(client_->Write(file, 100, patch)));
+  ASSERT_TRUE(IsOk(client_->Sync(file)));
+  const SimImage synced = engine_->device().durable();
+  engine_->Wait(5 * kSecondNs);
+  EXPECT_EQ(device.count(SimOp::kWrite), writes + 1);
+  EXPECT_EQ(device.count(SimOp::kFlush), flushes + 1);
+  Boot(synced);
+  EXPECT_TRUE(ReadFile("file") == bytes.replace(100, patch.size(), patch));
+}
+
+TEST_F(CacheTest, ItsFramesCanBecomeHugePages) {
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(engine_->volume().cache.bytes(1)) % kHugePageBytes, 0U);
+}
+
 TEST_F(CacheTest, TheDirtyRatioStartsWriteBack) {
   Boot(Stop(), {.dirty_percent = 50});
   const NodeId file = MakeFile("file", Noise(2 * kMiB));

@@ -7,7 +7,9 @@
 #include "evfs/adapters/fuse/mount.h"
 #include "evfs/client/attributes.h"
 #include "evfs/client/file_io.h"
+#include "evfs/client/listing.h"
 #include "evfs/client/names.h"
+#include "evfs/client/storage.h"
 
 namespace evfs::fuse {
 namespace {

@@ -4,6 +4,7 @@
 #include "evfs/client/attributes.h"
 #include "evfs/client/file_io.h"
 #include "evfs/client/locks.h"
+#include "evfs/client/storage.h"
 
 namespace evfs::api {
 namespace {

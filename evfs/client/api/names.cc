@@ -9,6 +9,7 @@
 #include "evfs/client/api/handles.h"
 #include "evfs/client/attributes.h"
 #include "evfs/client/file_io.h"
+#include "evfs/client/listing.h"
 
 struct evfs_dir {
   evfs_file opened;

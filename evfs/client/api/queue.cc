@@ -118,11 +118,11 @@ Status Queue::Start(const evfs_file& handle, Transfer transfer, size_t done_byte
 size_t Queue::Take(std::span<evfs_completion> out, int64_t timeout_ns) {
   Collect();
   if (first_ == nullptr && timeout_ns != 0) {
-    int64_t now_ns = ReadClockNs(CLOCK_MONOTONIC);
+    int64_t now_ns = MonotonicNs();
     const int64_t deadline_ns = now_ns + std::min(timeout_ns, INT64_MAX - now_ns);
     while (first_ == nullptr && !calls_.idle() && now_ns < deadline_ns) {
       Await(deadline_ns);
-      now_ns = ReadClockNs(CLOCK_MONOTONIC);
+      now_ns = MonotonicNs();
     }
   }
   size_t count = 0;

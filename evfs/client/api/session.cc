@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "evfs/client/api/handles.h"
+#include "evfs/client/complaints.h"
 #include "evfs/client/exclusive.h"
 #include "evfs/client/volume.h"
 

@@ -119,9 +119,8 @@ Status ReadSettings(const char* device, const char* const* overrides,
     settings.environment << name << path.view() << kEnd;
     overflowed |= path.overflowed();
   }
-  if (SettingText& folder = settings.runtime_folder; folder.empty()) {
-    shm::RuntimeFolder(nullptr, settings.user, {folder.data(), folder.capacity()});
-    folder.Resize(strlen(folder.c_str()));
+  if (settings.runtime_folder.empty()) {
+    settings.runtime_folder << shm::DefaultRuntimeFolder(settings.user).view();
   }
   for (const char* const* list : {overrides, static_cast<const char* const*>(environ)}) {
     for (const std::string_view entry : Entries(list)) {

@@ -6,6 +6,7 @@
 #include "evfs/client/api/settings.h"
 #include "evfs/client/attributes.h"
 #include "evfs/client/file_io.h"
+#include "evfs/client/storage.h"
 
 namespace evfs::api {
 namespace {

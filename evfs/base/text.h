@@ -4,11 +4,8 @@
 #include <array>
 #include <charconv>
 #include <concepts>
-#include <cstddef>
 #include <cstring>
 #include <string_view>
-
-#include "evfs/client/kernel.h"
 
 namespace evfs {
 
@@ -55,16 +52,5 @@ class Text {
   bool overflowed_ = false;
   std::array<char, kCapacity> bytes_;
 };
-
-// Where this thread's complaints go, and those of an engine that it fails to start.
-inline constinit thread_local int complaint_fd = 2;
-
-// Writes one line for the user.
-template <typename... Pieces>
-[[gnu::cold, gnu::noinline]] void Complain(const Pieces&... pieces) {
-  Text<1536> line;
-  ((line << "evfs: ") << ... << pieces) << "\n";
-  Kernel(SYS_write, complaint_fd, line.c_str(), line.size());
-}
 
 }  // namespace evfs
