@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "bench/case.h"
+#include "bench/measure.h"
 #include "bench/report.h"
 
 namespace evfs::bench {
@@ -211,11 +212,4 @@ int Main(int argc, char** argv) {
 }  // namespace
 }  // namespace evfs::bench
 
-int main(int argc, char** argv) {
-  try {
-    return evfs::bench::Main(argc, argv);
-  } catch (const std::exception& failure) {
-    fmt::print(stderr, "evfs-bench: {}\n", failure.what());
-    return 1;
-  }
-}
+int main(int argc, char** argv) { return evfs::bench::RunMain(evfs::bench::Main, argc, argv); }

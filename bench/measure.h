@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <cstdio>
 #include <cstring>
 #include <stdexcept>
 #include <string>
@@ -31,6 +32,16 @@ inline UniqueFd Open(const std::string& path, int flags) {
 inline double Median(std::vector<double> values) {
   std::ranges::sort(values);
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+// The exit status of a benchmark's `main`, or 1 and a message if it throws.
+inline int RunMain(int (*main)(int, char**), int argc, char** argv) {
+  try {
+    return main(argc, argv);
+  } catch (const std::exception& failure) {
+    fprintf(stderr, "%s: %s\n", program_invocation_short_name, failure.what());
+    return 1;
+  }
 }
 
 class Stopwatch {

@@ -50,9 +50,9 @@ for page in packaging/*.[0-9]; do
   template "${page##*/}" "$PREFIX/share/man/man${page##*.}/${page##*/}"
 done
 template evfs.bash "$PREFIX/share/bash-completion/completions/evfs"
-for manager in system user; do
-  template evfs@.service "$PREFIX/lib/systemd/$manager/evfs@.service"
-done
+template evfs@.service "$PREFIX/lib/systemd/system/evfs@.service"
+# Under ~/.local, systemd looks only in share.
+template evfs@.service "$PREFIX/share/systemd/user/evfs@.service"
 docs=$PREFIX/share/doc/evfs
 while read -r path; do
   file "$path" "$docs/$(dirname "$path")"

@@ -219,11 +219,4 @@ int Main(int argc, char** argv) {
 }  // namespace
 }  // namespace evfs::bench
 
-int main(int argc, char** argv) {
-  try {
-    return evfs::bench::Main(argc, argv);
-  } catch (const std::exception& failure) {
-    fmt::print(stderr, "evfs-ycsb: {}\n", failure.what());
-    return 1;
-  }
-}
+int main(int argc, char** argv) { return evfs::bench::RunMain(evfs::bench::Main, argc, argv); }

@@ -33,7 +33,7 @@ build install PREFIX="$scratch/prefix" DESTDIR=
 build deb
 build install PREFIX=/opt/evfs DESTDIR="$scratch/staged"
 test -x "$scratch/staged/opt/evfs/bin/evfs"
-grep -qx "ExecStart=/opt/evfs/bin/evfs serve %I" "$scratch"/staged/opt/evfs/lib/systemd/user/*
+grep -qx "ExecStart=/opt/evfs/bin/evfs serve %I" "$scratch"/staged/opt/evfs/share/systemd/user/*
 build uninstall PREFIX=/opt/evfs DESTDIR="$scratch/staged"
 diff <(find "$scratch/staged" ! -type d -o -path '*/evfs/*/evfs') /dev/null
 
