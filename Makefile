@@ -70,9 +70,21 @@ test-vm: ## Install missing packages, and test PCIe NVMe and DAX under QEMU; nee
 soak: ## Run every test with the random ones at full length; takes hours
 	@TEST_EFFORT=20 TEST_TIMEOUT=14400 $(MAKE) test
 
-sanitize: ## Run the engine's tests under ASan and UBSan, then under TSan
-	@$(MAKE) test SANITIZE=address,undefined BUILD=$(BUILD)/sanitize-address-undefined
-	@$(MAKE) test SANITIZE=thread BUILD=$(BUILD)/sanitize-thread
+# Runs the unit tests $2 under the sanitizers $1, then the tests $3 of programs on such an engine.
+define sanitized
+TEST_TIMEOUT=1800 $(MAKE) test SANITIZE=$1 BUILD=$(call sanitized_build,$1) FILTER='$2'
+@$(MAKE) $(PARALLEL) SANITIZE=$1 BUILD=$(call sanitized_build,$1) \
+  $(addprefix $(call sanitized_build,$1)/,evfs libevfs.so)
+@TEST_PRODUCT=$(abspath $(call sanitized_build,$1)) scripts/run-tests.sh '$3' $(E2E_TESTS)
+endef
+sanitized_build = $(BUILD)/sanitize-$(subst $(comma),-,$1)
+
+# The power cuts have one thread, so TSan would only make them slow.
+sanitize: ## Test the engine, alone and under real programs, with ASan and UBSan, then TSan
+	@scripts/packages.sh install build test
+	@$(MAKE) $(PARALLEL) $(E2E_TESTS) $(PROGRAMS)
+	@+$(call sanitized,address$(comma)undefined,*,ModelTest.*:ScenarioTest.*:KillTest.*)
+	@+$(call sanitized,thread,-*CrashTest.*,ModelTest.*Several*:FioTest.BufferedWithFourJobs/*)
 
 # libstdc++ 12 uses a function that it marks as deprecated, and clang blames the caller.
 fuzz: ## Install missing packages, and run each libFuzzer target

@@ -7,6 +7,8 @@ DRIVERS := $(if $(HAVE_SPDK),spdk )builtin
 COMMON_CXXFLAGS := -std=c++20 -I. -Wall -Wextra -Werror -pthread
 SANITIZE_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
   -fno-omit-frame-pointer)
+# TSan cannot see fences. Ours order only what other processes read, which it cannot see either.
+SANITIZE_FLAGS += $(if $(filter thread,$(SANITIZE)),-Wno-tsan)
 
 ENGINE_CXXFLAGS = $(COMMON_CXXFLAGS) $(CXXFLAGS) $(SANITIZE_FLAGS)
 ENGINE_LDFLAGS = -pthread $(SANITIZE_FLAGS) $(LDFLAGS)

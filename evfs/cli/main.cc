@@ -185,6 +185,11 @@ Result<int> Dispatch(int argc, char** argv) {
 }  // namespace
 }  // namespace evfs::cli
 
+#ifdef __SANITIZE_THREAD__
+// An engine that a program starts gets no TSAN_OPTIONS, and nobody sees its exit status.
+extern "C" const char* __tsan_default_options() { return "halt_on_error=1"; }
+#endif
+
 int main(int argc, char** argv) {
   const evfs::Result<int> exit_status = evfs::cli::Dispatch(argc, argv);
   if (exit_status.ok()) return *exit_status;

@@ -23,15 +23,20 @@ std::string MakeTemporaryDirectory(std::string parent) {
   return fs::canonical(path);
 }
 
-}  // namespace
-
-std::string BuildDirectory() {
+std::string OwnBuildDirectory() {
   const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
   return folder.filename() == "tests" ? folder.parent_path() : folder;
 }
 
+}  // namespace
+
+std::string BuildDirectory() {
+  const char* other = getenv("TEST_PRODUCT");
+  return other != nullptr ? other : OwnBuildDirectory();
+}
+
 std::string Program(const std::string& name) {
-  return BuildDirectory() + "/tests/programs/" + name;
+  return OwnBuildDirectory() + "/tests/programs/" + name;
 }
 
 std::string ReadFile(const std::string& path) {

@@ -10,7 +10,7 @@
 
 namespace evfs::test {
 
-// The folder that holds `evfs` and `libevfs.so`, found from the running program's own path.
+// The folder that holds `evfs` and `libevfs.so`: $TEST_PRODUCT, or the running program's own.
 std::string BuildDirectory();
 // The path of what was built from tests/programs/NAME.
 std::string Program(const std::string& name);
