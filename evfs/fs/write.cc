@@ -172,6 +172,7 @@ void NoteModified(Volume& volume, File& file, uint64_t end_bytes, int64_t time_n
   shm::Inode& inode = file.inode;
   const bool new_time =
       time_ns != kKeepTimes && (inode.mtime_ns != time_ns || inode.ctime_ns != time_ns);
+  const bool was_vast = inode.size_bytes > shm::kVastFileBytes;
   // Readers share this cache line, so it is left alone when nothing changes.
   if (new_time || end_bytes > inode.size_bytes) {
     const shm::Version::Change change(inode.version);
@@ -182,6 +183,7 @@ void NoteModified(Volume& volume, File& file, uint64_t end_bytes, int64_t time_n
       file.times_unlogged = true;
     }
   }
+  if (end_bytes > shm::kVastFileBytes && !was_vast) volume.view.RevokeGrants();
   if (!file.queued) QueueForWriteBack(volume, file);
 }
 

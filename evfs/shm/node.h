@@ -15,6 +15,9 @@ inline constexpr uint32_t kMaxSymlinkBytes = 4095;
 inline constexpr uint32_t kMaxLinks = 65000;
 // As on ext4, so that a page number fits 32 bits.
 inline constexpr uint64_t kMaxFileBytes = uint64_t{UINT32_MAX} * kPageBytes;
+// An append to a larger file might not fit, so it waits for the engine's verdict. So does a write
+// that might make a file this large, or the next append could not know.
+inline constexpr uint64_t kVastFileBytes = kMaxFileBytes / 2;
 
 // An inode number is reused; the pair is not. Number 0 is no inode.
 struct NodeId {

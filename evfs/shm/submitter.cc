@@ -58,13 +58,19 @@ bool Submitter::PublishWrite(Descriptor write) {
   const uint32_t epoch = view_.header().grant_epoch.load(std::memory_order_acquire);
   if (epoch != memo_.epoch) allowed_pages_ = 0;
   if (epoch != memo_.epoch || write.node != memo_.node) {
-    const bool mapped = (view_.inode(write.node.inode).flags & kInodeMapped) != 0;
-    memo_ = {.node = write.node, .epoch = epoch, .mapped = mapped};
+    const Inode& inode = view_.inode(write.node.inode);
+    memo_ = {.node = write.node,
+             .epoch = epoch,
+             .mapped = (inode.flags & kInodeMapped) != 0,
+             .vast = inode.size_bytes > kVastFileBytes};
   }
+  const bool vast = (write.flags & kWriteAppend) != 0
+                        ? memo_.vast
+                        : write.offset_bytes + write.payload_bytes > kVastFileBytes;
 
   const uint32_t cost = CostPages(write);
   if (cost != 0 && spent_pages_ + cost > allowed_pages_) allowed_pages_ = channel_->allowed_pages;
-  const bool covered = cost == 0 || spent_pages_ + cost <= allowed_pages_;
+  const bool covered = !vast && (cost == 0 || spent_pages_ + cost <= allowed_pages_);
   write.op = Op::kWrite;
   write.cost_pages = covered ? cost : 0;
   if (covered) write.flags |= kWriteCovered;

@@ -102,6 +102,7 @@ class Submitter {
     NodeId node;
     uint32_t epoch = 0;
     bool mapped = false;
+    bool vast = false;
     bool append_paid = false;
     uint64_t dense_bytes = 0;
     // 0 for none: a file's first cluster is paid for by the page.

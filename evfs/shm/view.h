@@ -59,7 +59,7 @@ struct ViewHeader {
   // futex word, which the kernel clears if the engine dies.
   alignas(kCacheLineBytes) pthread_mutex_t life;
   // Changes whenever something that a writer may have relied on, in order not to wait, stops being
-  // true: an allowance, a file's dense pages, a file not being mapped, the engine serving.
+  // true: an allowance, a file's dense pages, a file not being mapped or vast, the engine serving.
   std::atomic<uint32_t> grant_epoch;
 
   // Non-zero while the poller sleeps, and different in each sleep.

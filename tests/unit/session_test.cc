@@ -63,6 +63,9 @@ TEST_F(SessionTest, GarbageHarmsNeitherTheVolumeNorOtherPrograms) {
       ASSERT_EQ(*client_->Read(file, 0, 4), "mine");
     }
     calls += counters().calls;
+    // Garbage may spell an append past the largest size, which the next sync reports.
+    const Status synced = client_->Do(SimClient::On(shm::kRoot, CallKind::kSyncVolume));
+    ASSERT_TRUE(synced.ok() || synced.code() == EFBIG) << "seed " << seed;
     SimEngine stopped(Builtin(), Stop());
     ASSERT_EQ(stopped.Check(false)->problems, std::vector<std::string>()) << "seed " << seed;
   }

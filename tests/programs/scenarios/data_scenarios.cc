@@ -116,6 +116,24 @@ void SizeLimitApplies() {
   CHECK(Get("file") == "0123456789");
 }
 
+// However the file got so large, and although the appender has written to it before.
+void AnAppendStopsAtTheLargestSize() {
+  constexpr off_t kLargest = (off_t{1} << 44) - 4096;
+  for (const bool by_writing : {false, true}) {
+    const int plain = Create("file");
+    const int fd = open("file", O_WRONLY | O_APPEND);
+    for (int i = 0; i < 100; ++i) Write(fd, "first");
+    CHECK(fsync(fd) == 0);
+    Write(fd, "last");
+    CHECK(by_writing ? pwrite(plain, "x", 1, kLargest - 4) == 1
+                     : ftruncate(plain, kLargest - 3) == 0);
+    CHECK(write(fd, "abcde", 5) == 3);
+    CHECK_FAILS(write(fd, "de", 2), EFBIG);
+    CHECK(lseek(fd, 0, SEEK_CUR) == kLargest);
+    CHECK(fsync(fd) == 0 && syncfs(fd) == 0 && unlink("file") == 0);
+  }
+}
+
 // With O_APPEND, and with one offset that all share.
 void WritersNeverOverlap() {
   constexpr int kLines = 3000;
@@ -162,10 +180,15 @@ void AWriteIsSeenAtOnceByOthers() {
 }  // namespace
 
 Scenarios DataScenarios() {
-  return {SCENARIO(HolesTakeNoSpace),       SCENARIO(TimesKeepNanoseconds),
-          SCENARIO(SpliceGoesThroughPipes), SCENARIO(SendfileCrossesTheEdge),
-          SCENARIO(FilesAreAlwaysReady),    SCENARIO(SizeLimitApplies),
-          SCENARIO(WritersNeverOverlap),    SCENARIO(AWriteIsSeenAtOnceByOthers)};
+  return {SCENARIO(HolesTakeNoSpace),
+          SCENARIO(TimesKeepNanoseconds),
+          SCENARIO(SpliceGoesThroughPipes),
+          SCENARIO(SendfileCrossesTheEdge),
+          SCENARIO(FilesAreAlwaysReady),
+          SCENARIO(SizeLimitApplies),
+          SCENARIO(AnAppendStopsAtTheLargestSize),
+          SCENARIO(WritersNeverOverlap),
+          SCENARIO(AWriteIsSeenAtOnceByOthers)};
 }
 
 }  // namespace evfs::scenario
