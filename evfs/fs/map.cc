@@ -34,6 +34,15 @@ bool ClaimMemory(Volume& volume, uint64_t bytes) {
   return true;
 }
 
+// Passes over clusters that have no space, and so no data: a sparse file may have millions.
+uint64_t SkipHoles(Volume& volume, const File& file, uint64_t offset_bytes) {
+  if (offset_bytes < kHeadPages * kPageBytes) return offset_bytes;
+  const Layout::Clusters& clusters = volume.layouts[file.number].clusters();
+  const auto next = clusters.lower_bound(offset_bytes / kClusterBytes);
+  if (next == clusters.end()) return UINT64_MAX;
+  return std::max(offset_bytes, next->first * kClusterBytes);
+}
+
 Task<Status> CopyIn(Volume& volume, File& file, Range range) {
   Mapping& mapping = *file.mapping;
   Status stored;
@@ -41,7 +50,7 @@ Task<Status> CopyIn(Volume& volume, File& file, Range range) {
     if (stored.ok()) stored = mapping.Fill(offset_bytes, bytes);
   };
   for (uint64_t at = range.begin; at < std::min<uint64_t>(range.end, file.inode.size_bytes);
-       at += kStepBytes) {
+       at = SkipHoles(volume, file, at + kStepBytes)) {
     if (at != range.begin) co_await volume.clients->AwaitRound();
     const Range step{at, std::min(range.end, at + kStepBytes)};
     CO_TRY(co_await ReadPages(volume, file, step, copy));

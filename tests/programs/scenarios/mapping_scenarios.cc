@@ -112,6 +112,21 @@ void AMappingServesAsABuffer() {
   CHECK(Get("file") == string(2 * kPage, 'b') + string(kPage, 'a'));
 }
 
+// Looking at each page of the holes would take hours.
+void ALargeSparseFileIsMappedWhole() {
+  constexpr size_t kBytes = size_t{15} << 40;
+  const int fd = Create("file", "first");
+  CHECK(ftruncate(fd, kBytes) == 0 && pwrite(fd, "synced", 6, kBytes / 3 - 2) == 6);
+  CHECK(fsync(fd) == 0 && pwrite(fd, "dirty", 5, kBytes / 2 + 999'999) == 5);
+  char* map = Map(fd, kBytes, kBoth, MAP_SHARED);
+  CHECK(string(map) == "first" && string(map + kBytes / 3 - 2) == "synced");
+  CHECK(string(map + kBytes / 2 + 999'999) == "dirty" && map[kBytes / 4] == 0);
+  map[kBytes - 1] = 'z';
+  char last = 0;
+  CHECK(msync(map, kBytes, MS_SYNC) == 0 && munmap(map, kBytes) == 0);
+  CHECK(pread(fd, &last, 1, kBytes - 1) == 1 && last == 'z' && unlink("file") == 0);
+}
+
 }  // namespace
 
 Scenarios MappingScenarios() {
@@ -122,7 +137,8 @@ Scenarios MappingScenarios() {
           SCENARIO(AMappingFollowsTheSize),
           SCENARIO(AMappingGrowsMovesAndSplits),
           SCENARIO(ProtectionFollowsTheOpenMode),
-          SCENARIO(AMappingServesAsABuffer)};
+          SCENARIO(AMappingServesAsABuffer),
+          SCENARIO(ALargeSparseFileIsMappedWhole)};
 }
 
 }  // namespace evfs::scenario
