@@ -12,7 +12,8 @@ namespace evfs::client {
 // slice, so each such wait makes the next try rarer.
 class Patience {
  public:
-  static constexpr int64_t kLimitNs = 250 * kMicrosecondNs;
+  // More than most flushes take, and less than a time slice.
+  static constexpr int64_t kLimitNs = kMillisecondNs;
 
   // For each wait.
   bool ShouldTry() { return skips_ == 0 || --skips_ == 0; }

@@ -11,8 +11,10 @@
 namespace evfs::engine {
 namespace {
 
-// A few times what it costs to be woken.
-constexpr int64_t kSpinNs = 300 * kMicrosecondNs;
+// Longer than a wake-up takes on a busy host. With less, a program and the poller can each fall
+// asleep while the other wakes, call after call.
+constexpr int64_t kSpinNs = 1200 * kMicrosecondNs;
+constexpr int64_t kYieldAfterNs = 3 * kMicrosecondNs;
 // Nobody waits for a write, so the poller spins only for a stream that would wake it all the time:
 // one of at least 400 MB/s. For less, the core is of more use to the program's other threads.
 constexpr int64_t kStreamBytesPerMicrosecond = 400;
@@ -70,6 +72,10 @@ void Pacer::Step() {
   const bool device_busy = PollDevice();
   const int64_t now_ns = MonotonicNs();
   fs::Tick(volume, now_ns);
+
+  if (work.calls + work.writes != 0 || device_busy) worked_ns_ = now_ns;
+  // The kernel does flushes and ends writes in threads of its own, which may be on this processor.
+  if (now_ns - worked_ns_ > kYieldAfterNs && device_.in_flight() != 0) sched_yield();
 
   const bool busy = ShouldSpin(work, now_ns) || work.calls_left || device_busy ||
                     poller_.owes_round() || PollDevice() || !driver_.idle();

@@ -33,6 +33,7 @@ class Pacer {
   int64_t calls_until_ns_ = 0;
   int64_t device_until_ns_ = 0;
   int64_t writes_until_ns_ = 0;
+  int64_t worked_ns_ = 0;
   uint32_t doorbell_ = 0;
   int64_t next_socket_check_ns_ = 0;
   uint32_t sleeps_ = 0;
