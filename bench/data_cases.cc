@@ -177,7 +177,7 @@ std::vector<Case> DataCases() {
       PerCall("append-64", "64 B append", 8, Appends, 64, kFileBytes / 64),
       PerCall("write-4k", "4 KiB random write", 2, RandomWrites, 4096, 200'000),
       PerCall("append-4k", "4 KiB append", 2, Appends, 4096, kFileBytes / 4096),
-      PerCall("read-64", "64 B cached read", 3.5, RandomReads, 64, 500'000),
+      PerCall("read-64", "64 B cached read", 3.5, RandomReads, 64, 300'000),
       PerCall("read-4k", "4 KiB cached read", 1.7, RandomReads, 4096, 200'000),
       {.name = "fsync",
        .rows = {{"200 B append + fsync", "us", TimesFaster(1)},

@@ -30,7 +30,7 @@ void RequireEntries(const std::string& folder, const char* prefix, uint32_t expe
 // File N is N bytes long.
 Figures LookUp(const std::string& folder) {
   constexpr uint32_t kFiles = 1000;
-  constexpr uint32_t kCalls = 300'000;
+  constexpr uint32_t kCalls = 100'000;
   const std::vector<std::string> paths = Paths(folder + "/file-", kFiles);
   for (uint32_t i = 0; i < kFiles; ++i) {
     Require(ftruncate(Open(paths[i], O_WRONLY | O_CREAT).get(), i) == 0, "ftruncate failed");

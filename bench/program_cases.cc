@@ -40,7 +40,7 @@ void RunTrue() {
 template <typename Call, typename... Arguments>
 double BeyondTheKernel(Call call, long number, Arguments... arguments) {
   std::vector<double> differences;
-  for (int batch = 0; batch < 501; ++batch) {
+  for (int batch = 0; batch < 201; ++batch) {
     const double bare_ns = FastestBatch(1, 200, [&] { Kernel(number, arguments...); });
     differences.push_back(FastestBatch(1, 200, call) - bare_ns);
   }
@@ -57,7 +57,7 @@ Figures OutsideTheMount(const std::string& /*folder*/) {
   const char* there = "/usr/bin";
   const char* missing = "/usr/bin/no such file";
   return {
-      FastestBatch(20, 20, RunTrue) / 1e6,
+      FastestBatch(10, 20, RunTrue) / 1e6,
       BeyondTheKernel([&] { Require(pread(fd, &byte, 1, 1) == 1 && byte == 'E', "pread"); },
                       SYS_pread64, fd, &byte, 1, 1),
       BeyondTheKernel([&] { Require(lseek(fd, 7, SEEK_SET) == 7, "lseek"); }, SYS_lseek, fd, 7,

@@ -87,16 +87,7 @@ Status Port::Await(Ready ready, WaitsFor whom) {
       if (now_ns >= deadline_ns) break;
     }
   }
-  Patience& patience = whom == WaitsFor::kDevice ? for_device_ : for_engine_;
-  if (patience.ShouldTry()) {
-    const int64_t start_ns = MonotonicNs();
-    int64_t waited_ns = 0;
-    while (waited_ns < Patience::kLimitNs && !ready()) {
-      Kernel(SYS_sched_yield);
-      waited_ns = MonotonicNs() - start_ns;
-    }
-    patience.Note(waited_ns);
-  }
+  (whom == WaitsFor::kDevice ? for_device_ : for_engine_).YieldUntil(ready);
   while (!ready()) {
     WakeEngine();
     if (Doze(ready).code() == EIO) return Status(EIO);

@@ -42,10 +42,12 @@ class Context {
   }
   void Collect();
   Status AwaitOne();
+  void Linger(int64_t deadline_ns);
   Result<bool> StartDirect(File& file, const iocb& request);
 
   client::Mutex mutex_;
   client::CallQueue queue_;
+  client::Patience patience_;
   uint32_t first_ = 0;
   uint32_t count_ = 0;
   io_event events_[kCapacity];
@@ -133,9 +135,24 @@ Status Context::Submit(File& file, iocb& request) {
   return {};
 }
 
+// Lets go of the mutex between looks, so that others may submit.
+void Context::Linger(int64_t deadline_ns) {
+  const auto ready = [this] {
+    const std::lock_guard lock(mutex_);
+    Collect();
+    return count_ != 0 || queue_.idle();
+  };
+  client::Patience patience = patience_;
+  mutex_.unlock();
+  patience.YieldUntil(ready, deadline_ns);
+  mutex_.lock();
+  patience_ = patience;
+}
+
 Result<size_t> Context::Take(std::span<io_event> out, int64_t deadline_ns) {
   const std::lock_guard lock(mutex_);
   Collect();
+  if (count_ == 0 && deadline_ns != 0 && !queue_.idle()) Linger(deadline_ns);
   if (count_ == 0 && deadline_ns != 0) {
     if (queue_.idle()) return Status(EAGAIN);
     // Others may submit while this thread sleeps.

@@ -53,6 +53,7 @@ class Queue {
   void NoteLoad();
 
   client::CallQueue calls_;
+  client::Patience patience_;
   bool busy_ = false;
   // Those that have finished, oldest first.
   Job* first_ = nullptr;
@@ -90,8 +91,10 @@ void Queue::Collect() {
 // The queue must not be idle.
 void Queue::Await(int64_t deadline_ns) {
   calls_.port()->WakeEngine();
+  const auto finished = [this] { return calls_.AnyFinished(); };
+  patience_.YieldUntil(finished, deadline_ns);
   // After a signal the caller waits again, and a lost engine fails the calls.
-  (void)calls_.port()->Doze([this] { return calls_.AnyFinished(); }, deadline_ns);
+  if (!finished()) (void)calls_.port()->Doze(finished, deadline_ns);
   Collect();
 }
 
