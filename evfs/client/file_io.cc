@@ -235,7 +235,8 @@ Result<long> Write(File& file, Buffers buffers, int64_t offset_bytes, int flags)
   if (append && !written.ok() && written.status().code() == EFBIG) [[unlikely]] {
     // The engine takes a piece whole or not at all, but Linux writes as much as fits.
     TRY_ASSIGN(at, SizeOf(file));
-    written = WriteAt(file, buffers, at, flags, own_offset);
+    if (at + buffers.bytes > shm::kMaxFileBytes)
+      written = WriteAt(file, buffers, at, flags, own_offset);
   }
   if (!own_offset) return written;
   const size_t bytes = written.ok() ? *written : 0;
