@@ -47,7 +47,10 @@ class LevelDbStore final : public Store {
   void Scan(const std::string& from, const Visitor& visit) override {
     const std::unique_ptr<leveldb::Iterator> at(database_->NewIterator(reading_));
     at->Seek(from);
-    while (at->Valid() && visit(View(at->key()), View(at->value()))) at->Next();
+    // After a table fails to be read, LevelDB goes on with the older values in the others.
+    while (at->Valid() && at->status().ok() && visit(View(at->key()), View(at->value()))) {
+      at->Next();
+    }
     Check(at->status());
   }
   void Compact() override { database_->CompactRange(nullptr, nullptr); }
