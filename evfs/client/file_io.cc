@@ -232,7 +232,7 @@ Result<long> Write(File& file, Buffers buffers, int64_t offset_bytes, int flags)
     at = description.offset_bytes.fetch_add(buffers.bytes);
   }
   Result<long> written = WriteAt(file, buffers, at, flags, own_offset && append);
-  if (append && !written.ok() && written.status().code() == EFBIG) [[unlikely]] {
+  if (append && written.code() == EFBIG) [[unlikely]] {
     // The engine takes a piece whole or not at all, but Linux writes as much as fits.
     TRY_ASSIGN(at, SizeOf(file));
     if (at + buffers.bytes > shm::kMaxFileBytes)
