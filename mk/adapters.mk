@@ -70,4 +70,6 @@ $(YCSB): $(call objects,$(YCSB_SOURCES) $(STORE_SOURCES) $(BENCH_SUPPORT) bench/
 	$(call link,$(BACKEND_LIBS) -lfmt)
 
 libs_database_model = $(BACKEND_LIBS)
-$(BUILD)/tests/programs/database_model: $(call objects,$(STORE_SOURCES)) $(BACKENDS)
+libs_database_rival = $(BACKEND_LIBS)
+$(addprefix $(BUILD)/tests/programs/database_,model rival): $(call objects,$(STORE_SOURCES)) \
+  $(BACKENDS)

@@ -1,7 +1,6 @@
 #include "evfs/cache/mapping.h"
 
 #include <fcntl.h>
-#include <isa-l/crc64.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -9,13 +8,6 @@
 #include "evfs/base/zeroes.h"
 
 namespace evfs {
-namespace {
-
-uint64_t Checksum(std::span<const std::byte> bytes) {
-  return crc64_ecma_refl(0, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
-}
-
-}  // namespace
 
 Result<std::unique_ptr<Mapping>> Mapping::Create(uint64_t size_bytes) {
   UniqueFd fd(memfd_create("evfs-file", MFD_CLOEXEC));
@@ -31,9 +23,8 @@ uint64_t Mapping::memory_bytes() const {
 }
 
 void Mapping::Forget(Range range) {
-  checksums_.erase(
-      checksums_.lower_bound(range.begin / kPageBytes),
-      checksums_.upper_bound(std::min<uint64_t>((range.end - 1) / kPageBytes, UINT32_MAX)));
+  hashes_.erase(hashes_.lower_bound(range.begin / kPageBytes),
+                hashes_.upper_bound(std::min<uint64_t>((range.end - 1) / kPageBytes, UINT32_MAX)));
 }
 
 Status Mapping::Store(uint64_t offset_bytes, std::span<const std::byte> bytes) {
@@ -55,8 +46,15 @@ Status Mapping::Fill(uint64_t offset_bytes, std::span<const std::byte> bytes) {
 }
 
 Status Mapping::Resize(uint64_t size_bytes) {
+  // Programs can store past the end in the last page, and that must not become content.
+  const Range tail{size_bytes_, RoundUp(size_bytes_, kPageBytes)};
+  if (size_bytes > size_bytes_ && tail.size() != 0 && !writable_.Within(tail).empty()) {
+    TRY(Punch(tail));
+  }
   Forget({size_bytes, UINT64_MAX});
-  return Status(ftruncate(fd(), size_bytes) == 0 ? 0 : ENOMEM);
+  if (ftruncate(fd(), size_bytes) != 0) return Status(ENOMEM);
+  size_bytes_ = size_bytes;
+  return {};
 }
 
 Status Mapping::Punch(Range range) {
@@ -78,13 +76,14 @@ uint64_t Mapping::NextData(uint64_t offset_bytes) const {
   return errno == ENXIO ? UINT64_MAX : offset_bytes;
 }
 
-bool Mapping::Changed(uint32_t page, std::span<const std::byte> bytes) const {
-  const auto found = checksums_.find(page);
-  return found == checksums_.end() || found->second != Checksum(bytes);
+std::optional<bool> Mapping::Changed(uint32_t page, std::span<const std::byte> bytes) const {
+  const auto found = hashes_.find(page);
+  if (found == hashes_.end()) return std::nullopt;
+  return found->second != HashPage(bytes);
 }
 
 void Mapping::Remember(uint32_t page, std::span<const std::byte> bytes) {
-  checksums_[page] = Checksum(bytes);
+  hashes_[page] = HashPage(bytes);
 }
 
 }  // namespace evfs

@@ -4,11 +4,13 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "evfs/base/range_set.h"
 #include "evfs/base/result.h"
 #include "evfs/base/unique_fd.h"
+#include "evfs/cache/page_hash.h"
 
 namespace evfs {
 
@@ -42,18 +44,20 @@ class Mapping {
   // The first offset at or after this one where the memfd holds memory, or UINT64_MAX.
   uint64_t NextData(uint64_t offset_bytes) const;
 
-  // Whether a page holds other bytes than when it was last remembered.
-  bool Changed(uint32_t page, std::span<const std::byte> bytes) const;
+  // Whether a page holds other bytes than when it was last remembered. Nothing if it has not
+  // been since a change was passed on to it.
+  std::optional<bool> Changed(uint32_t page, std::span<const std::byte> bytes) const;
   void Remember(uint32_t page, std::span<const std::byte> bytes);
 
  private:
   void Forget(Range range);
 
   UniqueFd fd_;
+  uint64_t size_bytes_ = 0;
   RangeSet followed_;
   RangeSet filled_;
   RangeSet writable_;
-  std::map<uint32_t, uint64_t> checksums_;
+  std::map<uint32_t, PageHash> hashes_;
 };
 
 }  // namespace evfs

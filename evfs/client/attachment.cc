@@ -1,5 +1,6 @@
 #include "evfs/client/attachment.h"
 
+#include <linux/futex.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -15,7 +16,47 @@ Result<Pages> MapSession(const Greeting& greeting) {
                       PROT_READ | PROT_WRITE);
 }
 
+bool IsChange(const shm::Call& call) {
+  switch (call.kind) {
+    case CallKind::kTruncate:
+    case CallKind::kAllocate:
+    case CallKind::kMake:
+    case CallKind::kLink:
+    case CallKind::kUnlink:
+    case CallKind::kRemoveDirectory:
+    case CallKind::kRename:
+    case CallKind::kSetAttributes:
+    case CallKind::kRemoveXattr:
+      return true;
+    default:
+      return (call.flags & shm::kCallWritable) != 0;
+  }
+}
+
 }  // namespace
+
+Result<Attachment*> Attachment::Make(const VolumeSettings& settings, Pages view, Pages commons) {
+  TRY_ASSIGN(Pages memory, Pages::Allocate(sizeof(Attachment)));
+  auto* attachment = new (memory.Release()) Attachment;
+  attachment->settings_ = &settings;
+  attachment->reader_ = shm::Reader(shm::View(view.get()), commons.get<shm::Commons>());
+  attachment->view_ = std::move(view);
+  attachment->commons_ = std::move(commons);
+  attachment->volume_id_ = attachment->reader_.view().header().volume_id;
+  attachment->fence_.Enlist(*attachment, attachment->volume_id_);
+  return attachment;
+}
+
+Result<Attachment*> Attachment::CreateLost(const VolumeSettings& settings, uint64_t volume_id) {
+  TRY_ASSIGN(Pages view, Pages::Allocate(sizeof(shm::ViewHeader)));
+  TRY_ASSIGN(Pages commons, Pages::Allocate(sizeof(shm::Commons)));
+  TRY_ASSIGN(Pages session, Pages::Allocate(sizeof(shm::Session)));
+  view.get<shm::ViewHeader>()->volume_id = volume_id;
+  TRY_ASSIGN(Attachment * attachment, Make(settings, std::move(view), std::move(commons)));
+  attachment->session_ = std::move(session);
+  attachment->fence_.AlertOthers();
+  return attachment;
+}
 
 Result<Attachment*> Attachment::Create(const VolumeSettings& settings, Greeting greeting) {
   TRY_ASSIGN(Pages view, Pages::Share(greeting.regions[Greeting::kView].get(),
@@ -23,17 +64,7 @@ Result<Attachment*> Attachment::Create(const VolumeSettings& settings, Greeting 
   TRY_ASSIGN(Pages commons, Pages::Share(greeting.regions[Greeting::kCommons].get(),
                                          greeting.welcome.commons_bytes, PROT_READ | PROT_WRITE));
   TRY_ASSIGN(Pages session, MapSession(greeting));
-  TRY_ASSIGN(Pages memory, Pages::Allocate(sizeof(Attachment)));
-
-  auto* attachment = new (memory.Release()) Attachment;
-  attachment->settings_ = &settings;
-  attachment->reader_ = shm::Reader(shm::View(view.get()), commons.get<shm::Commons>());
-  attachment->view_ = std::move(view);
-  attachment->commons_ = std::move(commons);
-  // The kernel numbers its own deviceless file systems from 1, and never gets this far.
-  constexpr uint32_t kFirstMinor = 1 << 19;
-  attachment->device_number_ =
-      makedev(0, kFirstMinor + attachment->reader_.view().header().volume_id % kFirstMinor);
+  TRY_ASSIGN(Attachment * attachment, Make(settings, std::move(view), std::move(commons)));
   if (Status taken = attachment->TakeSession(greeting, std::move(session)); !taken.ok()) {
     attachment->Destroy();
     return taken;
@@ -51,13 +82,28 @@ Status Attachment::TakeSession(Greeting& greeting, Pages session) {
   return {};
 }
 
+dev_t Attachment::device_number() const {
+  // The kernel numbers its own deviceless file systems from 1, and never gets this far.
+  constexpr uint32_t kFirstMinor = 1 << 19;
+  return makedev(0, kFirstMinor + volume_id_ % kFirstMinor);
+}
+
+[[gnu::cold, gnu::noinline]] Status Attachment::Gone() {
+  fence_.ExplainLoss();
+  return Status(EIO);
+}
+
 void Attachment::Destroy() {
+  fence_.Withdraw();
   this->~Attachment();
   Kernel(SYS_munmap, this, sizeof(Attachment));
 }
 
 void Attachment::Retire() {
   broken_ = true;
+  // The files remember what they find, since the commons are about to go.
+  files_.ForEachLostLock([](const File&) {});
+  fence_.AlertOthers();
   CloseSocket();
   // Other threads may still be looking at the regions, so they become an empty volume.
   for (const Pages* region : {&view_, &commons_, &session_}) {
@@ -89,6 +135,27 @@ void Attachment::CheckSocket() {
   if (Kernel(SYS_poll, &watch, 1, 0) == 1 && (watch.revents & POLLRDHUP) != 0) broken_ = true;
 }
 
+Status Attachment::Sleep(void* word, uint32_t value, int64_t deadline_ns) {
+  // How soon a sleeper notices that the engine has gone.
+  constexpr int64_t kLifeCheckNs = 100 * kMillisecondNs;
+  if (!alive()) return Status(EIO);
+  const timespec until = ToTimespec(std::min(deadline_ns, MonotonicNs() + kLifeCheckNs));
+  // Of the timed waits, only futex_waitv honours SA_RESTART.
+  const futex_waitv wait = {
+      .val = value, .uaddr = reinterpret_cast<uintptr_t>(word), .flags = FUTEX_32, .__reserved = 0};
+  long result = Kernel(SYS_futex_waitv, &wait, 1, 0, &until, CLOCK_MONOTONIC);
+  if (result == -ENOSYS || result == -EPERM) {
+    result = Kernel(SYS_futex, word, FUTEX_WAIT_BITSET, value, &until, 0, FUTEX_BITSET_MATCH_ANY);
+  }
+  if (result == -ETIMEDOUT) CheckSocket();
+  return result == -EINTR ? Status(EINTR) : Status();
+}
+
+Result<shm::Reply> Attachment::Call(const Request& request) {
+  if (IsChange(request.call)) TRY(MayChange());
+  return TakePort(UseFor(request.call))->Call(request);
+}
+
 Result<Heir> Attachment::MakeHeir(uint64_t lock_owner) const {
   TRY_ASSIGN(Greeting greeting, Greet({.lock_owner = lock_owner, .node = {}}));
   TRY_ASSIGN(Pages pages, MapSession(greeting));
@@ -117,6 +184,9 @@ Status Attachment::Settle(NodeId node) {
 
 Status Attachment::ReadSettledAttributes(NodeId node, Attributes& attributes) {
   TRY(Settle(node));
+  TRY(ReadAttributes(node, attributes));
+  if ((attributes.flags & shm::kInodeMappedWritable) == 0) return {};
+  TRY(Call({.node = node, .call = {.kind = CallKind::kSettle, .flags = shm::kCallStores}}));
   return ReadAttributes(node, attributes);
 }
 

@@ -7,6 +7,7 @@
 
 #include "evfs/client/engine_link.h"
 #include "evfs/client/file_table.h"
+#include "evfs/client/lock_fence.h"
 #include "evfs/client/memory.h"
 #include "evfs/client/own_descriptors.h"
 #include "evfs/client/port.h"
@@ -30,6 +31,8 @@ class Attachment {
  public:
   // `settings` must outlive it.
   static Result<Attachment*> Create(const VolumeSettings& settings, Greeting greeting);
+  // One that has no engine, for files whose locks were lost before an exec.
+  static Result<Attachment*> CreateLost(const VolumeSettings& settings, uint64_t volume_id);
   // Frees its memory, when no thread can be using it. The socket is closed separately.
   void Destroy();
   void CloseSocket() { socket_.Close(); }
@@ -37,6 +40,12 @@ class Attachment {
   void Retire();
 
   bool alive() const { return reader_.view().engine_alive() && !broken_; }
+  // EIO unless it is.
+  Status CheckAlive() { return alive() ? Status() : Gone(); }
+  // EIO while the process has lost a lock on the volume.
+  Status MayChange() { return Status(fence_.Closed() && LockFence::enforced ? EIO : 0); }
+  LockFence& fence() { return fence_; }
+  uint64_t volume_id() const { return volume_id_; }
   const VolumeSettings& settings() const { return *settings_; }
   const shm::Reader& reader() const { return reader_; }
   shm::Commons& commons() const { return *commons_.get<shm::Commons>(); }
@@ -45,16 +54,20 @@ class Attachment {
   int socket() const { return socket_.get(); }
   uint64_t lock_owner() const { return lock_owner_; }
   // What stat() shows as st_dev.
-  dev_t device_number() const { return device_number_; }
+  dev_t device_number() const;
 
-  PortLease TakePort() { return PortLease(ports_.Take(*this)); }
-  Result<shm::Reply> Call(const Request& request) { return TakePort()->Call(request); }
+  PortPool& ports() { return ports_; }
+  // Call MayChange() first, if it is for a change.
+  PortLease TakePort(PortUse use) { return PortLease(ports_.Take(*this, use)); }
+  Result<shm::Reply> Call(const Request& request);
   // A further connection to the same engine.
   Result<Greeting> Greet(const shm::Hello& hello) const;
 
   void WakeEngine();
-  // Notices if the engine has ended the session.
-  void CheckSocket();
+  // Sleeps while the futex `word` has `value`, until the monotonic clock reaches the deadline. It
+  // may return sooner. EINTR after a signal handler without SA_RESTART, and EIO if the engine has
+  // gone.
+  Status Sleep(void* word, uint32_t value, int64_t deadline_ns);
 
   // `lock_owner` is this one's for an heir that keeps the process's locks, or else 0.
   Result<Heir> MakeHeir(uint64_t lock_owner) const;
@@ -77,10 +90,14 @@ class Attachment {
   }
   // Returns once every write to the file that has returned is applied.
   Status Settle(NodeId node);
+  // As stat() gives them: after those writes, and after the stores through mappings.
   Status ReadSettledAttributes(NodeId node, Attributes& attributes);
 
  private:
   Attachment() {}
+
+  static Result<Attachment*> Make(const VolumeSettings& settings, Pages view, Pages commons);
+  Status Gone();
 
   template <typename Question>
   Status Ask(Question question) const {
@@ -93,17 +110,20 @@ class Attachment {
     }
   }
   static void BackOff(uint32_t tries);
+  // Notices if the engine has ended the session.
+  void CheckSocket();
   Status TakeSession(Greeting& greeting, Pages session);
 
   shm::Reader reader_;
   shm::Cell<bool> broken_;
+  LockFence fence_;
+  uint64_t volume_id_ = 0;
   const VolumeSettings* settings_ = nullptr;
   Pages view_;
   Pages commons_;
   Pages session_;
   OwnFd socket_;
   uint64_t lock_owner_ = 0;
-  dev_t device_number_ = 0;
   PortPool ports_;
   FileTable files_;
 };

@@ -45,7 +45,7 @@ void FillStat(const Attachment& attachment, const Attributes& node, struct stat&
 
 Status StatVolume(Attachment& attachment, struct statfs& out) {
   shm::VolumeUsage usage;
-  const PortLease port = attachment.TakePort();
+  const PortLease port = attachment.TakePort(PortUse::kChange);
   TRY(port->Call(
       {.node = shm::kRoot, .call = {.kind = CallKind::kUsage, .length_bytes = sizeof(usage)}}));
   std::memcpy(&usage, port->buffer(), sizeof(usage));

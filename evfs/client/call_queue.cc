@@ -29,15 +29,23 @@ void CallQueue::MarkRoom(const Flight& flight, bool used) {
               used);
 }
 
-Status CallQueue::Start(const Transfer& transfer) {
+Result<std::optional<CallQueue::Outcome>> CallQueue::Start(const Transfer& transfer) {
   File& file = *transfer.file;
   const std::optional<uint32_t> first_page = FindRoom(transfer.buffer.iov_len);
   if (!first_page || in_flight_ == flights_.size() ||
       (!idle() && &lease_->attachment != &file.attachment())) {
     return Status(EAGAIN);
   }
+  Attachment& attachment = file.attachment();
+  if (transfer.kind == CallKind::kWriteDirect) TRY(attachment.MayChange());
   if (!file.Retain()) return Status(EBADF);
-  if (idle()) lease_.emplace(file.attachment());
+  bool waits = false;
+  if (idle()) {
+    PortPool::Slot* free = attachment.ports().TakeFree(attachment, PortUse::kQueue);
+    waits = free == nullptr;
+    lease_.emplace(attachment,
+                   waits ? attachment.ports().Take(attachment, PortUse::kDevice) : *free);
+  }
   uint16_t slot = 0;
   while (flights_[slot].serial != 0) ++slot;
 
@@ -61,7 +69,9 @@ Status CallQueue::Start(const Transfer& transfer) {
   MarkRoom(flights_[slot], true);
   slot_end_ = std::max<uint16_t>(slot_end_, slot + 1);
   ++in_flight_;
-  return {};
+  if (!waits) return std::nullopt;
+  (void)port.AwaitReply(slot, *serial, Port::WaitsFor::kDevice);
+  return TakeFinished();
 }
 
 bool CallQueue::AnyFinished() const {

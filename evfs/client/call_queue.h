@@ -29,8 +29,9 @@ class CallQueue {
     long result;
   };
 
-  // EAGAIN if it must wait for others to finish.
-  Status Start(const Transfer& transfer);
+  // EAGAIN if it must wait for others to finish. If other queues hold all the channels that queues
+  // may, it waits for the transfer, and gives its outcome.
+  Result<std::optional<Outcome>> Start(const Transfer& transfer);
   // One that has finished, if any has.
   std::optional<Outcome> TakeFinished();
 
@@ -49,7 +50,7 @@ class CallQueue {
     uint32_t first_page = 0;
   };
   struct Lease {
-    explicit Lease(Attachment& from) : attachment(from), port(from.TakePort()) { port.Keep(); }
+    Lease(Attachment& from, PortPool::Slot& slot) : attachment(from), port(slot) { port.Keep(); }
 
     Attachment& attachment;
     PortLease port;

@@ -17,4 +17,12 @@ template <typename... Pieces>
   Kernel(SYS_write, complaint_fd, line.c_str(), line.size());
 }
 
+// The same, and it ends the program.
+template <typename... Pieces>
+[[noreturn]] void RefuseToStart(const Pieces&... pieces) {
+  Complain(pieces...);
+  Kernel(SYS_exit_group, 1);
+  __builtin_unreachable();
+}
+
 }  // namespace evfs

@@ -2,6 +2,7 @@
 
 #include <linux/futex.h>
 
+#include <bit>
 #include <csignal>
 
 #include "evfs/client/kernel.h"
@@ -36,6 +37,23 @@ SignalMask BlockSignals() {
 
 void RestoreSignals(SignalMask mask) {
   Kernel(SYS_rt_sigprocmask, SIG_SETMASK, &mask, nullptr, sizeof(mask));
+}
+
+bool WouldInterrupt(SignalMask mask) {
+  SignalMask pending = 0;
+  Kernel(SYS_rt_sigpending, &pending, sizeof(pending));
+  for (pending &= ~mask; pending != 0; pending &= pending - 1) {
+    struct {
+      sighandler_t handler;
+      uint64_t flags;
+      void* restorer;
+      SignalMask mask;
+    } action = {};
+    Kernel(SYS_rt_sigaction, std::countr_zero(pending) + 1, nullptr, &action, sizeof(mask));
+    const bool handled = action.handler != SIG_DFL && action.handler != SIG_IGN;
+    if (handled && (action.flags & SA_RESTART) == 0) return true;
+  }
+  return false;
 }
 
 [[gnu::noinline]] void Exclusive::Enter() {

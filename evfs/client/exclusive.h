@@ -20,6 +20,8 @@ using SignalMask = uint64_t;
 // Blocks every signal, and returns the mask to restore.
 SignalMask BlockSignals();
 void RestoreSignals(SignalMask mask);
+// Whether restoring the mask will run a handler that has no SA_RESTART.
+bool WouldInterrupt(SignalMask mask);
 
 // The process's one lock, for rare changes: attaching, forking and mapping. Signals wait while it
 // is held, so a handler can neither deadlock on it nor jump out of it. It nests.

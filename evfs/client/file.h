@@ -23,6 +23,10 @@ class File {
   // It was opened with O_TMPFILE and O_EXCL.
   static constexpr uint32_t kNeverLinked = 4;
 
+  // The kinds of lock that were held through it when its engine went.
+  static constexpr uint32_t kLostOwnLock = 1;
+  static constexpr uint32_t kLostProcessLock = 2;
+
   File() {}
 
   Attachment& attachment() const { return *attachment_; }
@@ -51,6 +55,9 @@ class File {
     return {node_, offset_bytes, description_number_, description_serial_, call};
   }
 
+  // Once the attachment is no longer alive.
+  uint32_t LostLocks() const;
+
   // False if it has been closed meanwhile.
   bool Retain();
   void Release();
@@ -73,6 +80,9 @@ class File {
   uint32_t mappings_;
   // FileTable's count of hand-overs when it was opened.
   uint32_t hand_overs_;
+  // FileTable's number for the process that has asked for a lock of its own through it, or 0.
+  std::atomic<uint32_t> locker_;
+  mutable std::atomic<uint32_t> lost_locks_;
   bool readable_;
   bool writable_;
   bool path_only_;

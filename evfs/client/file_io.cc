@@ -74,7 +74,7 @@ void SetOffset(File& file, uint64_t offset_bytes) {
 
 [[gnu::noinline]] Result<size_t> ReadFromEngine(File& file, Cursor& cursor, uint64_t offset_bytes,
                                                 size_t bytes, bool direct) {
-  const PortLease port = file.attachment().TakePort();
+  const PortLease port = file.attachment().TakePort(PortUse::kDevice);
   const shm::Call call = {
       .kind = CallKind::kRead, .flags = direct ? shm::kCallDirect : 0, .length_bytes = bytes};
   TRY_ASSIGN(const shm::Reply reply, port->Call(file.MakeRequest(call, offset_bytes)));
@@ -129,7 +129,8 @@ Result<long> WriteToRing(File& file, Buffers buffers, uint64_t offset_bytes, int
                            .time_ns = FileTimeNs(),
                            .description = moves_offset ? owner.description : 0,
                            .description_serial = owner.description_serial};
-  const PortLease port = file.attachment().TakePort();
+  const PortLease port =
+      file.attachment().TakePort((flags & O_DSYNC) != 0 ? PortUse::kDevice : PortUse::kChange);
   Cursor cursor(buffers);
   size_t done = 0;
   while (done < buffers.bytes) {
@@ -148,7 +149,7 @@ Result<long> WriteToRing(File& file, Buffers buffers, uint64_t offset_bytes, int
   if ((flags & O_DSYNC) != 0) {
     const shm::Call sync = {.kind = CallKind::kSync,
                             .flags = SyncCallFlags(flags) & shm::kCallDataOnly};
-    TRY(port->Call({.node = write.node, .call = sync}));
+    TRY(port->Call(file.MakeRequest(sync)));
   }
   return static_cast<long>(done);
 }
@@ -160,9 +161,9 @@ Result<long> WriteToRing(File& file, Buffers buffers, uint64_t offset_bytes, int
     TRY_ASSIGN(offset_bytes, SizeOf(file));
   }
   if (!AlignedForDirect(buffers, offset_bytes)) return Status(EINVAL);
-  Request request = {.node = file.node(), .call = {.kind = CallKind::kWriteDirect}};
+  Request request = file.MakeRequest({.kind = CallKind::kWriteDirect});
   request.call.flags = SyncCallFlags(flags) | (append ? shm::kCallAppend : 0);
-  const PortLease port = file.attachment().TakePort();
+  const PortLease port = file.attachment().TakePort(PortUse::kDevice);
   Cursor cursor(buffers);
   for (size_t done = 0; done < buffers.bytes; done += request.call.length_bytes) {
     request.offset_bytes = offset_bytes + done;
@@ -220,6 +221,7 @@ Result<long> Read(File& file, Buffers buffers, int64_t offset_bytes, int flags) 
 Result<long> Write(File& file, Buffers buffers, int64_t offset_bytes, int flags) {
   if (!file.writable()) return Status(EBADF);
   if (buffers.bytes == 0) return 0;
+  TRY(file.attachment().MayChange());
   if (file.set_id()) [[unlikely]] {
     TRY(DropSetId(file.attachment(), file.node(), Caller::Current()));
   }
@@ -253,7 +255,8 @@ Result<long> Write(File& file, Buffers buffers, int64_t offset_bytes, int flags)
 
 Result<uint64_t> SizeOf(File& file) {
   Attributes attributes;
-  TRY(file.attachment().ReadSettledAttributes(file.node(), attributes));
+  TRY(file.attachment().Settle(file.node()));
+  TRY(file.attachment().ReadAttributes(file.node(), attributes));
   return attributes.size_bytes;
 }
 

@@ -34,8 +34,17 @@ bool File::AddMapping() {
 }
 
 void File::RemoveMapping() {
+  if (writable_) attachment_->commons().unmaps[shm::LaneOf(node_.inode)].Note(FileTimeNs());
   if (--mappings_ == 0) ReferenceOf(*this).flags = 0;
   Release();
+}
+
+uint32_t File::LostLocks() const {
+  if (description_number_ == 0) return 0;
+  lost_locks_ |= (description_->own_locks != 0 ? kLostOwnLock : 0) |
+                 (description_->process_locks != 0 ? kLostProcessLock : 0);
+  // A description counts the locks of every process that shares it.
+  return lost_locks_ & (locker_ == FileTable::process_number ? UINT32_MAX : kLostOwnLock);
 }
 
 File& FileTable::Prepare(Attachment& attachment, uint32_t reference) {
@@ -46,6 +55,8 @@ File& FileTable::Prepare(Attachment& attachment, uint32_t reference) {
   fresh.node_ = {};
   fresh.description_number_ = 0;
   fresh.mappings_ = 0;
+  fresh.locker_.store(0, std::memory_order_relaxed);
+  fresh.lost_locks_.store(0, std::memory_order_relaxed);
   fresh.hand_overs_ = hand_overs_.load();
   fresh.uses_.store(1, std::memory_order_relaxed);
   return fresh;
@@ -54,13 +65,14 @@ File& FileTable::Prepare(Attachment& attachment, uint32_t reference) {
 Status FileTable::Describe(File& file) {
   const uint32_t number = ReferenceOf(file).description;
   if (number == 0 || number >= shm::kMaxDescriptions) return Status(EIO);
-  file.description_number_ = number;
   file.description_ = &file.attachment_->commons().descriptions[number];
+  std::atomic_signal_fence(std::memory_order_release);
+  file.description_number_ = number;
   file.description_serial_ = file.description_->serial;
   return {};
 }
 
-Result<File*> FileTable::Reserve(Attachment& attachment) {
+Result<File*> FileTable::Take(Attachment& attachment) {
   uint32_t reference = 0;
   while (true) {
     if (reference >= shm::kMaxReferences) return Status(ENFILE);
@@ -69,14 +81,17 @@ Result<File*> FileTable::Reserve(Attachment& attachment) {
     if (taken == UINT64_MAX) {
       reference += kWordBits;
     } else if (word.compare_exchange_weak(taken, taken | (taken + 1))) {
-      reference += std::countr_one(taken);
-      break;
+      return &Prepare(attachment, reference + std::countr_one(taken));
     }
   }
-  File& fresh = Prepare(attachment, reference);
+}
+
+Result<File*> FileTable::Reserve(Attachment& attachment) {
+  TRY_ASSIGN(File * taken, Take(attachment));
+  File& fresh = *taken;
   Status granted;
   if (ReferenceOf(fresh).description == 0) {
-    const uint32_t first = RoundDown(reference, kGrantBatch);
+    const uint32_t first = RoundDown(fresh.reference_, kGrantBatch);
     shm::Session::Raise(attachment.session().reference_count, first + kGrantBatch);
     const shm::Call grant = {
         .kind = CallKind::kGrantDescriptions, .length_bytes = kGrantBatch, .reference = first};
@@ -89,6 +104,7 @@ Result<File*> FileTable::Reserve(Attachment& attachment) {
   fresh.description_->serial = ++fresh.description_serial_;
   fresh.description_->offset_bytes.store(0, std::memory_order_relaxed);
   fresh.description_->client_state.store(0, std::memory_order_relaxed);
+  if (fresh.description_->write_error != 0) fresh.description_->write_error = 0;
   return &fresh;
 }
 
@@ -131,15 +147,6 @@ void FileTable::Close(File& file) {
       .fetch_and(~(uint64_t{1} << file.reference_ % kWordBits));
 }
 
-template <typename Visit>
-void FileTable::ForEachTaken(Visit visit) {
-  for (uint32_t word = 0; word < used_words_; ++word) {
-    for (uint64_t bits = std::atomic_ref(taken_[word]).load(); bits != 0; bits &= bits - 1) {
-      visit(word * kWordBits + std::countr_zero(bits));
-    }
-  }
-}
-
 void FileTable::HandOver::Copy(const File& file, shm::Session& heir, bool with_mappings) const {
   const shm::Reference& from = ReferenceOf(file);
   const uint32_t description = from.description;
@@ -171,6 +178,27 @@ Result<File*> FileTable::Inherit(Attachment& attachment, uint32_t reference) {
   TRY(attachment.ReadAttributes(ReferenceOf(inherited).node(), attributes));
   Complete(inherited, attributes.node, attributes.mode, inherited.flags(), inherited.home());
   return &inherited;
+}
+
+Result<File*> FileTable::InheritLost(Attachment& attachment, NodeId node, uint32_t locks) {
+  TRY_ASSIGN(File * lost, Take(attachment));
+  ReferenceOf(*lost).description = 1;
+  TRY(Describe(*lost));
+  Complete(*lost, node, S_IFREG, O_RDWR, 0);
+  lost->lost_locks_ = locks;
+  NoteLocked(*lost);
+  return lost;
+}
+
+void FileTable::NoteLocked(File& file) {
+  locked_.fetch_or(LockBit(file.node_.inode));
+  file.locker_.store(process_number, std::memory_order_relaxed);
+}
+
+void FileTable::ForgetProcessLocks(NodeId node) {
+  ForEachTaken([&](uint32_t reference) {
+    if (file(reference).node_ == node) file(reference).locker_ = 0;
+  });
 }
 
 void FileTable::ForgetUses() {

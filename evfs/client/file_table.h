@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <bit>
 
 #include "evfs/client/file.h"
 #include "evfs/shm/reader.h"
@@ -47,18 +48,41 @@ class FileTable {
 
   // Whether the process may hold locks of its own on the inode.
   bool MayHaveLocked(uint32_t inode) const { return (locked_.load() & LockBit(inode)) != 0; }
-  void NoteLocked(uint32_t inode) { locked_.fetch_or(LockBit(inode)); }
+  void NoteLocked(File& file);
+  // In the child of a fork, which has none of its parent's, in any table.
+  static void BecomeAnotherProcess() { ++process_number; }
+
+  // These are for an attachment that is no longer alive.
+  template <typename Visit>
+  void ForEachLostLock(Visit visit) {
+    ForEachTaken([&](uint32_t reference) {
+      if (file(reference).uses_ != 0 && file(reference).LostLocks() != 0) visit(file(reference));
+    });
+  }
+  // A descriptor of the node has been closed, so the process expects to have no lock on it.
+  void ForgetProcessLocks(shm::NodeId node);
+  // After an exec: a file that stands for one whose LostLocks() were `locks`.
+  Result<File*> InheritLost(Attachment& attachment, shm::NodeId node, uint32_t locks);
 
  private:
   friend class File;
   static constexpr uint32_t kWordBits = 64;
 
   static uint64_t LockBit(uint32_t inode) { return uint64_t{1} << inode % kWordBits; }
+  Result<File*> Take(Attachment& attachment);
   File& Prepare(Attachment& attachment, uint32_t reference);
   static Status Describe(File& file);
   void Close(File& file);
   template <typename Visit>
-  void ForEachTaken(Visit visit);
+  void ForEachTaken(Visit visit) {
+    for (uint32_t word = 0; word < used_words_; ++word) {
+      for (uint64_t bits = std::atomic_ref(taken_[word]).load(); bits != 0; bits &= bits - 1) {
+        visit(word * kWordBits + std::countr_zero(bits));
+      }
+    }
+  }
+
+  static constinit inline uint32_t process_number = 1;
 
   // Odd during a hand-over.
   std::atomic<uint32_t> hand_overs_;

@@ -19,7 +19,7 @@ Result<long> ListFrom(File& file, uint64_t& position, std::span<std::byte> recor
   }
   const shm::Call call = {.kind = CallKind::kList,
                           .length_bytes = std::min(records.size(), shm::kMaxTransferBytes)};
-  const PortLease port = file.attachment().TakePort();
+  const PortLease port = file.attachment().TakePort(PortUse::kQuick);
   TRY_ASSIGN(const shm::Reply reply, port->Call(file.MakeRequest(call, position)));
   std::copy_n(port->buffer(), std::min(reply.value, call.length_bytes), records.begin());
   position = reply.second;

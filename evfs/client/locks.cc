@@ -1,5 +1,6 @@
 #include "evfs/client/locks.h"
 
+#include "evfs/client/exclusive.h"
 #include "evfs/client/file_io.h"
 
 namespace evfs::client {
@@ -30,27 +31,28 @@ Result<Request> Describe(File& file, CallKind call, LockKind kind, const struct 
       range.l_len < 0 ? start + range.l_len : start);
 }
 
-Status AwaitLock(Attachment& attachment, Request request, int64_t patience_ns) {
+// Waits for the thread's bell between attempts, and holds no port meanwhile.
+Status AwaitLock(Attachment& attachment, Request request, int64_t deadline_ns) {
+  std::atomic<uint32_t>& bell = attachment.session().lock_bell(request.call.reference);
   request.call.flags |= shm::kCallWait;
-  const int64_t deadline_ns = patience_ns == INT64_MAX ? INT64_MAX : MonotonicNs() + patience_ns;
-  const PortLease port = attachment.TakePort();
-  TRY_ASSIGN(const uint32_t serial, port->Send(request));
-  port->WakeEngine();
-  const auto answered = [&] { return port->TakeReply(0, serial).has_value(); };
-  Status waited;
-  while (waited.ok() && !answered()) {
-    waited = port->Doze(answered, deadline_ns);
-    if (waited.ok() && MonotonicNs() >= deadline_ns) waited = Status(ETIMEDOUT);
+  while (true) {
+    const uint32_t rung = bell;
+    // A handler that ran during the call would not end the wait.
+    const SignalMask mask = BlockSignals();
+    Status taken = attachment.Call(request).status();
+    if (taken.code() == EAGAIN && WouldInterrupt(mask)) taken = Status(EINTR);
+    const int64_t until_ns = std::min(deadline_ns, MonotonicNs() + shm::kLockRetryNs);
+    RestoreSignals(mask);
+    if (taken.code() != EAGAIN) return taken;
+    do {
+      TRY(attachment.Sleep(&bell, rung, until_ns));
+    } while (bell == rung && MonotonicNs() < until_ns);
+    if (MonotonicNs() >= deadline_ns) return Status(ETIMEDOUT);
   }
-  if (!waited.ok()) {
-    TRY(port->Call({.node = request.node, .call = {.kind = CallKind::kCancel, .slot = 1}}));
-  }
-  const Result<shm::Reply> reply = port->AwaitReply(0, serial, Port::WaitsFor::kEngine);
-  return reply.code() == EINTR ? waited : reply.status();
 }
 
 Status Unlock(Attachment& attachment, const Request& request) {
-  const PortLease port = attachment.TakePort();
+  const PortLease port = attachment.TakePort(PortUse::kQuick);
   TRY(port->Send(request));
   port->WakeEngine();
   return {};
@@ -59,7 +61,11 @@ Status Unlock(Attachment& attachment, const Request& request) {
 }  // namespace
 
 Status Lock(File& file, LockKind kind, const struct flock& range, int64_t patience_ns) {
-  TRY_ASSIGN(const Request request, Describe(file, CallKind::kLock, kind, range));
+  if (!file.attachment().alive()) {
+    // What an unlock asks for is so. LevelDB would not close its file after a failure.
+    return range.l_type == F_UNLCK ? Status() : file.attachment().CheckAlive();
+  }
+  TRY_ASSIGN(Request request, Describe(file, CallKind::kLock, kind, range));
   if (kind != LockKind::kFlock && ((range.l_type == F_RDLCK && !file.readable()) ||
                                    (range.l_type == F_WRLCK && !file.writable()))) {
     return Status(EBADF);
@@ -67,14 +73,21 @@ Status Lock(File& file, LockKind kind, const struct flock& range, int64_t patien
   if (kind == LockKind::kOpenFile && range.l_pid != 0) return Status(EINVAL);
   if (range.l_type == F_UNLCK) return Unlock(file.attachment(), request);
   if (kind == LockKind::kProcess) {
-    file.attachment().files().NoteLocked(file.node().inode);
+    file.attachment().files().NoteLocked(file);
   } else {
     file.description().client_state |= File::kEverLocked;
   }
   // Most locks are free, and asking first saves going to sleep for them.
   Status taken = file.attachment().Call(request).status();
   if (taken.code() != EAGAIN || patience_ns == 0) return taken;
-  return AwaitLock(file.attachment(), request, patience_ns);
+  request.call.reference = Kernel(SYS_gettid);
+  taken = AwaitLock(file.attachment(), request,
+                    patience_ns == INT64_MAX ? INT64_MAX : MonotonicNs() + patience_ns);
+  if (taken.code() == EINTR || taken.code() == ETIMEDOUT) {
+    request.call.kind = CallKind::kCancel;
+    TRY(file.attachment().Call(request));
+  }
+  return taken;
 }
 
 Status TestLock(File& file, LockKind kind, struct flock& range) {
@@ -95,6 +108,7 @@ void DropProcessLocks(File& file) {
   if (file.path_only() || !file.attachment().files().MayHaveLocked(file.node().inode)) return;
   // If this fails the engine has gone, and the locks with it.
   (void)Unlock(file.attachment(), file.MakeRequest({.kind = CallKind::kLock, .mode = F_UNLCK}));
+  if (!file.attachment().alive()) file.attachment().files().ForgetProcessLocks(file.node());
 }
 
 }  // namespace evfs::client

@@ -14,7 +14,7 @@ enum class LockKind : uint32_t {
 };
 
 // With no `patience_ns`, a conflict gives EAGAIN. Otherwise it waits, and gives ETIMEDOUT after
-// that long, or EINTR for a signal.
+// that long, or EINTR for a signal. Once the engine has gone, only an unlock succeeds.
 Status Lock(File& file, LockKind kind, const struct flock& range, int64_t patience_ns);
 // As F_GETLK.
 Status TestLock(File& file, LockKind kind, struct flock& range);

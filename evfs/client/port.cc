@@ -1,6 +1,5 @@
 #include "evfs/client/port.h"
 
-#include <linux/futex.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -12,9 +11,6 @@
 
 namespace evfs::client {
 namespace {
-
-// How soon a sleeper notices that the engine has gone.
-constexpr int64_t kLifeCheckNs = 100 * kMillisecondNs;
 
 // How long a wait spins before it yields, and then sleeps.
 constexpr int64_t kEngineSpinNs = 8 * kMicrosecondNs;
@@ -45,6 +41,21 @@ std::optional<shm::Operation> OperationOf(CallKind kind) {
 
 }  // namespace
 
+PortUse UseFor(const shm::Call& call) {
+  switch (call.kind) {
+    case CallKind::kLock:
+    case CallKind::kTestLock:
+    case CallKind::kReleaseLocks:
+    case CallKind::kCancel:
+    case CallKind::kGrantDescriptions:
+      return PortUse::kQuick;
+    case CallKind::kSyncRange:
+      return PortUse::kDevice;
+    default:
+      return WaitsForDevice(call) ? PortUse::kDevice : PortUse::kChange;
+  }
+}
+
 Port::Port(Attachment& attachment, shm::Channel* channel)
     : attachment_(&attachment),
       submitter_(attachment.reader().view(), &attachment.commons(), channel) {}
@@ -57,19 +68,7 @@ bool Port::WakeEngine() {
 }
 
 Status Port::Sleep(int64_t deadline_ns) {
-  if (!attachment_->alive()) return Status(EIO);
-  const timespec until = ToTimespec(std::min(deadline_ns, MonotonicNs() + kLifeCheckNs));
-  // Of the timed waits, only futex_waitv honours SA_RESTART.
-  const futex_waitv word = {.val = 1,
-                            .uaddr = reinterpret_cast<uintptr_t>(submitter_.futex_word()),
-                            .flags = FUTEX_32,
-                            .__reserved = 0};
-  long result = Kernel(SYS_futex_waitv, &word, 1, 0, &until, CLOCK_MONOTONIC);
-  if (result == -ENOSYS || result == -EPERM) {
-    result = Kernel(SYS_futex, word.uaddr, FUTEX_WAIT_BITSET, 1, &until, 0, FUTEX_BITSET_MATCH_ANY);
-  }
-  if (result == -ETIMEDOUT) attachment_->CheckSocket();
-  return result == -EINTR ? Status(EINTR) : Status();
+  return attachment_->Sleep(submitter_.futex_word(), 1, deadline_ns);
 }
 
 template <typename Ready>
@@ -150,18 +149,25 @@ PortPool::Slot* PortPool::FindAbandoned() {
   return nullptr;
 }
 
-[[gnu::noinline]] PortPool::Slot& PortPool::TakeAnother(Attachment& attachment) {
+PortPool::Slot* PortPool::TakeFree(Attachment& attachment, PortUse use) {
+  for (uint32_t index = 0; index < static_cast<uint32_t>(use); ++index) {
+    Slot& slot = slots_[index];
+    if (slot.holder.load(std::memory_order_relaxed) != 0 || !TryTake(slot)) continue;
+    if (!slot.made) {
+      shm::Session::Raise(attachment.session().channel_count, index + 1);
+      new (&slot.port) Port(attachment, &attachment.session().channels[index]);
+      slot.made = true;
+    }
+    return &slot;
+  }
+  return nullptr;
+}
+
+[[gnu::noinline]] PortPool::Slot& PortPool::TakeAnother(Attachment& attachment, PortUse use) {
   while (true) {
-    for (uint32_t index = 0; index < shm::kMaxChannels; ++index) {
-      Slot& slot = slots_[index];
-      if (slot.holder.load(std::memory_order_relaxed) != 0 || !TryTake(slot)) continue;
-      if (!slot.made) {
-        shm::Session::Raise(attachment.session().channel_count, index + 1);
-        new (&slot.port) Port(attachment, &attachment.session().channels[index]);
-        slot.made = true;
-      }
-      favourite = index;
-      return slot;
+    if (Slot* slot = TakeFree(attachment, use)) {
+      favourite = slot - slots_;
+      return *slot;
     }
     if (Slot* slot = FindAbandoned()) {
       slot->depth = StackDepth();

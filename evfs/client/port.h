@@ -79,6 +79,19 @@ class alignas(kCacheLineBytes) Port {
   Patience for_device_;
 };
 
+// What a port is taken for, and how many of the session's may serve that. The longer a use can last
+// the fewer it gets, so that no number of threads which wait in one way holds up a quicker one.
+enum class PortUse : uint32_t {
+  // Until the program collects its completions, which may be never.
+  kQueue = shm::kMaxChannels / 2,
+  kDevice = shm::kMaxChannels / 4 * 3,
+  // It waits for the device only if the cache or the journal is full.
+  kChange = shm::kMaxChannels / 16 * 15,
+  // The engine answers from memory.
+  kQuick = shm::kMaxChannels,
+};
+PortUse UseFor(const shm::Call& call);
+
 // A session's ports. A thread takes one for the length of a call, and tries the same one first the
 // next time. So a signal handler gets another, and threads that have ended hold none.
 class PortPool {
@@ -98,10 +111,13 @@ class PortPool {
   // Its memory must be zeroes.
   PortPool() {}
 
-  Slot& Take(Attachment& attachment) {
+  Slot& Take(Attachment& attachment, PortUse use) {
     Slot& slot = slots_[favourite];
-    return slot.made && TryTake(slot) ? slot : TakeAnother(attachment);
+    const bool usable = favourite < static_cast<uint32_t>(use) && slot.made;
+    return usable && TryTake(slot) ? slot : TakeAnother(attachment, use);
   }
+  // Null in place of a wait.
+  Slot* TakeFree(Attachment& attachment, PortUse use);
   // For a new session, in a process with one thread.
   void Reset();
 
@@ -121,7 +137,7 @@ class PortPool {
     slot.depth = StackDepth();
     return true;
   }
-  Slot& TakeAnother(Attachment& attachment);
+  Slot& TakeAnother(Attachment& attachment, PortUse use);
   Slot* FindAbandoned();
 
   Slot slots_[shm::kMaxChannels];

@@ -36,7 +36,7 @@ Result<long> GetXattr(Attachment& attachment, const Attributes& node, const Call
                       std::string_view name, std::span<char> value) {
   TRY(MayUse(node, caller, name, R_OK));
   const size_t room = std::min<size_t>(value.size(), XATTR_SIZE_MAX);
-  const PortLease port = attachment.TakePort();
+  const PortLease port = attachment.TakePort(PortUse::kQuick);
   TRY_ASSIGN(const shm::Reply reply,
              port->Call({.node = node.node,
                          .call = {.kind = CallKind::kGetXattr, .length_bytes = room},
@@ -49,7 +49,8 @@ Status SetXattr(Attachment& attachment, const Attributes& node, const Caller& ca
                 std::string_view name, std::span<const char> value, uint32_t flags) {
   if (value.size() > XATTR_SIZE_MAX) return Status(E2BIG);
   TRY(MayUse(node, caller, name, W_OK));
-  const PortLease port = attachment.TakePort();
+  TRY(attachment.MayChange());
+  const PortLease port = attachment.TakePort(PortUse::kChange);
   std::ranges::copy(std::as_bytes(value), port->buffer());
   const shm::Call call = {.kind = CallKind::kSetXattr, .mode = flags, .length_bytes = value.size()};
   return port->Call({.node = node.node, .call = call, .name = name}).status();
@@ -57,7 +58,7 @@ Status SetXattr(Attachment& attachment, const Attributes& node, const Caller& ca
 
 Result<long> ListXattrs(Attachment& attachment, const Attributes& node, const Caller& caller,
                         std::span<char> list) {
-  const PortLease port = attachment.TakePort();
+  const PortLease port = attachment.TakePort(PortUse::kQuick);
   const shm::Call call = {.kind = CallKind::kListXattrs, .length_bytes = XATTR_LIST_MAX};
   TRY_ASSIGN(const shm::Reply reply, port->Call({.node = node.node, .call = call}));
   std::string_view all(reinterpret_cast<const char*>(port->buffer()), reply.value);

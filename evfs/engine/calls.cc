@@ -49,9 +49,16 @@ Range RangeOf(const Request& request) {
 }
 
 Task<Status> Sync(fs::Volume& volume, fs::File& file, const Request& request) {
-  return fs::SyncFile(
-      volume, file,
-      request.has(shm::kCallDataOnly) ? fs::SyncScope::kData : fs::SyncScope::kDataAndTimes);
+  const fs::SyncScope scope =
+      request.has(shm::kCallDataOnly) ? fs::SyncScope::kData : fs::SyncScope::kDataAndTimes;
+  const Status synced = co_await fs::SyncFile(volume, file, scope);
+  if (request.descriptor.description >= shm::kMaxDescriptions) co_return synced;
+  // Another open of the file may have taken the failure that was latched.
+  shm::Cell<int32_t>& error =
+      volume.commons.descriptions[request.descriptor.description].write_error;
+  const int missed = error;
+  if (missed != 0) error = 0;
+  co_return synced.ok() ? Status(missed) : synced;
 }
 
 Task<Status> ServeRead(fs::Volume& volume, fs::File& file, const Request& request,
@@ -79,7 +86,10 @@ Task<Status> ServeWriteDirect(fs::Volume& volume, fs::File& file, const Request&
 // What a call that is meant for regular files gives on anything else.
 Task<Status> ServeOnSpecial(fs::Volume& volume, const Request& request) {
   const CallKind kind = request.call.kind;
-  if (kind == CallKind::kSync) co_return co_await volume.journal.Commit();
+  if (kind == CallKind::kSync) {
+    volume.tree.SetMayBeSynced(request.descriptor.node.inode, true);
+    co_return co_await volume.journal.Commit();
+  }
   if (kind == CallKind::kSettle || kind == CallKind::kAdvise || kind == CallKind::kSyncRange) {
     co_return Status();
   }
@@ -87,7 +97,8 @@ Task<Status> ServeOnSpecial(fs::Volume& volume, const Request& request) {
   co_return Status(volume.tree.IsDirectory(request.descriptor.node.inode) ? EISDIR : EINVAL);
 }
 
-Task<Status> ServeFileCall(fs::Volume& volume, const Request& request, shm::Reply& reply) {
+Task<Status> ServeFileCall(Poller& poller, const Request& request, shm::Reply& reply) {
+  fs::Volume& volume = poller.volume();
   const shm::Descriptor& descriptor = request.descriptor;
   const shm::Call& call = request.call;
   if (!volume.tree.Exists(descriptor.node)) co_return Status(ENOENT);
@@ -103,6 +114,10 @@ Task<Status> ServeFileCall(fs::Volume& volume, const Request& request, shm::Repl
   switch (call.kind) {
     case CallKind::kSettle:
       co_await fs::Settle(file);
+      if (request.has(shm::kCallStores)) {
+        co_await poller.NoticeDeaths();
+        co_await fs::HarvestForStat(volume, file);
+      }
       co_return Status();
     case CallKind::kVerdict:
       co_await fs::Settle(file);
@@ -218,7 +233,7 @@ Task<Status> ServeCall(Poller& poller, const Request& request, shm::Reply& reply
     case CallKind::kSync:
     case CallKind::kSyncRange:
     case CallKind::kMap:
-      return ServeFileCall(volume, request, reply);
+      return ServeFileCall(poller, request, reply);
     case CallKind::kSyncVolume:
       return fs::SyncVolume(volume);
     case CallKind::kUsage:

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "evfs/shm/commons.h"
-
 namespace evfs::engine {
 
 std::vector<bool> Descriptions::Mark(bool open_only) const {
@@ -41,6 +39,9 @@ Status Descriptions::Grant(Session& session, uint32_t first_reference, uint64_t 
       if (end_ == shm::kMaxDescriptions) return Status(ENFILE);
       unused_.push_back(end_++);
     }
+    shm::Description& granted = commons_.descriptions[unused_.back()];
+    granted.own_locks = 0;
+    granted.process_locks = 0;
     reference.description = unused_.back();
     unused_.pop_back();
   }

@@ -5,6 +5,7 @@
 
 #include "evfs/base/result.h"
 #include "evfs/engine/session.h"
+#include "evfs/shm/commons.h"
 
 namespace evfs::engine {
 
@@ -12,7 +13,8 @@ namespace evfs::engine {
 // gives one back: those that no Reference names are collected. Owning poller only.
 class Descriptions {
  public:
-  explicit Descriptions(const Sessions& sessions) : sessions_(sessions) {}
+  Descriptions(const Sessions& sessions, shm::Commons& commons)
+      : sessions_(sessions), commons_(commons) {}
 
   // See CallKind::kGrantDescriptions.
   Status Grant(Session& session, uint32_t first_reference, uint64_t count);
@@ -25,6 +27,7 @@ class Descriptions {
   void Collect();
 
   const Sessions& sessions_;
+  shm::Commons& commons_;
   std::vector<uint32_t> unused_;
   // Those from here on have never been used.
   uint32_t end_ = 1;

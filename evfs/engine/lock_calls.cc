@@ -19,15 +19,16 @@ Result<Lock> LockOf(const Request& request) {
   const Range range{begin, endless ? UINT64_MAX : begin + call.length_bytes};
   const uint32_t description = request.descriptor.description;
   if (request.has(shm::kCallFlock)) {
-    return Lock{{LockOwner::kFlock, description}, call.mode, {0, UINT64_MAX}};
+    return Lock{{LockOwner::kFlock, description}, call.mode, {0, UINT64_MAX}, 0, description};
   }
   if (request.has(shm::kCallOfdLock)) {
-    return Lock{{LockOwner::kDescription, description}, call.mode, range, -1};
+    return Lock{{LockOwner::kDescription, description}, call.mode, range, -1, description};
   }
   return Lock{{LockOwner::kProcess, request.session->lock_owner},
               call.mode,
               range,
-              request.session->shared.pid};
+              request.session->shared.pid,
+              description};
 }
 
 void Describe(const std::optional<Lock>& conflict, shm::Reply& reply) {
@@ -41,9 +42,7 @@ void Describe(const std::optional<Lock>& conflict, shm::Reply& reply) {
 void ReleaseIfClosed(Poller& poller, shm::NodeId node, uint32_t description) {
   const std::vector<bool> open = poller.descriptions().FindOpen();
   if (description < open.size() && open[description]) return;
-  poller.locks().Release(node, [description](LockOwner owner) {
-    return owner.kind != LockOwner::kProcess && owner.id == description;
-  });
+  poller.locks().Release(node, description);
 }
 
 }  // namespace
@@ -56,25 +55,24 @@ Task<Status> ServeLockCall(Poller& poller, const Request& request, shm::Reply& r
     ReleaseIfClosed(poller, node, request.descriptor.description);
     co_return Status();
   }
+  const Locks::Waiter waiter{&request.session->shared, call.reference};
   if (call.kind == CallKind::kCancel) {
-    locks.Cancel([&](Locks::Caller caller) {
-      return caller.channel == request.channel && caller.slot == call.mode;
-    });
+    locks.Cancel(node, waiter);
     co_return Status();
   }
 
   if (!poller.volume().tree.Exists(node)) co_return Status(ENOENT);
   CO_TRY_ASSIGN(const Lock wanted, LockOf(request));
   if (call.kind == CallKind::kLock && wanted.type == F_UNLCK) co_return locks.TrySet(node, wanted);
-  // The last round of a process that is gone must not leave a lock, or a wait for one, behind.
-  if (request.session->detached) co_return Status(EINTR);
-  if (call.kind == CallKind::kLock && request.has(shm::kCallWait)) {
-    const Locks::Caller caller{request.channel, call.slot};
-    co_return co_await locks.Set(node, wanted, caller);
-  }
   // The caller may know that the holder has died before the poller does.
-  if (locks.FindConflict(node, wanted)) co_await poller.NoticeDeaths();
-  if (request.session->detached) co_return Status(EINTR);
+  if (!request.has(shm::kCallWait) && locks.FindConflict(node, wanted)) {
+    co_await poller.NoticeDeaths();
+  }
+  // The last round of a process that is gone must not leave a lock, or a wish for one, behind.
+  if (request.session->detached) co_return Status(EIO);
+  if (call.kind == CallKind::kLock && request.has(shm::kCallWait)) {
+    co_return locks.SetOrWish(node, wanted, waiter, poller.volume().now_ns);
+  }
   if (call.kind == CallKind::kLock) co_return locks.TrySet(node, wanted);
   Describe(locks.FindConflict(node, wanted), reply);
   co_return Status();

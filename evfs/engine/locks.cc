@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "evfs/shm/consumer.h"
+
 namespace evfs::engine {
 namespace {
 
@@ -26,6 +28,12 @@ std::optional<Lock> Locks::FindConflict(shm::NodeId node, const Lock& wanted) co
     if (Conflict(held, wanted)) return held;
   }
   return std::nullopt;
+}
+
+void Locks::Count(const Lock& lock, int change) {
+  if (lock.description == 0 || lock.description >= shm::kMaxDescriptions) return;
+  shm::Description& through = commons_.descriptions[lock.description];
+  (lock.owner.kind == LockOwner::kProcess ? through.process_locks : through.own_locks) += change;
 }
 
 // Cuts the range out of the owner's locks, and merges the new one with its neighbours.
@@ -51,23 +59,34 @@ void Locks::Replace(shm::NodeId node, Lock wanted) {
     };
     kept.insert(std::ranges::find_if(kept, later), wanted);
   }
+  // In this order, so that an engine which dies here leaves no count too low.
+  for (const Lock& lock : kept) {
+    if (lock.owner == wanted.owner) Count(lock, 1);
+  }
+  std::atomic_signal_fence(std::memory_order_release);
+  for (const Lock& lock : locks) {
+    if (lock.owner == wanted.owner) Count(lock, -1);
+  }
   locks = std::move(kept);
   if (locks.empty()) by_node_.erase(KeyOf(node));
 }
 
-void Locks::ServeWaiters(shm::NodeId node) {
-  for (auto it = waiters_.begin(); it != waiters_.end();) {
-    Waiter& waiter = **it;
-    if (waiter.node != node || FindConflict(node, waiter.wanted)) {
-      ++it;
-      continue;
+// Within a process, only threads that can all have their locks are woken. Other processes do not
+// wait for their turn, since one that is stopped would never take it.
+void Locks::WakeWaiters(shm::NodeId node) {
+  std::vector<Wish> woken;
+  wishes_.remove_if([&](const Wish& wish) {
+    const auto is_rival = [&wish](const Wish& other) {
+      return other.waiter.session == wish.waiter.session && Conflict(other.wanted, wish.wanted);
+    };
+    if (wish.node != node || FindConflict(node, wish.wanted) ||
+        std::ranges::any_of(woken, is_rival)) {
+      return false;
     }
-    Replace(node, waiter.wanted);
-    waiter.done.Set(Status());
-    waiters_.erase(it);
-    // That may have turned a write lock into a read lock, which lets earlier waiters in.
-    it = waiters_.begin();
-  }
+    shm::RingLockBell(*wish.waiter.session, wish.waiter.thread);
+    woken.push_back(wish);
+    return true;
+  });
 }
 
 Status Locks::TrySet(shm::NodeId node, const Lock& wanted) {
@@ -78,55 +97,59 @@ Status Locks::TrySet(shm::NodeId node, const Lock& wanted) {
     // flock() gives up the old lock before it asks for the new one.
     Replace(node, {wanted.owner, F_UNLCK, wanted.range});
   }
-  ServeWaiters(node);
+  WakeWaiters(node);
   return Status(blocked ? EAGAIN : 0);
 }
 
-bool Locks::WouldDeadlock(shm::NodeId node, Lock wanted) const {
+bool Locks::WouldDeadlock(shm::NodeId node, Lock wanted, int64_t now_ns) const {
   const LockOwner asker = wanted.owner;
-  for (size_t steps = 0; asker.kind == LockOwner::kProcess && steps <= waiters_.size(); ++steps) {
+  for (size_t steps = 0; asker.kind == LockOwner::kProcess && steps <= wishes_.size(); ++steps) {
     const std::optional<Lock> holder = FindConflict(node, wanted);
     if (!holder || holder->owner.kind != LockOwner::kProcess) return false;
     if (holder->owner == asker) return true;
-    const auto next = std::ranges::find_if(
-        waiters_, [&](const Waiter* waiter) { return waiter->wanted.owner == holder->owner; });
-    if (next == waiters_.end()) return false;
-    node = (*next)->node;
-    wanted = (*next)->wanted;
+    // A wish that is not renewed is that of a thread which has jumped out of its wait.
+    const auto next = std::ranges::find_if(wishes_, [&](const Wish& wish) {
+      return wish.wanted.owner == holder->owner && now_ns - wish.asked_ns < 3 * shm::kLockRetryNs;
+    });
+    if (next == wishes_.end()) return false;
+    node = next->node;
+    wanted = next->wanted;
   }
   return false;
 }
 
-Task<Status> Locks::Set(shm::NodeId node, Lock wanted, Caller caller) {
-  if (TrySet(node, wanted).ok()) co_return Status();
-  if (WouldDeadlock(node, wanted)) co_return Status(EDEADLK);
-  Waiter waiter{node, wanted, caller, {}};
-  waiters_.push_back(&waiter);
-  co_return co_await waiter.done;
+Status Locks::SetOrWish(shm::NodeId node, const Lock& wanted, Waiter waiter, int64_t now_ns) {
+  wishes_.remove_if([waiter](const Wish& wish) { return wish.waiter == waiter; });
+  if (TrySet(node, wanted).ok()) return {};
+  if (WouldDeadlock(node, wanted, now_ns)) return Status(EDEADLK);
+  wishes_.push_back({node, wanted, waiter, now_ns});
+  return Status(EAGAIN);
 }
 
-void Locks::Cancel(const std::function<bool(Caller)>& chosen) {
-  waiters_.remove_if([&](Waiter* waiter) {
-    if (!chosen(waiter->caller)) return false;
-    waiter->done.Set(Status(EINTR));
-    return true;
-  });
+void Locks::Cancel(shm::NodeId node, Waiter waiter) {
+  wishes_.remove_if([waiter](const Wish& wish) { return wish.waiter == waiter; });
+  WakeWaiters(node);
 }
 
-void Locks::Release(shm::NodeId node, const std::function<bool(LockOwner)>& chosen) {
-  const auto found = by_node_.find(KeyOf(node));
-  if (found == by_node_.end()) return;
-  if (std::erase_if(found->second, [&](const Lock& held) { return chosen(held.owner); }) == 0)
-    return;
-  if (found->second.empty()) by_node_.erase(found);
-  ServeWaiters(node);
+void Locks::CancelAll(const shm::Session& session) {
+  wishes_.remove_if([&session](const Wish& wish) { return wish.waiter.session == &session; });
 }
 
-void Locks::ReleaseEverywhere(const std::function<bool(LockOwner)>& chosen) {
-  std::vector<shm::NodeId> nodes;
-  nodes.reserve(by_node_.size());
-  for (const auto& [key, locks] : by_node_) nodes.push_back(std::bit_cast<shm::NodeId>(key));
-  for (const shm::NodeId node : nodes) Release(node, chosen);
+void Locks::Release(shm::NodeId node, uint32_t description) {
+  for (const LockOwner::Kind kind : {LockOwner::kDescription, LockOwner::kFlock}) {
+    Replace(node, {{kind, description}, F_UNLCK, {0, UINT64_MAX}});
+  }
+  WakeWaiters(node);
+}
+
+void Locks::Revoke(const std::function<bool(LockOwner)>& chosen) {
+  for (auto it = by_node_.begin(); it != by_node_.end();) {
+    auto& [key, locks] = *it;
+    if (std::erase_if(locks, [&](const Lock& held) { return chosen(held.owner); }) != 0) {
+      WakeWaiters(std::bit_cast<shm::NodeId>(key));
+    }
+    it = locks.empty() ? by_node_.erase(it) : std::next(it);
+  }
 }
 
 }  // namespace evfs::engine

@@ -8,8 +8,10 @@
 #include <vector>
 
 #include "evfs/base/range_set.h"
-#include "evfs/base/sync.h"
+#include "evfs/base/result.h"
+#include "evfs/shm/commons.h"
 #include "evfs/shm/node.h"
+#include "evfs/shm/session.h"
 
 namespace evfs::engine {
 
@@ -31,44 +33,58 @@ struct Lock {
   // To infinity if it ends at UINT64_MAX.
   Range range;
   int32_t pid = 0;
+  // The one that it was taken through, or 0.
+  uint32_t description = 0;
 };
 
-// Advisory locks, as Linux has them. Owning poller only.
+// Advisory locks, as Linux has them. No call waits here: a thread leaves a wish, sleeps on a bell
+// in its session, and asks again when that rings. So a waiter holds no channel, and no lock is
+// granted to one that has stopped waiting. Owning poller only.
 class Locks {
  public:
-  // Names a wait, so that it can be cancelled.
-  struct Caller {
-    const void* channel = nullptr;
-    uint32_t slot = 0;
+  struct Waiter {
+    shm::Session* session = nullptr;
+    uint32_t thread = 0;
+
+    friend bool operator==(Waiter, Waiter) = default;
   };
+
+  // It keeps the counts of locks in the commons' descriptions.
+  explicit Locks(shm::Commons& commons) : commons_(commons) {}
 
   // A lock of another owner that is in the way.
   std::optional<Lock> FindConflict(shm::NodeId node, const Lock& wanted) const;
   // EAGAIN on a conflict.
   Status TrySet(shm::NodeId node, const Lock& wanted);
-  // EDEADLK if processes would wait for each other, and EINTR once it is cancelled.
-  Task<Status> Set(shm::NodeId node, Lock wanted, Caller caller);
+  // The same, and a conflict leaves a wish. EDEADLK if processes would wait for each other.
+  Status SetOrWish(shm::NodeId node, const Lock& wanted, Waiter waiter, int64_t now_ns);
 
-  void Cancel(const std::function<bool(Caller)>& chosen);
-  void Release(shm::NodeId node, const std::function<bool(LockOwner)>& chosen);
-  void ReleaseEverywhere(const std::function<bool(LockOwner)>& chosen);
+  // The thread waits no longer. If its bell had rung, the turn passes on.
+  void Cancel(shm::NodeId node, Waiter waiter);
+  void CancelAll(const shm::Session& session);
+  // For a description that has been closed.
+  void Release(shm::NodeId node, uint32_t description);
+  // For owners that were cut off. Their counts stay, since they may not know.
+  void Revoke(const std::function<bool(LockOwner)>& chosen);
   bool empty() const { return by_node_.empty(); }
 
  private:
-  struct Waiter {
+  struct Wish {
     shm::NodeId node;
     Lock wanted;
-    Caller caller;
-    Completion<Status> done;
+    Waiter waiter;
+    int64_t asked_ns = 0;
   };
 
-  bool WouldDeadlock(shm::NodeId node, Lock wanted) const;
+  bool WouldDeadlock(shm::NodeId node, Lock wanted, int64_t now_ns) const;
+  void Count(const Lock& lock, int change);
   void Replace(shm::NodeId node, Lock wanted);
-  void ServeWaiters(shm::NodeId node);
+  void WakeWaiters(shm::NodeId node);
 
+  shm::Commons& commons_;
   std::map<uint64_t, std::vector<Lock>> by_node_;
   // Oldest first.
-  std::list<Waiter*> waiters_;
+  std::list<Wish> wishes_;
 };
 
 }  // namespace evfs::engine

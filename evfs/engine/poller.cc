@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "evfs/base/clock.h"
 #include "evfs/engine/allowance.h"
 
 namespace evfs::engine {
@@ -40,17 +41,19 @@ void Poller::Retire(Sessions::iterator session) {
   LogAt(LogLevel::kDebug, "session {} of process {} ends", session->number,
         session->shared.pid.get());
   departed_.Add(*session);
+  session->ForEachReference([this](const shm::Reference& reference) {
+    if ((reference.flags & shm::kReferenceMapped) == 0) return;
+    volume_.commons.unmaps[shm::LaneOf(reference.node().inode)].Note(FileTimeNs());
+  });
   retired_.splice(retired_.end(), sessions_, session);
-  for (Channel& channel : session->channels) {
-    Cancel(volume_.space, channel);
-    locks_.Cancel([&channel](Locks::Caller caller) { return caller.channel == &channel; });
-  }
+  for (Channel& channel : session->channels) Cancel(volume_.space, channel);
+  locks_.CancelAll(session->shared);
   if (locks_.empty()) return;
   const uint64_t process = session->lock_owner;
   const bool process_lives = std::ranges::any_of(
       sessions_, [process](const Session& other) { return other.lock_owner == process; });
   const std::vector<bool> open = descriptions_.FindOpen();
-  locks_.ReleaseEverywhere([&](LockOwner owner) {
+  locks_.Revoke([&](LockOwner owner) {
     if (owner.kind == LockOwner::kProcess) return owner.id == process && !process_lives;
     return owner.id >= open.size() || !open[owner.id];
   });
@@ -89,6 +92,17 @@ void Poller::ForEachHeld(const std::function<void(shm::NodeId, bool mapped)>& vi
     session.ForEachReference([&visit](const shm::Reference& reference) {
       const shm::NodeId node = reference.node();
       if (node.inode != 0) visit(node, (reference.flags & shm::kReferenceMapped) != 0);
+    });
+  }
+}
+
+void Poller::NoteWriteError(shm::NodeId node, int error) {
+  for (const Session& session : sessions_) {
+    session.ForEachReference([&](const shm::Reference& reference) {
+      const uint32_t description = reference.description;
+      if (reference.node() != node || description == 0 || description >= shm::kMaxDescriptions)
+        return;
+      volume_.commons.descriptions[description].write_error = error;
     });
   }
 }

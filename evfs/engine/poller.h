@@ -58,6 +58,7 @@ class Poller final : public fs::Clients {
   Task<> NoticeDeaths();
 
   void ForEachHeld(const std::function<void(shm::NodeId, bool mapped)>& visit) override;
+  void NoteWriteError(shm::NodeId node, int error) override;
   Task<> AwaitRound() override;
   Task<> RevokeAllowances() override;
 
@@ -71,8 +72,8 @@ class Poller final : public fs::Clients {
   Sessions retired_;
   uint64_t sessions_ever_ = 0;
   ActivityTotals departed_;
-  Descriptions descriptions_{sessions_};
-  Locks locks_;
+  Descriptions descriptions_{sessions_, volume_.commons};
+  Locks locks_{volume_.commons};
   Rounds rounds_;
   uint64_t last_lock_owner_ = 0;
   uint64_t rounds_started_ = 0;

@@ -3,6 +3,7 @@
 #include <sys/random.h>
 #include <sys/signalfd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "evfs/base/clock.h"
@@ -118,7 +119,13 @@ class Server {
     if (attached || retrying) unused_since_ns_ = now_ns;
     return listener_->stop_wanted() ||
            (options_.leave_when_unused && now_ns - unused_since_ns_ > kLingerNs &&
-            listener_->unused());
+            listener_->unused() && !HoldsStores());
+  }
+
+  // A mapping that outlasts its programs has stores for which there has been no room yet.
+  bool HoldsStores() const {
+    return std::ranges::any_of(volume_->files.active(),
+                               [](const fs::File* file) { return file->mapping != nullptr; });
   }
 
   const Settings& settings_;

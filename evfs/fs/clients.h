@@ -14,6 +14,8 @@ class Clients {
 
   // Visits every inode that a program holds, or will find that it holds.
   virtual void ForEachHeld(const std::function<void(shm::NodeId, bool mapped)>& /*visit*/) {}
+  // Fails the next sync through each open of the inode.
+  virtual void NoteWriteError(shm::NodeId /*node*/, int /*error*/) {}
   // Ends once every write that has been published is applied or chained. Other events run
   // meanwhile.
   virtual Task<> AwaitRound() { co_return; }

@@ -60,6 +60,8 @@ struct File {
   std::unique_ptr<Mapping> mapping;
   // Some program had or wanted a mapping when they were last reviewed, or since.
   bool mapping_wanted = false;
+  // Its lane's count of unmaps when the last whole harvest began.
+  uint32_t unmaps_seen = 0;
 
   // It has no name and nobody holds it, so its data is of no more use.
   bool doomed = false;

@@ -59,8 +59,44 @@ Task<Status> CopyIn(Volume& volume, File& file, Range range) {
   co_return Status();
 }
 
+// Whether the file has these bytes at the start of the page. Nothing if only the device knows.
+std::optional<bool> HasInMemory(Volume& volume, const File& file, uint32_t page,
+                                std::span<const std::byte> bytes) {
+  const FrameId frame = volume.cache.Find(file.number, page);
+  if (frame != 0 && volume.cache.state(frame) != PageCache::State::kFilling) {
+    return std::memcmp(volume.cache.bytes(frame), bytes.data(), bytes.size()) == 0;
+  }
+  if (volume.layouts[file.number].IsValid(page)) return std::nullopt;
+  return IsAllZero(bytes);
+}
+
+// Reading a hole through the mapping must not fill it, nor a write that came this way count twice.
+// Hold the chain.
+Task<Result<bool>> Has(Volume& volume, File& file, uint32_t page,
+                       std::span<const std::byte> bytes) {
+  while (true) {
+    if (const std::optional<bool> has = HasInMemory(volume, file, page, bytes)) co_return *has;
+    CO_TRY(co_await FetchPage(volume, file, page));
+  }
+}
+
+const shm::Commons::Unmaps& UnmapsOf(const Volume& volume, const File& file) {
+  return volume.commons.unmaps[shm::LaneOf(file.number)];
+}
+
+// The latest that the stores since the last harvest can have been made, if the mapping is gone.
+std::optional<int64_t> UnmappedAt(Volume& volume, const File& file) {
+  if (UnmapsOf(volume, file).Count() == file.unmaps_seen) return std::nullopt;
+  bool still_mapped = false;
+  volume.clients->ForEachHeld(
+      [&](NodeId node, bool mapped) { still_mapped |= mapped && node.inode == file.number; });
+  if (still_mapped) return std::nullopt;
+  return std::min(UnmapsOf(volume, file).time_ns.get(), FileTimeNs());
+}
+
 // `range` is whole pages, at most a step. Hold the chain.
-Task<Status> HarvestStep(Volume& volume, File& file, Range range, const PageBuffer& buffer) {
+Task<Status> HarvestStep(Volume& volume, File& file, Range range, const PageBuffer& buffer,
+                         std::optional<int64_t> unmapped_ns) {
   Mapping& mapping = *file.mapping;
   range.end = std::min<uint64_t>(range.end, file.inode.size_bytes);
   if (range.begin >= range.end) co_return Status();
@@ -69,15 +105,16 @@ Task<Status> HarvestStep(Volume& volume, File& file, Range range, const PageBuff
     const std::span bytes =
         buffer.bytes().subspan(at - range.begin, std::min(kPageBytes, range.end - at));
     const uint32_t page = at / kPageBytes;
-    if (!mapping.Changed(page, bytes)) continue;
-    // Reading a hole through the mapping must not fill it, nor a write that came this way count
-    // twice.
-    const FrameId frame = volume.cache.Find(file.number, page);
-    const bool same = frame != 0 && volume.cache.state(frame) != PageCache::State::kFilling
-                          ? std::memcmp(volume.cache.bytes(frame), bytes.data(), bytes.size()) == 0
-                          : !volume.layouts[file.number].IsValid(page) && IsAllZero(bytes);
+    const std::optional<bool> changed = mapping.Changed(page, bytes);
+    if (changed == false) continue;
+    bool same = false;
+    if (!changed.has_value()) {
+      CO_TRY_ASSIGN(same, co_await Has(volume, file, page, bytes));
+    }
     if (!same) {
-      Write write{at, bytes, FileTimeNs(), Space::Claim::kNew, true};
+      const int64_t time_ns =
+          unmapped_ns ? std::max<int64_t>(*unmapped_ns, file.inode.ctime_ns) : FileTimeNs();
+      Write write{at, bytes, time_ns, Space::Claim::kNew, true};
       CO_TRY(co_await WriteInTurn(volume, file, write));
     }
     mapping.Remember(page, bytes);
@@ -87,6 +124,7 @@ Task<Status> HarvestStep(Volume& volume, File& file, Range range, const PageBuff
 
 Task<Status> HarvestAll(Volume& volume, File& file) {
   const PageBuffer buffer(kStepBytes);
+  const std::optional<int64_t> unmapped_ns = UnmappedAt(volume, file);
   for (uint64_t at = 0;;) {
     Mutex::Guard turn = co_await file.chain.Turn();
     if (!file.mapping) co_return Status();
@@ -94,7 +132,7 @@ Task<Status> HarvestAll(Volume& volume, File& file) {
     const std::vector<Range> left = file.mapping->writable().Within({at, file.inode.size_bytes});
     if (left.empty()) co_return Status();
     const Range step{left[0].begin, std::min(left[0].end, left[0].begin + kStepBytes)};
-    CO_TRY(co_await HarvestStep(volume, file, step, buffer));
+    CO_TRY(co_await HarvestStep(volume, file, step, buffer, unmapped_ns));
     at = RoundUp(step.end, kPageBytes);
     turn.Unlock();
     if (step.size() == kStepBytes) co_await volume.clients->AwaitRound();
@@ -106,7 +144,8 @@ Task<Status> Review(Volume& volume, FileUse file) {
   const bool unused = !file->mapping_wanted;
   const Status status = co_await Harvest(volume, *file);
   if (file->mapping && !file->mapping->writable().empty()) StartWriteBack(volume, *file);
-  if (!unused) co_return status;
+  // After a failure the mapping alone has the stores, until there is room for them.
+  if (!unused || (!status.ok() && volume.journal.failure().ok())) co_return status;
   const Mutex::Guard turn = co_await file->chain.Turn();
   if (!file->mapping_wanted) {
     file->mapping.reset();
@@ -128,6 +167,7 @@ Task<Status> Map(Volume& volume, File& file, Range range, bool writable) {
     Mutex::Guard turn = co_await file.chain.Turn();
     while (file.direct_writes != 0) co_await file.progress.Wait();
     CO_TRY_ASSIGN(file.mapping, Mapping::Create(file.inode.size_bytes));
+    file.unmaps_seen = UnmapsOf(volume, file).Count();
     SetFlags(file, shm::kInodeMapped);
     turn.Unlock();
     // Writes that did not know of the mapping must be in it before anyone can look.
@@ -155,9 +195,30 @@ Task<Status> Map(Volume& volume, File& file, Range range, bool writable) {
 
 Task<Status> Harvest(Volume& volume, File& file) {
   if (!file.mapping || file.mapping->writable().empty() || file.doomed) co_return Status();
+  const uint32_t unmaps = UnmapsOf(volume, file).Count();
   const Status status = co_await HarvestAll(volume, file);
-  if (!status.ok()) volume.Latch(file, status);
+  if (status.ok()) {
+    file.unmaps_seen = unmaps;
+  } else {
+    volume.Latch(file, status);
+  }
   co_return status;
+}
+
+Task<> HarvestForStat(Volume& volume, File& file) {
+  // A program that keeps asking about a large mapping gets 256 MiB looked at in a second, and may
+  // run a quarter of a second ahead.
+  constexpr int64_t kCostNsPerByte = 4;
+  constexpr int64_t kAdvanceNs = kSecondNs / 4;
+  if (!file.mapping) co_return;
+  // With no block at all, tar and cp take a file for one hole, and do not look.
+  if (UnmapsOf(volume, file).Count() == file.unmaps_seen && file.inode.backed_pages != 0) {
+    const int64_t paid_ns = std::max(volume.stat_harvests_paid_ns, volume.now_ns) +
+                            static_cast<int64_t>(file.mapping->memory_bytes()) * kCostNsPerByte;
+    if (paid_ns > volume.now_ns + kAdvanceNs) co_return;
+    volume.stat_harvests_paid_ns = paid_ns;
+  }
+  (void)co_await Harvest(volume, file);
 }
 
 void ReviewMappings(Volume& volume, bool harvest_all, TaskGroup& group) {

@@ -13,6 +13,10 @@ Task<Status> Map(Volume& volume, File& file, Range range, bool writable);
 // is latched too.
 Task<Status> Harvest(Volume& volume, File& file);
 
+// The same, so that the file's times and blocks are current. It may leave a file that is still
+// mapped, and large or asked about very often, to the next review. A failure is only latched.
+Task<> HarvestForStat(Volume& volume, File& file);
+
 // Harvests and drops the mappings that no program has. With `harvest_all`, it also starts the
 // others on their way to the device. The work is added to `group`.
 void ReviewMappings(Volume& volume, bool harvest_all, TaskGroup& group);

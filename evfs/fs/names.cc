@@ -42,6 +42,12 @@ void NoteIfOrphan(Volume& volume, uint32_t number) {
   if (volume.tree.inode(number).links == 0) volume.orphans.push_back(volume.tree.IdOf(number));
 }
 
+// A program that syncs a file and then removes or renames it is committing, as SQLite does with its
+// journal. On a kernel's file system only a power cut could undo that, but an engine can die alone.
+void CommitIfSynced(Volume& volume, uint32_t number) {
+  if (volume.tree.MayBeSynced(number)) volume.background.Spawn(volume.journal.Commit());
+}
+
 Task<Status> Remove(Volume& volume, Name name, bool directory, int64_t time_ns) {
   CO_TRY(co_await AdmitChange(volume, Growth::kNone));
   const Tree& tree = volume.tree;
@@ -51,6 +57,7 @@ Task<Status> Remove(Volume& volume, Name name, bool directory, int64_t time_ns) 
   if (tree.inode(number).first_child != 0) co_return Status(ENOTEMPTY);
   volume.Change(UnlinkRecord{{name.directory.inode, number, time_ns}}, name.text);
   NoteIfOrphan(volume, number);
+  CommitIfSynced(volume, number);
   co_return Status();
 }
 
@@ -111,6 +118,7 @@ Task<Result<NodeId>> Make(Volume& volume, Name name, NewNode node, int64_t time_
   volume.Change(InodeRecord{id.inode, id.generation, node.mode, node.uid, node.gid, node.device,
                             size_bytes, time_ns, time_ns, time_ns},
                 node.target);
+  tree.SetMayBeSynced(id.inode, false);
   if (name.text.empty()) {
     volume.orphans.push_back(id);
     volume.linkable.insert(id.inode);
@@ -164,9 +172,12 @@ Task<Status> Rename(Volume& volume, Name from, Name to, uint32_t flags, int64_t 
   const RenameRecord record{from.directory.inode, to.directory.inode, time_ns,
                             static_cast<uint32_t>(from.text.size()), exchange};
   volume.Change(record, std::string(from.text).append(to.text));
-  if (pair.other.inode == 0) co_return Status();
-  volume.journal.NoteDataExposed();
-  NoteIfOrphan(volume, pair.other.inode);
+  if (pair.other.inode != 0) {
+    volume.journal.NoteDataExposed();
+    NoteIfOrphan(volume, pair.other.inode);
+    CommitIfSynced(volume, pair.other.inode);
+  }
+  CommitIfSynced(volume, pair.moved.inode);
   co_return Status();
 }
 

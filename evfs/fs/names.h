@@ -1,5 +1,6 @@
 // Operations on names. Each is atomic, checks structure but no permission, and gives the errno that
-// Linux would. Success means visible, and durable with the next commit.
+// Linux would. Success means visible, and durable with the next commit. That starts at once if
+// a file that may have been synced loses a name.
 #pragma once
 
 #include <cstdint>

@@ -90,6 +90,7 @@ Task<Status> Persist(Volume& volume, File& file, SyncScope scope) {
 }
 
 Task<Status> SyncFile(Volume& volume, File& file, SyncScope scope) {
+  volume.tree.SetMayBeSynced(file.number, true);
   Status status = co_await Persist(volume, file, scope);
   if (status.ok()) status = co_await volume.journal.Commit();
   Status latched = std::exchange(file.error, Status());

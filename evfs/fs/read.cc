@@ -92,6 +92,17 @@ uint32_t StartFills(Volume& volume, File& file, uint64_t first, uint64_t end, Ta
   return started;
 }
 
+Task<Status> FetchPage(Volume& volume, File& file, uint32_t page) {
+  if (!file.may_fill() || volume.cache.Find(file.number, page) != 0) {
+    co_await file.progress.Wait();
+    co_return Status();
+  }
+  if (volume.cache.RoomToFill() == 0) co_return co_await WaitForRoom(volume);
+  TaskGroup fill;
+  StartFills(volume, file, page, uint64_t{page} + 1, fill);
+  co_return co_await fill.Join();
+}
+
 Task<> Settle(File& file) {
   if (!file.chain.idle()) const Mutex::Guard turn = co_await file.chain.Turn();
 }

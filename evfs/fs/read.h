@@ -26,6 +26,9 @@ Task<Result<uint64_t>> ReadPages(Volume& volume, File& file, Range range, const 
 // waiting. Holes are there at once. Gives how many pages it asked the device for.
 uint32_t StartFills(Volume& volume, File& file, uint64_t first, uint64_t end, TaskGroup& group);
 
+// One step towards having a valid page in the cache; look again afterwards. Hold the chain.
+Task<Status> FetchPage(Volume& volume, File& file, uint32_t page);
+
 // posix_fadvise().
 Status Advise(Volume& volume, File& file, Range range, int advice);
 

@@ -253,6 +253,11 @@ Status Tree::Apply(const XattrRecord& record, std::string_view name_and_value) {
   return {};
 }
 
+void Tree::SetMayBeSynced(uint32_t number, bool synced) {
+  if (MayBeSynced(number) != synced)
+    inode(number).flags = inode(number).flags ^ shm::kInodeNeverSynced;
+}
+
 void Tree::FinishReplay() {
   free_numbers_ = {};
   for (uint32_t number = end_ - 1; number > shm::kRoot.inode; --number) {

@@ -65,6 +65,12 @@ class Tree {
   Status Apply(const RenameRecord& record, std::string_view names);
   Status Apply(const XattrRecord& record, std::string_view name_and_value);
 
+  // Whether a program may have had this inode synced. That goes for all that a mount finds.
+  bool MayBeSynced(uint32_t number) const {
+    return (inode(number).flags & shm::kInodeNeverSynced) == 0;
+  }
+  void SetMayBeSynced(uint32_t number, bool synced);
+
   // Call once the last record of a replay is applied.
   void FinishReplay();
 

@@ -70,6 +70,7 @@ void Volume::Latch(File& file, const Status& failure) {
   if (file.error.ok()) Log("cannot write inode {}: {}", file.number, failure.message());
   file.error = failure;
   error = failure;
+  clients->NoteWriteError(tree.IdOf(file.number), failure.code());
 }
 
 uint64_t Volume::SnapshotBytes() const {

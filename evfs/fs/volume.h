@@ -108,6 +108,8 @@ struct Volume final : Journal::Source {
 
   // What mappings held when last measured, and all that has been filled since.
   uint64_t mapped_bytes_bound = 0;
+  // When the harvests that stat() has asked for will have been paid off.
+  int64_t stat_harvests_paid_ns = 0;
 
   int64_t next_upkeep_ns = 0;
   int64_t next_harvest_ns = 0;

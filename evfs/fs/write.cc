@@ -212,12 +212,10 @@ Task<Status> WriteInTurn(Volume& volume, File& file, Write& write) {
     } else if (obstacle.kind == Obstacle::kNoSpace) {
       if (std::exchange(reclaimed, true)) co_return Status(ENOSPC);
       CO_TRY(co_await Reclaim(volume));
-    } else if (obstacle.kind == Obstacle::kNoRoom || volume.cache.RoomToFill() == 0) {
+    } else if (obstacle.kind == Obstacle::kNoRoom) {
       CO_TRY(co_await WaitForRoom(volume));
     } else {
-      TaskGroup fill;
-      StartFills(volume, file, obstacle.page, uint64_t{obstacle.page} + 1, fill);
-      CO_TRY(co_await fill.Join());
+      CO_TRY(co_await FetchPage(volume, file, obstacle.page));
     }
   }
 }

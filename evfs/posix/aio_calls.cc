@@ -83,14 +83,18 @@ Result<bool> Context::StartDirect(File& file, const iocb& request) {
     return false;
   }
   while (true) {
-    Status started = queue_.Start({&file,
-                                   writes ? shm::CallKind::kWriteDirect : shm::CallKind::kRead,
-                                   writes ? client::SyncCallFlags(file.flags()) : shm::kCallDirect,
-                                   buffer,
-                                   offset_bytes,
-                                   {request.aio_data, reinterpret_cast<uint64_t>(&request)}});
-    if (started.ok()) return true;
-    if (started.code() != EAGAIN) return started;
+    const auto started =
+        queue_.Start({&file,
+                      writes ? shm::CallKind::kWriteDirect : shm::CallKind::kRead,
+                      writes ? client::SyncCallFlags(file.flags()) : shm::kCallDirect,
+                      buffer,
+                      offset_bytes,
+                      {request.aio_data, reinterpret_cast<uint64_t>(&request)}});
+    if (started.ok()) {
+      if (const auto& done = *started) Post(done->tags[0], done->tags[1], done->result);
+      return true;
+    }
+    if (started.code() != EAGAIN) return started.status();
     (void)AwaitOne();
   }
 }

@@ -75,7 +75,8 @@ constexpr Route OnFileAt(long number, Route::Serve serve) {
 Outcome Resize(Attachment& attachment, shm::NodeId node, uint64_t size_bytes) {
   if (size_bytes > Process::current->max_file_bytes) {
     shm::Attributes attributes;
-    TRY(attachment.ReadSettledAttributes(node, attributes));
+    TRY(attachment.Settle(node));
+    TRY(attachment.ReadAttributes(node, attributes));
     TRY(CheckGrowth(attributes.size_bytes, size_bytes));
   }
   return Done(client::Truncate(attachment, node, Caller::Current(), size_bytes));

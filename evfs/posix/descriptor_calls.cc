@@ -79,6 +79,7 @@ Outcome CloseRange(uint32_t first, uint32_t last, uint32_t flags) {
 }
 
 Outcome Lock(File& file, LockKind kind, const struct flock* range, bool wait) {
+  if (file.path_only()) return Status(EBADF);
   TRY(CheckBuffer(range));
   if (!wait) return Done(client::Lock(file, kind, *range, 0));
   // A wait for a record lock is a cancellation point, so a thread comes up now and then to look.
@@ -121,7 +122,12 @@ Outcome Control(Request& request) {
   const int command = request[1];
   if (command == F_DUPFD || command == F_DUPFD_CLOEXEC) return Duplicate(request);
   if (command == F_GETFD || command == F_SETFD) return Outside();
-  if (!file.attachment().alive()) return Status(EIO);
+  const bool waits = command == F_SETLKW || command == F_OFD_SETLKW;
+  if (command == F_SETLK || command == F_SETLKW)
+    return Lock(file, LockKind::kProcess, request[2], waits);
+  if (command == F_OFD_SETLK || command == F_OFD_SETLKW)
+    return Lock(file, LockKind::kOpenFile, request[2], waits);
+  TRY(file.attachment().CheckAlive());
   if (command == F_GETFL) return file.flags();
   TRY(CheckUsable(file));
   switch (command) {
@@ -131,12 +137,6 @@ Outcome Control(Request& request) {
       return TestLock(file, LockKind::kProcess, request[2]);
     case F_OFD_GETLK:
       return TestLock(file, LockKind::kOpenFile, request[2]);
-    case F_SETLK:
-    case F_SETLKW:
-      return Lock(file, LockKind::kProcess, request[2], command == F_SETLKW);
-    case F_OFD_SETLK:
-    case F_OFD_SETLKW:
-      return Lock(file, LockKind::kOpenFile, request[2], command == F_OFD_SETLKW);
     case F_GETLEASE:
       return F_UNLCK;
     case F_GETPIPE_SZ:
@@ -193,7 +193,7 @@ constexpr Route kRoutes[] = {
     {SYS_dup2, ScreenDescriptors<0, 1>, DuplicateOnto},
     {SYS_dup3, ScreenDescriptors<0, 1>, DuplicateOnto},
     OnAnyFile(SYS_fcntl, Control),
-    OnFile(SYS_flock, [](Request& r) { return LockWhole(*r.file, r[1]); }),
+    OnAnyFile(SYS_flock, [](Request& r) { return LockWhole(*r.file, r[1]); }),
     {SYS_ioctl, ScreenIoctl, [](Request& r) { return ControlDevice(*r.file, r[0], r[1], r[2]); },
      Route::Needs::kUsableFile},
 };

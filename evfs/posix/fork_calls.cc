@@ -106,6 +106,7 @@ void RecountFiles(Attachment& attachment) {
 void BecomeForkChild(Fork& fork) {
   Process::current->parent = nullptr;
   ForgetAioContexts();
+  FileTable::BecomeAnotherProcess();
   for (size_t index = 0; index < setup->mount_count; ++index) {
     client::Volume& volume = Process::current->volumes[index];
     Attachment* attachment = volume.current();

@@ -39,6 +39,10 @@ struct Record {
     int fd;
     uint32_t mount;
     uint32_t reference;
+    // If not 0, the file has lost these locks with its engine, and has no reference.
+    uint32_t lost_locks = 0;
+    shm::NodeId node = {};
+    uint64_t volume_id = 0;
   };
 
   Mount* mounts() { return reinterpret_cast<Mount*>(this + 1); }
@@ -83,6 +87,23 @@ void AddEntries(Record& record, Attachment& attachment, shm::Session& heir, size
   process.descriptors.ForEach(add);
 }
 
+// The next program must be kept from changing the volume too, for as long as it has these.
+void AddLostLocks(Record& record, size_t room) {
+  const Process& process = *Process::current;
+  process.descriptors.ForEach([&](int fd, const File& file) {
+    const Attachment& attachment = file.attachment();
+    const auto mount = static_cast<uint32_t>(setup->IndexOf(attachment));
+    const bool listed =
+        record.sessions[mount].present && &attachment == process.volumes[mount].current();
+    if (listed || attachment.alive() || record.entry_count == room) return;
+    const uint32_t locks =
+        file.LostLocks() & (process.parent == nullptr ? UINT32_MAX : File::kLostOwnLock);
+    if (locks == 0 || !Survives(fd)) return;
+    record.entries()[record.entry_count++] = {fd,    mount,       0,
+                                              locks, file.node(), attachment.volume_id()};
+  });
+}
+
 // The index that the mount has from here on, or kMaxMounts if there is no room.
 size_t AddMount(const Mount& inherited, Setup& fresh) {
   for (size_t index = 0; index < fresh.mount_count; ++index) {
@@ -121,15 +142,31 @@ void TakeEntries(Record& record, uint32_t mount, Attachment& attachment) {
   Process& process = *Process::current;
   const std::span entries(record.entries(), record.entry_count);
   for (const Record::Entry& entry : entries) {
-    if (entry.mount != mount) continue;
+    if (entry.mount != mount || entry.lost_locks != 0) continue;
     const Result<File*> file = attachment.files().Inherit(attachment, entry.reference);
     if (!file.ok()) continue;
-    if (record.sessions[mount].holds_locks) attachment.files().NoteLocked((*file)->node().inode);
+    if (record.sessions[mount].holds_locks) attachment.files().NoteLocked(**file);
     if (entry.fd == AT_FDCWD) {
       process.directory = *file;
     } else {
       process.descriptors.Exchange(entry.fd, *file);
     }
+  }
+}
+
+void TakeLostLocks(Record& record, uint32_t mount, const client::VolumeSettings& settings) {
+  Attachment* lost = nullptr;
+  for (const Record::Entry& entry : std::span(record.entries(), record.entry_count)) {
+    if (entry.mount != mount || entry.lost_locks == 0) continue;
+    if (lost == nullptr || lost->volume_id() != entry.volume_id) {
+      const Result<Attachment*> made = Attachment::CreateLost(settings, entry.volume_id);
+      if (!made.ok())
+        RefuseToStart("cannot take over the files of ", settings.device.view(),
+                      " that have lost locks: ", made.status().message(), "; check 'ulimit -a'");
+      lost = *made;
+    }
+    const Result<File*> file = lost->files().InheritLost(*lost, entry.node, entry.lost_locks);
+    if (file.ok()) Process::current->descriptors.Exchange(entry.fd, *file);
   }
 }
 
@@ -201,6 +238,8 @@ Result<char**> Bequest::Prepare(char** variables, std::string_view executable, L
     }
   }
 
+  AddLostLocks(record, DescriptorTable::kCapacity + 1);
+
   char* text = reinterpret_cast<char*>(&record) + record.bytes();
   const std::string_view library = setup->library.view();
   if (!GetVariable(list, kPreload).ends_with(library) &&
@@ -257,6 +296,7 @@ void TakeHandOver(char** variables, Setup& fresh) {
     if (Attachment* attachment = TakeSession(record.sessions[mount], index, fresh)) {
       TakeEntries(record, mount, *attachment);
     }
+    if (index != kMaxMounts) TakeLostLocks(record, mount, fresh.mounts()[index].settings);
   }
   Process& process = *Process::current;
   process.descriptors.ForEach([&](int fd, File&) {

@@ -24,14 +24,17 @@ Status Fill(File& file, uint64_t offset_bytes, uint64_t bytes, bool writable) {
 Outcome MapFile(const Request& request, File& file, bool shared) {
   const size_t bytes = WholePages(request[1]);
   const int protection = request[2];
-  TRY(Fill(file, request[5], bytes, shared && (protection & PROT_WRITE) != 0));
+  const Sharing sharing = !shared                          ? Sharing::kPrivate
+                          : (protection & PROT_WRITE) != 0 ? Sharing::kWritable
+                                                           : Sharing::kReadOnly;
+  TRY(Fill(file, request[5], bytes, sharing == Sharing::kWritable));
   TRY_ASSIGN(const client::Greeting greeting,
              file.attachment().Greet({.kind = shm::HelloKind::kMapping, .node = file.node()}));
   const std::array<long, 6>& args = request.call.args;
   TRY_ASSIGN(const long start, TryKernel(SYS_mmap, args[0], args[1], args[2], args[3],
                                          greeting.regions[0].get(), args[5]));
   mappings.Remove(start, bytes);
-  mappings.Add(start, bytes, file, request[5], shared);
+  mappings.Add(start, bytes, file, request[5], sharing);
   return start;
 }
 
@@ -78,8 +81,9 @@ Outcome Protect(Request& request) {
   const Exclusive exclusive;
   TRY(mappings.ForEachIn(request[0], WholePages(request[1]),
                          [](Mapping& mapping, uint64_t offset_bytes, size_t bytes) {
-                           if (!mapping.shared) return Status();
+                           if (mapping.sharing == Sharing::kPrivate) return Status();
                            if (!mapping.file->writable()) return Status(EACCES);
+                           mapping.sharing = Sharing::kWritable;
                            return Fill(*mapping.file, offset_bytes, bytes, /*writable=*/true);
                          }));
   return request.RunInKernel();
@@ -96,7 +100,7 @@ Outcome Remap(Request& request) {
     moved = mapping;
     moved.offset_bytes = offset_bytes;
     if (new_bytes <= old_bytes) return Status();
-    return Fill(*mapping.file, offset_bytes, new_bytes, mapping.shared && mapping.file->writable());
+    return Fill(*mapping.file, offset_bytes, new_bytes, mapping.sharing == Sharing::kWritable);
   }));
   TRY_ASSIGN(const long start, request.RunInKernel());
   const bool of_file = moved.file != nullptr && moved.file->AddMapping();
@@ -104,7 +108,7 @@ Outcome Remap(Request& request) {
     mappings.Remove(old_start, old_bytes);
   }
   mappings.Remove(start, new_bytes);
-  if (of_file) mappings.Add(start, new_bytes, *moved.file, moved.offset_bytes, moved.shared);
+  if (of_file) mappings.Add(start, new_bytes, *moved.file, moved.offset_bytes, moved.sharing);
   return start;
 }
 
@@ -120,7 +124,8 @@ Outcome SyncMapped(Request& request) {
       const Exclusive exclusive;
       const Mapping* first = nullptr;
       TRY(mappings.ForEachIn(start, end - start, [&](Mapping& mapping, uint64_t, size_t) {
-        if (mapping.shared && (first == nullptr || mapping.start < first->start)) first = &mapping;
+        if (mapping.sharing == Sharing::kPrivate) return Status();
+        if (first == nullptr || mapping.start < first->start) first = &mapping;
         return Status();
       }));
       if (first == nullptr || !first->file->Retain()) break;

@@ -4,13 +4,14 @@ namespace evfs::posix {
 
 constinit Mappings mappings;
 
-void Mappings::Add(uintptr_t start, size_t bytes, File& file, uint64_t offset_bytes, bool shared) {
+void Mappings::Add(uintptr_t start, size_t bytes, File& file, uint64_t offset_bytes,
+                   Sharing sharing) {
   uint32_t index = count_ == used_ ? count_ : 0;
   while (slots_[index].end != 0) ++index;
   Mapping& mapping = slots_[index];
   mapping.file = &file;
   mapping.offset_bytes = offset_bytes;
-  mapping.shared = shared;
+  mapping.sharing = sharing;
   mapping.start = start;
   mapping.end = start + bytes;
   ++count_;
@@ -24,7 +25,7 @@ void Mappings::Remove(uintptr_t start, size_t bytes) {
     const uint64_t offset_after = mapping.offset_bytes + (end - mapping.start);
     if (start > mapping.start) {
       if (end < mapping.end && mapping.file->AddMapping()) {
-        Add(end, mapping.end - end, *mapping.file, offset_after, mapping.shared);
+        Add(end, mapping.end - end, *mapping.file, offset_after, mapping.sharing);
       }
       mapping.end = start;
     } else if (end < mapping.end) {

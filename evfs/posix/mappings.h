@@ -5,6 +5,9 @@
 
 namespace evfs::posix {
 
+// kWritable if any part of a shared mapping has ever been.
+enum class Sharing : uint8_t { kPrivate, kReadOnly, kWritable };
+
 struct Mapping {
   // `end` is 0 in a free slot.
   shm::Cell<uintptr_t> start{};
@@ -12,7 +15,7 @@ struct Mapping {
   uint64_t offset_bytes = 0;
   // It has one of the file's mapping counts.
   File* file = nullptr;
-  bool shared = false;
+  Sharing sharing = Sharing::kPrivate;
 };
 
 // All but Overlaps() need Exclusive.
@@ -40,7 +43,7 @@ class Mappings {
   // Whether the changes of any one call fit.
   bool HasRoom() const { return count_ + 3 <= kCapacity; }
   // Takes one of the file's mapping counts.
-  void Add(uintptr_t start, size_t bytes, File& file, uint64_t offset_bytes, bool shared);
+  void Add(uintptr_t start, size_t bytes, File& file, uint64_t offset_bytes, Sharing sharing);
   void Remove(uintptr_t start, size_t bytes);
 
  private:

@@ -66,3 +66,5 @@ Result<File*> UsableFile(int fd) {
 }
 
 }  // namespace evfs::posix
+
+evfs::client::LockFences* evfs::client::evfs_lock_fences_1() { return &own_lock_fences; }

@@ -117,7 +117,7 @@ struct Process {
 Result<File*> UsableFile(int fd);
 
 inline Status CheckUsable(const File& file) {
-  if (!file.attachment().alive()) return Status(EIO);
+  TRY(file.attachment().CheckAlive());
   return file.path_only() ? Status(EBADF) : Status();
 }
 

@@ -18,13 +18,6 @@ using client::SettingText;
 
 alignas(Setup) constinit std::byte setup_storage[sizeof(Setup)];
 
-template <typename... Pieces>
-[[noreturn]] void RefuseToStart(const Pieces&... pieces) {
-  Complain(pieces...);
-  Kernel(SYS_exit_group, 1);
-  __builtin_unreachable();
-}
-
 // Adds nothing for an empty path.
 void AddAbsolute(SettingText& out, std::string_view path, std::string_view setting) {
   if (!path.empty() && !path.starts_with('/')) {

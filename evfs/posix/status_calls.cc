@@ -120,7 +120,7 @@ Outcome Stat(Path& path, struct stat* out, int flags) {
 }
 
 Outcome StatFile(File& file, struct stat* out) {
-  if (!file.attachment().alive()) return Status(EIO);
+  TRY(file.attachment().CheckAlive());
   TRY(CheckBuffer(out));
   shm::Attributes attributes;
   TRY(file.attachment().ReadSettledAttributes(file.node(), attributes));

@@ -27,6 +27,12 @@ struct alignas(kCacheLineBytes) Description {
   // Where the latest applied append with this description and serial ended. The engine stores it;
   // read it once the file is settled. On a line of its own, so that it does not slow the writer.
   alignas(kCacheLineBytes) Cell<uint64_t> append_end_bytes;
+  // The errno of a write to the file that failed while this was open, for its next sync.
+  Cell<int32_t> write_error;
+  // How many locks the engine has granted through it and not been asked to drop: those that belong
+  // to it, and those that belong to a process. They outlast the engine, to show what was lost.
+  Cell<uint32_t> own_locks;
+  Cell<uint32_t> process_locks;
 };
 
 struct Commons {
@@ -42,6 +48,20 @@ struct Commons {
   // Appends leave none, since they change nothing below the file's size.
   static constexpr uint32_t kMarks = 4096;
   std::atomic<uint64_t> marks[kLanes][kMarks];
+
+  // Per lane: how often, and when last, a process has stopped mapping a file that it could write.
+  // Stores are found later, but must not be dated later.
+  struct Unmaps {
+    void Note(int64_t now_ns) {
+      time_ns = now_ns;
+      // Pairs with the acquire in Count(): the time is that of this unmap or a later one.
+      count.fetch_add(1, std::memory_order_release);
+    }
+    uint32_t Count() const { return count.load(std::memory_order_acquire); }
+
+    std::atomic<uint32_t> count;
+    Cell<int64_t> time_ns;
+  } unmaps[kLanes];
 
   Description descriptions[kMaxDescriptions];
 

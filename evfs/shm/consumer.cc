@@ -42,6 +42,12 @@ void Consumer::WakeIfAsleep() {
   syscall(SYS_futex, &channel_->asleep, FUTEX_WAKE, 1, nullptr, nullptr, 0);
 }
 
+void RingLockBell(Session& session, uint32_t thread) {
+  std::atomic<uint32_t>& bell = session.lock_bell(thread);
+  ++bell;
+  syscall(SYS_futex, &bell, FUTEX_WAKE, INT32_MAX);
+}
+
 Life::Life(const View& view) : mutex_(&view.header().life) {
   pthread_mutexattr_t attributes;
   pthread_mutexattr_init(&attributes);

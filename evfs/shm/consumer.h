@@ -61,6 +61,9 @@ class Consumer {
   uint64_t tail_ = 0;
 };
 
+// Has the thread ask again for the lock that it waits for.
+void RingLockBell(Session& session, uint32_t thread);
+
 // Shows programs that an engine serves the view, until End() or the death of the calling thread.
 class Life {
  public:

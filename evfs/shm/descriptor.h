@@ -39,7 +39,7 @@ struct Descriptor {
   uint64_t ticket = 0;
   // The caller's CLOCK_REALTIME_COARSE, for the times that the event sets.
   int64_t time_ns = 0;
-  // For appends and for locks that belong to an open file. 0 for none.
+  // For appends, syncs and locks. 0 for none.
   uint32_t description = 0;
   uint32_t description_serial = 0;
 };
@@ -48,7 +48,8 @@ static_assert(sizeof(Descriptor) == 48);
 // Below, `node`, `offset` and `description` are the Descriptor's, "the buffer" is `length_bytes` of
 // the channel's buffer from `buffer_offset`, and "gives" names Reply::value.
 enum class CallKind : uint16_t {
-  // Returns once `node` is settled.
+  // Returns once `node` is settled. With kCallStores, its times and blocks also show the stores
+  // through its mappings.
   kSettle = 1,
   // The outcome of the channel's latest kWrite, which was to `node`.
   kVerdict,
@@ -101,9 +102,10 @@ enum class CallKind : uint16_t {
 
   // Takes a lock of type `mode` (F_RDLCK, F_WRLCK or F_UNLCK) on `length_bytes` (0: to infinity)
   // from `offset`. It belongs to the process, or with kCallOfdLock or kCallFlock to `description`.
-  // Gives EAGAIN, or with kCallWait waits (EDEADLK; EINTR after a kCancel). A process that closes
-  // a descriptor of a file it has locked must unlock all of it. The answer to an unlock need not
-  // be waited for: it comes before any call that is made after the unlock was sent.
+  // A conflict gives EAGAIN. With kCallWait it may give EDEADLK, and otherwise the bell of thread
+  // number `reference` rings once it is worth asking again. A process that closes a descriptor of a
+  // file it has locked must unlock all of it. The answer to an unlock need not be waited for: it
+  // comes before any call that is made after the unlock was sent.
   kLock,
   // The same arguments. Gives the type of a conflicting lock, or F_UNLCK; with its start in
   // Reply::second, its length in Reply::third and its process in Reply::pid.
@@ -111,7 +113,7 @@ enum class CallKind : uint16_t {
   // Drops the locks of `description` on `node`, unless an open Reference still has it. Call it
   // after clearing the Reference, before reusing a description that ever locked.
   kReleaseLocks,
-  // Ends the wait of the kLock in this channel's reply slot `mode`, if it still waits.
+  // Thread number `reference` no longer waits for a lock on `node`.
   kCancel,
 
   // Fills `length_bytes` from `offset` of the file's memfd, which HelloKind::kMapping then hands
@@ -138,6 +140,7 @@ inline constexpr uint32_t kSetUid = 1 << 10;
 inline constexpr uint32_t kSetGid = 1 << 11;
 inline constexpr uint32_t kSetAtime = 1 << 12;
 inline constexpr uint32_t kSetMtime = 1 << 13;
+inline constexpr uint32_t kCallStores = 1 << 14;
 
 struct Call {
   CallKind kind = CallKind::kSettle;

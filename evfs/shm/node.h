@@ -35,6 +35,8 @@ inline constexpr uint32_t kInodeChained = 1;
 inline constexpr uint32_t kInodeMapped = 2;
 // A mapping may be ahead of the cache, so only the engine can read the file.
 inline constexpr uint32_t kInodeMappedWritable = 4;
+// This engine made the inode, and nobody has asked it to sync it.
+inline constexpr uint32_t kInodeNeverSynced = 8;
 
 struct Inode {
   Version version;

@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 
 #include "evfs/base/cpu.h"
 #include "evfs/base/units.h"
@@ -24,6 +25,9 @@ inline constexpr uint64_t kRingBytes = kMiB;
 inline constexpr uint64_t kBufferBytes = kHugePageBytes;
 // The most that one kRead or kWriteDirect moves.
 inline constexpr uint64_t kMaxTransferBytes = kMiB;
+
+// A thread that waits for a lock asks again at least this often.
+inline constexpr int64_t kLockRetryNs = kSecondNs;
 
 inline constexpr uint32_t kReferenceMapped = 1;
 
@@ -87,6 +91,13 @@ struct Session {
   std::atomic<uint32_t> reference_count;
   // Shown to those who find one of the session's locks in their way.
   Cell<int32_t> pid;
+
+  // Futexes, which the engine bumps when a lock that a thread waits for may have come free. Read
+  // the thread's before asking for the lock, and sleep for as long as it has that value.
+  std::atomic<uint32_t>& lock_bell(uint32_t thread) {
+    return lock_bells[thread % std::size(lock_bells)];
+  }
+  std::atomic<uint32_t> lock_bells[1024];
 
   Activity activity;
 

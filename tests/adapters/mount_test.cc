@@ -9,7 +9,7 @@
 #include <filesystem>
 #include <list>
 
-#include "tests/adapters/adapter_test.h"
+#include "tests/adapters/fuse_test.h"
 
 namespace evfs::test {
 namespace {
@@ -20,36 +20,8 @@ bool KernelIsAtLeast(const char* release) {
   return strverscmp(system.release, release) >= 0;
 }
 
-class MountTest : public AdapterTest {
+class MountTest : public FuseTest {
  protected:
-  void SetUp() override {
-    if (!UniqueFd(open("/dev/fuse", O_RDWR)).valid()) GTEST_SKIP() << "cannot open /dev/fuse";
-    AdapterTest::SetUp();
-    std::filesystem::create_directory(folder_);
-    environment()["FUSE"] = folder_;
-  }
-  void TearDown() override {
-    if (server_) Unmount();
-    if (mounted()) Execute({{"fusermount3", "-uz", folder_}});
-    AdapterTest::TearDown();
-  }
-
-  void Mount(Arguments flags = {}) {
-    flags.insert(flags.begin(), {"mount", image(), folder_, "--foreground"});
-    server_.emplace(EvfsCommand(flags));
-    if (!server_->WaitForOutput("mounted on")) throw std::runtime_error(server_->Wait().err);
-  }
-  void Unmount() {
-    EXPECT_TRUE(Succeeds(Execute({{"fusermount3", "-u", folder_}})));
-    EXPECT_TRUE(Succeeds(server_->Wait()));
-    server_.reset();
-  }
-  bool mounted() const { return ReadFile("/proc/mounts").find(folder_ + " fuse.evfs") != SIZE_MAX; }
-
-  UniqueFd OpenMounted(const std::string& name, int flags = O_RDWR | O_CREAT) const {
-    return UniqueFd(open((folder_ + "/" + name).c_str(), flags | O_CLOEXEC, 0644));
-  }
-
   // See tests/programs/model. Afterwards the preload must see the same tree.
   void Explore(int processes, int threads, int steps, bool maps) {
     // FUSE has no O_TMPFILE before libfuse 3.17.
@@ -66,9 +38,6 @@ class MountTest : public AdapterTest {
     ASSERT_TRUE(Succeeds(StopEngine()));
     EXPECT_TRUE(Succeeds(Preloaded({Program("model"), "compare", mount(), kernel_dir(), groups})));
   }
-
-  const std::string folder_ = Path("fuse");
-  std::optional<Process> server_;
 };
 EVFS_TEST_ONE_DRIVER(MountTest);
 

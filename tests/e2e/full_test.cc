@@ -42,6 +42,29 @@ TEST_P(FullTest, SeveralWritersAtOnce) {
       "for shape in append files scatter; do $FILL $EVFS_MOUNT/$shape $shape $(<$shape); done")));
 }
 
+TEST_P(FullTest, StoresThroughAMappingWaitForRoomAndEachOpenHearsOfIt) {
+  ASSERT_TRUE(Succeeds(Format("64M")));
+  ASSERT_TRUE(Succeeds(Preloaded({"/usr/bin/python3", "-c", R"(
+import contextlib, mmap, os, time
+os.chdir(os.environ["EVFS_MOUNT"])
+first, second = (os.open("mapped", os.O_RDWR | os.O_CREAT) for _ in range(2))
+os.ftruncate(first, 8 << 20)
+with contextlib.suppress(OSError), open("filler", "wb", 0) as filler:
+    while True:
+        filler.write(bytes(1 << 20))
+with mmap.mmap(first, 0) as mapping:
+    mapping.write(b"x" * (8 << 20))
+time.sleep(1.2)
+os.unlink("filler")
+for fd in first, second:
+    with contextlib.suppress(OSError):
+        os.fsync(fd)
+        raise SystemExit("fsync hid the failure")
+    os.fsync(fd))"})));
+  ASSERT_TRUE(KillEngine());
+  EXPECT_TRUE(Prints(Shell("tr -cd x < $EVFS_MOUNT/mapped | wc -c"), "8388608\n"));
+}
+
 TEST_P(FullTest, NineTenthsOfFourGibibytesAreUsable) {
   ASSERT_TRUE(Succeeds(Format("4G")));
   const Outcome filled = Shell(R"(

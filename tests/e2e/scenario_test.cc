@@ -72,6 +72,27 @@ time.sleep(100))"}));
   EXPECT_TRUE(Prints(Shell("tr -d '\\0' < $EVFS_MOUNT/file"), "keptkept"));
 }
 
+// Such a record leaves a page's CRC as it was, if that has the same polynomial.
+TEST_P(ScenarioTest, AStoredRecordThatEndsInItsOwnChecksumIsSeen) {
+  ASSERT_TRUE(Succeeds(Preloaded({"/usr/bin/python3", "-c", R"(
+import mmap, os
+for polynomial, size in (0xC96C5795D7870F42, 8), (0x9A6C9329AC4BC9B5, 8), (0x82F63B78, 4), (0xEDB88320, 4):
+    def sealed(body):
+        crc = 0
+        for byte in body:
+            crc ^= byte
+            for _ in range(8):
+                crc = crc >> 1 ^ (polynomial if crc & 1 else 0)
+        return body + crc.to_bytes(size, "little")
+    fd = os.open(f"{os.environ['EVFS_MOUNT']}/{polynomial}", os.O_RDWR | os.O_CREAT)
+    os.write(fd, sealed(b"old").ljust(4096, b"\0"))
+    with mmap.mmap(fd, 0) as mapping:
+        mapping.write(sealed(b"new"))
+        mapping.flush())"})));
+  ASSERT_TRUE(KillEngine());
+  EXPECT_TRUE(Prints(Shell("head -qc3 $EVFS_MOUNT/*"), "newnewnewnew"));
+}
+
 TEST_P(ScenarioTest, AProgramThatStaysOutsideStartsNoEngine) {
   ASSERT_TRUE(Succeeds(Preloaded(Scenarios(kernel_dir(), {"names", "processes", "mappings"}))));
   EXPECT_EQ(EngineNumber("pid"), std::nullopt);

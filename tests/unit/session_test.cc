@@ -103,19 +103,50 @@ TEST_F(SessionTest, ALockPassesOnWhenItsHolderDiesAndDeadlocksAreRefused) {
     return call;
   };
   ASSERT_TRUE(IsOk(client_->Do(lock(0, 0))));
-  uint32_t waiting = 0;
+  const std::atomic<uint32_t>& bell = client_->session().shared.lock_bell(0);
   {
     SimClient other(*engine_);
     ASSERT_TRUE(IsOk(other.Do(lock(1, 0))));
-    EXPECT_EQ(client_->Do(lock(1, 0)).code(), EAGAIN);
-    waiting = client_->Submit(lock(1, shm::kCallWait));
-    engine_->Step(8);
+    EXPECT_EQ(client_->Do(lock(1, shm::kCallWait)).code(), EAGAIN);
     EXPECT_EQ(other.Do(lock(0, shm::kCallWait)).code(), EDEADLK);
-    EXPECT_FALSE(client_->Poll(waiting));
+    EXPECT_EQ(bell, 0);
+    // The first has not asked again, so it waits no longer.
+    engine_->Wait(4 * shm::kLockRetryNs);
+    EXPECT_EQ(other.Do(lock(0, shm::kCallWait)).code(), EAGAIN);
   }
   engine_->Step(8);
-  ASSERT_TRUE(client_->Poll(waiting));
-  EXPECT_EQ(client_->Poll(waiting)->error, 0);
+  EXPECT_EQ(bell, 1);
+  EXPECT_TRUE(IsOk(client_->Do(lock(1, shm::kCallWait))));
+}
+
+// No time passes here, so no commit is the timer's.
+TEST_F(SessionTest, RemovingOrRenamingASyncedFileCommitsAtOnce) {
+  const auto settle = [this] {
+    engine_->StepUntil([this] { return !engine_->volume().journal.committing(); });
+  };
+  for (const char* name : {"removed", "renamed", "replaced"}) {
+    ASSERT_TRUE(IsOk(client_->Sync(MakeFile(name, name))));
+  }
+  const uint64_t commits = counters().commits;
+  MakeFile("scratch", "scratch");
+  ASSERT_TRUE(IsOk(client_->Rename("scratch", "temporary")));
+  ASSERT_TRUE(IsOk(client_->Unlink("temporary")));
+  settle();
+  EXPECT_EQ(counters().commits, commits) << "a file that was never synced costs no commit";
+
+  ASSERT_TRUE(IsOk(client_->Unlink("removed")));
+  settle();
+  CutPower();
+  EXPECT_EQ(ReadFile("removed"), "(missing)");
+  ASSERT_TRUE(IsOk(client_->Rename("renamed", "moved")));
+  settle();
+  CutPower();
+  EXPECT_EQ(ReadFile("moved"), "renamed");
+  MakeFile("new", "new");
+  ASSERT_TRUE(IsOk(client_->Rename("new", "replaced")));
+  settle();
+  CutPower();
+  EXPECT_EQ(ReadFile("replaced"), "new");
 }
 
 TEST_F(SessionTest, AnUnlockComesBeforeTheCallsThatFollowIt) {

@@ -9,10 +9,14 @@
 namespace evfs::fuse {
 namespace {
 
-// An open file must not be taken for its like on a later engine.
-Result<Node> FindOpenNode(fuse_req_t request, fuse_ino_t number, const fuse_file_info* info) {
-  if (info != nullptr && !FileOf(info).attachment().alive()) return Status(EIO);
-  return FindNode(request, number);
+// The kernel asks about an open file by its number alone. One of an earlier engine must not be
+// taken for its like on a later one, and has no path to be looked up again.
+Status AsOpenFile(fuse_req_t request, fuse_ino_t number, const Status& failure) {
+  Engines& engines = MountOf(request).engines;
+  const Attachment* attachment = engines.current();
+  const bool earlier = failure.code() == ESTALE && attachment != nullptr &&
+                       number != engines.NumberOf(*attachment, Engines::NodeOf(number), true);
+  return earlier ? Status(EIO) : failure;
 }
 
 Status ReplyAttributes(fuse_req_t request, Node node) {
@@ -24,21 +28,23 @@ Status ReplyAttributes(fuse_req_t request, Node node) {
   return {};
 }
 
-void GetAttributes(fuse_req_t request, fuse_ino_t number, fuse_file_info* info) {
+void GetAttributes(fuse_req_t request, fuse_ino_t number, fuse_file_info*) {
   Serve(request, [&]() -> Status {
-    TRY_ASSIGN(const Node node, FindOpenNode(request, number, info));
-    return ReplyAttributes(request, node);
+    const Result<Node> node = FindNode(request, number);
+    return node.ok() ? ReplyAttributes(request, *node) : AsOpenFile(request, number, node.status());
   });
 }
 
 void SetAttributes(fuse_req_t request, fuse_ino_t number, struct stat* wanted, int fields,
-                   fuse_file_info* info) {
+                   fuse_file_info*) {
   const auto has = [fields](int field) { return (fields & field) != 0; };
   const auto time = [&](timespec given, int field, int now) {
     return has(now) ? timespec{0, UTIME_NOW} : has(field) ? given : timespec{0, UTIME_OMIT};
   };
   Serve(request, [&]() -> Status {
-    TRY_ASSIGN(const Node node, FindOpenNode(request, number, info));
+    const Result<Node> found = FindNodeToChange(request, number);
+    if (!found.ok()) return AsOpenFile(request, number, found.status());
+    const Node& node = *found;
     Attachment& attachment = *node.attachment;
     const client::Caller caller = CallerOf(request);
     if (has(FUSE_SET_ATTR_SIZE)) {
@@ -98,14 +104,14 @@ void ListXattrs(fuse_req_t request, fuse_ino_t number, size_t bytes) {
 void SetXattr(fuse_req_t request, fuse_ino_t number, const char* name, const char* value,
               size_t bytes, int flags) {
   Answer(request, [&]() -> Status {
-    TRY_ASSIGN(const Node node, FindNode(request, number));
+    TRY_ASSIGN(const Node node, FindNodeToChange(request, number));
     return client::SetXattr(*node.attachment, node, CallerOf(request), name, {value, bytes}, flags);
   });
 }
 
 void RemoveXattr(fuse_req_t request, fuse_ino_t number, const char* name) {
   Answer(request, [&]() -> Status {
-    TRY_ASSIGN(const Node node, FindNode(request, number));
+    TRY_ASSIGN(const Node node, FindNodeToChange(request, number));
     return client::RemoveXattr(*node.attachment, node, CallerOf(request), name);
   });
 }
@@ -121,9 +127,19 @@ client::Caller CallerOf(fuse_req_t request) {
 
 Result<Node> FindNode(fuse_req_t request, fuse_ino_t number) {
   Node node;
-  TRY_ASSIGN(node.attachment, MountOf(request).volume.Attach());
-  const Status read = node.attachment->ReadAttributes(NodeOf(number), node);
+  Engines& engines = MountOf(request).engines;
+  TRY_ASSIGN(node.attachment, engines.Attach());
+  const Status read = node.attachment->ReadAttributes(Engines::NodeOf(number), node);
   if (!read.ok()) return Status(read.code() == ENOENT ? ESTALE : read.code());
+  if (engines.NumberOf(*node.attachment, node.node, S_ISREG(node.mode)) != number) {
+    return Status(ESTALE);
+  }
+  return node;
+}
+
+Result<Node> FindNodeToChange(fuse_req_t request, fuse_ino_t number) {
+  TRY_ASSIGN(const Node node, FindNode(request, number));
+  TRY(MountOf(request).engines.MayChange(*node.attachment, fuse_req_ctx(request)->pid));
   return node;
 }
 

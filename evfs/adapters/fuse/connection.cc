@@ -3,12 +3,14 @@
 #include <linux/fuse.h>
 
 #include <atomic>
+#include <system_error>
 #include <thread>
 
 namespace evfs::fuse {
 namespace {
 
-constexpr int kThreads = 16;
+// Any more than these end once they have nothing to do.
+constexpr int kIdleThreads = 16;
 
 void Negotiate(void*, fuse_conn_info* connection) {
   // Without these, the kernel truncates and clears set-id bits by requests of its own.
@@ -31,20 +33,41 @@ ssize_t WriteReply(int fd, iovec* pieces, int count, void*) {
 
 ssize_t ReadRequest(int fd, void* buffer, size_t bytes, void*) { return read(fd, buffer, bytes); }
 
+// Threads that wait to read a request. There is always one, however many others are blocked.
+std::atomic<int> idle_threads = 0;
+
+void StartThread(fuse_session* session, const std::function<void()>& on_end);
+
 // close() does not wait for its release. Serving that before any later request is read lets those
 // see the file's locks gone, which libfuse's own loop would not.
-void ServeRequests(fuse_session* session) {
+void ServeRequests(fuse_session* session, const std::function<void()>& on_end) {
   static std::mutex reading;
   fuse_buf request = {};
   while (true) {
     std::unique_lock turn(reading);
     const int bytes = fuse_session_receive_buf(session, &request);
     if (bytes == -EINTR || bytes == -EAGAIN) continue;
-    if (bytes <= 0) break;
+    if (bytes <= 0) {
+      on_end();
+      break;
+    }
     if (static_cast<fuse_in_header*>(request.mem)->opcode != FUSE_RELEASE) turn.unlock();
+    if (--idle_threads == 0) StartThread(session, on_end);
     fuse_session_process_buf(session, &request);
+    if (idle_threads >= kIdleThreads) break;
+    ++idle_threads;
   }
   free(request.mem);
+}
+
+void StartThread(fuse_session* session, const std::function<void()>& on_end) {
+  ++idle_threads;
+  try {
+    std::thread(ServeRequests, session, on_end).detach();
+  } catch (const std::system_error&) {
+    // Requests wait for the threads that there are.
+    --idle_threads;
+  }
 }
 
 }  // namespace
@@ -74,12 +97,7 @@ fuse_session* Connect(Mount& mount, const std::string& name, const std::string& 
 }
 
 void StartServing(fuse_session* session, const std::function<void()>& on_end) {
-  for (int count = 0; count < kThreads; ++count) {
-    std::thread([session, on_end] {
-      ServeRequests(session);
-      on_end();
-    }).detach();
-  }
+  for (int count = 0; count < kIdleThreads; ++count) StartThread(session, on_end);
 }
 
 }  // namespace evfs::fuse

@@ -13,7 +13,7 @@ namespace evfs::fuse {
 fuse_session* Connect(Mount& mount, const std::string& name, const std::string& folder,
                       bool allow_other);
 
-// Serves requests on threads of its own, which last as long as the process. They call `on_end` once
+// Serves requests on threads of its own, as many as are needed. They call `on_end` once
 // the kernel has ended the connection.
 void StartServing(fuse_session* session, const std::function<void()>& on_end);
 

@@ -39,7 +39,8 @@ int FlagsFor(const fuse_file_info& info, size_t bytes, off_t offset) {
 
 void Open(fuse_req_t request, fuse_ino_t number, fuse_file_info* info) {
   Serve(request, [&]() -> Status {
-    TRY_ASSIGN(const Node node, FindNode(request, number));
+    const auto find = (info->flags & O_ACCMODE) == O_RDONLY ? FindNode : FindNodeToChange;
+    TRY_ASSIGN(const Node node, find(request, number));
     const Result<File*> opened =
         client::OpenUnchecked(*node.attachment, node.node, info->flags & O_ACCMODE);
     if (!opened.ok()) return Status(opened.code() == ENOENT ? ESTALE : opened.code());
@@ -52,8 +53,8 @@ void Open(fuse_req_t request, fuse_ino_t number, fuse_file_info* info) {
   });
 }
 
-void Release(fuse_req_t request, fuse_ino_t, fuse_file_info* info) {
-  ReleaseLocks(FileOf(info));
+void Release(fuse_req_t request, fuse_ino_t number, fuse_file_info* info) {
+  ReleaseLocks(number, FileOf(info));
   FileOf(info).Release();
   fuse_reply_err(request, 0);
 }

@@ -7,7 +7,6 @@
 
 #include <sys/file.h>
 
-#include <atomic>
 #include <map>
 #include <thread>
 
@@ -23,12 +22,12 @@ class Owners {
  public:
   using Key = std::pair<fuse_ino_t, uint64_t>;
 
-  Result<std::shared_ptr<File>> Get(const File& through, uint64_t owner) {
+  Result<std::shared_ptr<File>> Get(fuse_ino_t number, const File& through, uint64_t owner) {
     if (!through.attachment().alive()) return Status(EIO);
     const std::lock_guard guard(mutex_);
-    Entry& entry = entries_[{NumberOf(through.node()), owner}];
+    Entry& entry = entries_[{number, owner}];
     entry.through = &through;
-    if (entry.file == nullptr || &entry.file->attachment() != &through.attachment()) {
+    if (entry.file == nullptr) {
       TRY_ASSIGN(File * file, client::OpenUnchecked(through.attachment(), through.node(), O_RDWR));
       entry.file = FileUse(file);
     }
@@ -40,8 +39,7 @@ class Owners {
   }
   // An open file is never named as an owner when it closes. A process that locked through it has
   // been dropped already.
-  void DropAll(const File& through) {
-    const fuse_ino_t number = NumberOf(through.node());
+  void DropAll(fuse_ino_t number, const File& through) {
     const std::lock_guard guard(mutex_);
     auto at = entries_.lower_bound({number, 0});
     while (at != entries_.end() && at->first.first == number) {
@@ -66,22 +64,14 @@ Owners owners;
 template <typename Attempt>
 void Acquire(fuse_req_t request, bool may_wait, Attempt attempt) {
   static constexpr int64_t kLookUpNs = 50 * kMillisecondNs;
-  // Each holds one of the session's channels.
-  constexpr uint32_t kMaxWaiters = shm::kMaxChannels / 4;
-  static std::atomic<uint32_t> waiters = 0;
-
   const int error = attempt(0).code();
   if (error != EAGAIN || !may_wait) return void(fuse_reply_err(request, error));
   try {
     std::thread([request, attempt] {
       int error = 0;
       do {
-        // Those beyond the limit take turns.
-        const bool admitted = ++waiters <= kMaxWaiters;
-        error = attempt(admitted ? kLookUpNs : 0).code();
-        --waiters;
-        if (error == EAGAIN) std::this_thread::sleep_for(std::chrono::nanoseconds(kLookUpNs));
-        if (error == EAGAIN || error == ETIMEDOUT) error = EINTR;
+        error = attempt(kLookUpNs).code();
+        if (error == ETIMEDOUT) error = EINTR;
       } while (error == EINTR && fuse_req_interrupted(request) == 0);
       fuse_reply_err(request, error);
     }).detach();
@@ -90,26 +80,29 @@ void Acquire(fuse_req_t request, bool may_wait, Attempt attempt) {
   }
 }
 
-void SetLock(fuse_req_t request, fuse_ino_t, fuse_file_info* info, struct flock* wanted,
+void SetLock(fuse_req_t request, fuse_ino_t number, fuse_file_info* info, struct flock* wanted,
              int waits) {
   wanted->l_pid = 0;
-  Acquire(
-      request, waits != 0,
-      [&through = FileOf(info), owner = info->lock_owner, range = *wanted](int64_t patience_ns) {
-        while (true) {
-          const auto file = owners.Get(through, owner);
-          if (!file.ok()) return file.status();
-          Status taken = client::Lock(**file, LockKind::kOpenFile, range, patience_ns);
-          // Meanwhile the owner may have closed another descriptor of the file.
-          const auto current = owners.Get(through, owner);
-          if (!taken.ok() || !current.ok() || *current == *file) return taken;
-        }
-      });
+  if (File& through = FileOf(info); !through.attachment().alive()) {
+    return Answer(request, [&] { return client::Lock(through, LockKind::kOpenFile, *wanted, 0); });
+  }
+  Acquire(request, waits != 0,
+          [number, &through = FileOf(info), owner = info->lock_owner,
+           range = *wanted](int64_t patience_ns) {
+            while (true) {
+              const auto file = owners.Get(number, through, owner);
+              if (!file.ok()) return file.status();
+              Status taken = client::Lock(**file, LockKind::kOpenFile, range, patience_ns);
+              // Meanwhile the owner may have closed another descriptor of the file.
+              const auto current = owners.Get(number, through, owner);
+              if (!taken.ok() || !current.ok() || *current == *file) return taken;
+            }
+          });
 }
 
-void TestLock(fuse_req_t request, fuse_ino_t, fuse_file_info* info, struct flock* range) {
+void TestLock(fuse_req_t request, fuse_ino_t number, fuse_file_info* info, struct flock* range) {
   Serve(request, [&]() -> Status {
-    TRY_ASSIGN(const auto file, owners.Get(FileOf(info), info->lock_owner));
+    TRY_ASSIGN(const auto file, owners.Get(number, FileOf(info), info->lock_owner));
     range->l_pid = 0;
     TRY(client::TestLock(*file, LockKind::kOpenFile, *range));
     fuse_reply_lock(request, range);
@@ -135,7 +128,7 @@ void Flush(fuse_req_t request, fuse_ino_t number, fuse_file_info* info) {
 
 }  // namespace
 
-void ReleaseLocks(const File& file) { owners.DropAll(file); }
+void ReleaseLocks(fuse_ino_t number, const File& file) { owners.DropAll(number, file); }
 
 void AddLockHandlers(fuse_lowlevel_ops& handlers) {
   handlers.setlk = SetLock;

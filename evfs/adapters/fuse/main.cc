@@ -31,8 +31,8 @@ int Run(const char* device, const char* folder, const std::set<std::string_view>
     return 1;
   }
   mount.kernel_cache = flags.contains("--kernel-cache");
-  mount.volume.Configure(settings);
-  if (!mount.volume.Attach().ok()) return 1;
+  mount.engines.Configure(settings);
+  if (!mount.engines.Attach().ok()) return 1;
 
   sigset_t endings;
   sigemptyset(&endings);
@@ -50,11 +50,12 @@ int Run(const char* device, const char* folder, const std::set<std::string_view>
     fuse_session_unmount(session);
     return 1;
   }
-  mount.volume.current()->session().pid = getpid();
+  mount.engines.in_background = !foreground;
+  mount.engines.current()->session().pid = getpid();
   if (foreground) Complain("mounted on ", folder, "; end with Ctrl-C or 'fusermount3 -u'");
   ServeUntilEnd(mount, session, endings);
 
-  Attachment* attachment = mount.volume.current();
+  Attachment* attachment = mount.engines.current();
   if (attachment == nullptr || !attachment->alive()) return 0;
   const Status synced = client::SyncVolume(*attachment);
   if (!synced.ok()) Complain("cannot sync ", device, ": ", synced.message(), "; see its log");

@@ -10,9 +10,9 @@
 #include <bit>
 #include <memory>
 
+#include "evfs/adapters/fuse/engines.h"
 #include "evfs/adapters/fuse/pins.h"
 #include "evfs/client/caller.h"
-#include "evfs/client/volume.h"
 
 namespace evfs::fuse {
 
@@ -21,7 +21,7 @@ using client::Attributes;
 using client::File;
 
 struct Mount {
-  client::Volume volume;
+  Engines engines;
   Pins pins;
   // Whether file data goes through the kernel's page cache.
   bool kernel_cache = false;
@@ -29,14 +29,6 @@ struct Mount {
 
 inline Mount& MountOf(fuse_req_t request) {
   return *static_cast<Mount*>(fuse_req_userdata(request));
-}
-
-// The kernel's number for a node holds its generation too, so it never means another.
-inline fuse_ino_t NumberOf(shm::NodeId node) {
-  return node == shm::kRoot ? FUSE_ROOT_ID : std::bit_cast<fuse_ino_t>(node);
-}
-inline shm::NodeId NodeOf(fuse_ino_t number) {
-  return number == FUSE_ROOT_ID ? shm::kRoot : std::bit_cast<shm::NodeId>(number);
 }
 
 inline File& FileOf(const fuse_file_info* info) { return *reinterpret_cast<File*>(info->fh); }
@@ -49,8 +41,10 @@ struct Node : Attributes {
   Attachment* attachment = nullptr;
 };
 // It starts a new engine if need be. ESTALE, on which the kernel looks the path up again, if the
-// node has been freed.
+// node has been freed or the number is from an earlier engine.
 Result<Node> FindNode(fuse_req_t request, fuse_ino_t number);
+// The same, and EIO if the caller has lost a lock.
+Result<Node> FindNodeToChange(fuse_req_t request, fuse_ino_t number);
 
 // Runs `body`, which replies unless it fails.
 template <typename Body>
@@ -67,7 +61,7 @@ void Answer(fuse_req_t request, Body body) {
 void ReplyOpened(fuse_req_t request, File& file, fuse_file_info* info,
                  const fuse_entry_param* entry = nullptr);
 // Drops the record locks that were taken through a file that is being closed.
-void ReleaseLocks(const File& file);
+void ReleaseLocks(fuse_ino_t number, const File& file);
 
 void AddNameHandlers(fuse_lowlevel_ops& handlers);
 void AddAttributeHandlers(fuse_lowlevel_ops& handlers);

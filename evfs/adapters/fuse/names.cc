@@ -8,10 +8,11 @@
 namespace evfs::fuse {
 namespace {
 
-// A name in a directory, which need not exist.
+// A name in a directory, which need not exist. All but a lookup find one in order to change it.
 struct Name : client::Place {
-  Status Find(fuse_req_t request, fuse_ino_t directory, const char* text) {
-    TRY_ASSIGN(const Node node, FindNode(request, directory));
+  Status Find(fuse_req_t request, fuse_ino_t directory, const char* text,
+              decltype(FindNode)* find = FindNodeToChange) {
+    TRY_ASSIGN(const Node node, find(request, directory));
     client::PathCursor cursor(text);
     return client::Walk(*node.attachment, node.node, CallerOf(request), cursor,
                         client::Ending::kStay, *this)
@@ -19,16 +20,18 @@ struct Name : client::Place {
   }
 };
 
-Result<fuse_entry_param> Describe(Attachment& attachment, shm::NodeId node) {
+Result<fuse_entry_param> Describe(fuse_req_t request, Attachment& attachment, shm::NodeId node) {
   Attributes attributes;
   TRY(attachment.ReadSettledAttributes(node, attributes));
-  fuse_entry_param entry = {.ino = NumberOf(node)};
+  fuse_entry_param entry = {
+      .ino = MountOf(request).engines.NumberOf(attachment, node, S_ISREG(attributes.mode)),
+      .generation = Engines::Mark()};
   client::FillStat(attachment, attributes, entry.attr);
   return entry;
 }
 
 Status ReplyEntry(fuse_req_t request, Attachment& attachment, shm::NodeId node) {
-  TRY_ASSIGN(const fuse_entry_param entry, Describe(attachment, node));
+  TRY_ASSIGN(const fuse_entry_param entry, Describe(request, attachment, node));
   fuse_reply_entry(request, &entry);
   return {};
 }
@@ -37,7 +40,7 @@ void Lookup(fuse_req_t request, fuse_ino_t directory, const char* text) {
   Serve(request, [&]() -> Status {
     while (true) {
       Name name;
-      TRY(name.Find(request, directory, text));
+      TRY(name.Find(request, directory, text, FindNode));
       const Result<File*> held = client::Open(name, CallerOf(request), O_PATH, 0);
       if (held.code() == EAGAIN) continue;
       if (!held.ok()) return held.status();
@@ -48,7 +51,7 @@ void Lookup(fuse_req_t request, fuse_ino_t directory, const char* text) {
 }
 
 void Forget(fuse_req_t request, fuse_ino_t number, uint64_t) {
-  MountOf(request).pins.Forget(NodeOf(number));
+  MountOf(request).pins.Forget(Engines::NodeOf(number));
   fuse_reply_none(request);
 }
 
@@ -63,7 +66,7 @@ void Create(fuse_req_t request, fuse_ino_t directory, const char* text, mode_t m
     if (made.code() == EEXIST && (info->flags & O_EXCL) == 0) return Status(ESTALE);
     if (!made.ok()) return made.status();
     FileUse file(*made);
-    TRY_ASSIGN(const fuse_entry_param entry, Describe(*name.attachment, file->node()));
+    TRY_ASSIGN(const fuse_entry_param entry, Describe(request, *name.attachment, file->node()));
     ReplyOpened(request, *file.release(), info, &entry);
     return {};
   });

@@ -12,9 +12,10 @@
 // Order.    Once a call returns, every process on the volume sees its effect.
 // Loss.     A volume handle belongs to one run of the engine. If that stops or dies, every call on
 //   the handle and its files gives -EIO from then on, their locks are gone, and writes that were
-//   not synced may be lost. Attach again to have the volume recovered. In the child of a fork(),
-//   all inherited handles are lost in the same way, with no effect on the parent; they may be
-//   closed.
+//   not synced may be lost. Attach again to have the volume recovered. Until the process has closed
+//   the files that lost locks, each change to the volume gives -EIO, through any handle, and one
+//   line on standard error says why. In the child of a fork(), all inherited handles are lost, with
+//   no effect on the parent and no bar to changes; they may be closed.
 #ifndef EVFS_H_
 #define EVFS_H_
 

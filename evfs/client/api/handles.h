@@ -47,10 +47,11 @@ void Delete(T* object) {
 // Runs the body of a call, unless the handle is lost, and gives its outcome as evfs.h does.
 template <typename Body>
 auto Answer(const evfs_volume& volume, Body body) {
+  const bool alive = volume.attachment().CheckAlive().ok();
   if constexpr (std::is_same_v<decltype(body()), Status>) {
-    return volume.attachment().alive() ? -body().code() : -EIO;
+    return alive ? -body().code() : -EIO;
   } else {
-    if (!volume.attachment().alive()) return int64_t{-EIO};
+    if (!alive) return int64_t{-EIO};
     const auto result = body();
     return result.ok() ? static_cast<int64_t>(*result) : -result.code();
   }

@@ -19,10 +19,6 @@ struct Job {
   Job* next = nullptr;
 };
 
-// A queue holds a channel while it has calls in flight. Some must be left for the calls that wait.
-constexpr uint32_t kMaxBusyQueues = shm::kMaxChannels / 2;
-constinit std::atomic<uint32_t> busy_queues = 0;
-
 class Queue {
  public:
   Queue() = default;
@@ -32,8 +28,6 @@ class Queue {
     }
   }
 
-  // Whether Start() may be called.
-  bool CanStart() const { return !calls_.idle() || busy_queues < kMaxBusyQueues; }
   // `done_bytes` at the front of the transfer need no call.
   Status Start(const evfs_file& handle, Transfer transfer, size_t done_bytes, void* tag);
   // Runs `work` now, and keeps its result.
@@ -48,13 +42,12 @@ class Queue {
 
  private:
   void EndPiece(Job& job, std::optional<int64_t> limit);
+  void EndPiece(const client::CallQueue::Outcome& done);
   void Collect();
   void Await(int64_t deadline_ns);
-  void NoteLoad();
 
   client::CallQueue calls_;
   client::Patience patience_;
-  bool busy_ = false;
   // Those that have finished, oldest first.
   Job* first_ = nullptr;
   Job** end_ = &first_;
@@ -69,23 +62,18 @@ void Queue::EndPiece(Job& job, std::optional<int64_t> limit) {
   *std::exchange(end_, &job.next) = &job;
 }
 
-void Queue::NoteLoad() {
-  if (busy_ != calls_.idle()) return;
-  busy_ = !busy_;
-  busy_queues += busy_ ? 1 : -1;
+void Queue::EndPiece(const client::CallQueue::Outcome& done) {
+  Job& job = *reinterpret_cast<Job*>(done.tags[0]);
+  const auto start = static_cast<int64_t>(done.tags[1]);
+  if (done.result == static_cast<long>(shm::kMaxTransferBytes)) {
+    EndPiece(job, std::nullopt);
+  } else {
+    EndPiece(job, done.result < 0 ? done.result : start + done.result);
+  }
 }
 
 void Queue::Collect() {
-  while (const auto done = calls_.TakeFinished()) {
-    Job& job = *reinterpret_cast<Job*>(done->tags[0]);
-    const auto start = static_cast<int64_t>(done->tags[1]);
-    if (done->result == static_cast<long>(shm::kMaxTransferBytes)) {
-      EndPiece(job, std::nullopt);
-    } else {
-      EndPiece(job, done->result < 0 ? done->result : start + done->result);
-    }
-  }
-  NoteLoad();
+  while (const auto done = calls_.TakeFinished()) EndPiece(*done);
 }
 
 // The queue must not be idle.
@@ -103,18 +91,20 @@ Status Queue::Start(const evfs_file& handle, Transfer transfer, size_t done_byte
   const uint64_t offset_bytes = transfer.offset_bytes;
   TRY_ASSIGN(Job * job, New<Job>(evfs_completion{tag, static_cast<int64_t>(whole.iov_len)},
                                  handle.volume.session));
-  Status started;
+  Result<std::optional<client::CallQueue::Outcome>> started = std::nullopt;
   do {
     transfer.buffer = {static_cast<char*>(whole.iov_base) + done_bytes,
                        std::min(whole.iov_len - done_bytes, shm::kMaxTransferBytes)};
     transfer.offset_bytes = offset_bytes + done_bytes;
     transfer.tags = {reinterpret_cast<uint64_t>(job), done_bytes};
     while ((started = calls_.Start(transfer)).code() == EAGAIN) Await(INT64_MAX);
-    if (started.ok()) ++job->pieces;
+    if (started.ok()) {
+      ++job->pieces;
+      if (const auto& done = *started) EndPiece(*done);
+    }
     done_bytes += transfer.buffer.iov_len;
   } while (started.ok() && done_bytes < whole.iov_len);
   EndPiece(*job, started.ok() ? std::nullopt : std::optional(-started.code()));
-  NoteLoad();
   return {};
 }
 
@@ -148,7 +138,7 @@ bool IsPlain(const client::File& file, iovec buffer, uint64_t offset_bytes) {
 
 Status SubmitRead(Queue& queue, evfs_file& handle, iovec buffer, uint64_t offset, void* tag) {
   client::File& file = *handle.file;
-  if (!file.readable() || !IsPlain(file, buffer, offset) || !queue.CanStart()) {
+  if (!file.readable() || !IsPlain(file, buffer, offset)) {
     return queue.Perform(
         tag, [&] { return evfs_pread(&handle, buffer.iov_base, buffer.iov_len, offset); });
   }
@@ -170,7 +160,7 @@ Status SubmitRead(Queue& queue, evfs_file& handle, iovec buffer, uint64_t offset
 Status SubmitWrite(Queue& queue, evfs_file& handle, iovec buffer, uint64_t offset, void* tag) {
   client::File& file = *handle.file;
   if (!file.writable() || (file.flags() & (O_DIRECT | O_APPEND)) != O_DIRECT || file.set_id() ||
-      !IsPlain(file, buffer, offset) || !queue.CanStart()) {
+      !IsPlain(file, buffer, offset)) {
     return queue.Perform(
         tag, [&] { return evfs_pwrite(&handle, buffer.iov_base, buffer.iov_len, offset); });
   }
@@ -180,7 +170,7 @@ Status SubmitWrite(Queue& queue, evfs_file& handle, iovec buffer, uint64_t offse
 }
 
 Status SubmitSync(Queue& queue, evfs_file& handle, bool data_only, void* tag) {
-  if (!handle.volume.attachment().alive() || !queue.CanStart()) {
+  if (!handle.volume.attachment().alive()) {
     return queue.Perform(tag, [&] { return (data_only ? evfs_fdatasync : evfs_fsync)(&handle); });
   }
   return queue.Start(handle, {handle.file, CallKind::kSync, data_only ? shm::kCallDataOnly : 0}, 0,

@@ -53,6 +53,7 @@ Session* Session::FindLive(const client::VolumeSettings& settings) {
 void Session::AbandonAll() {
   for (Session* session = sessions; session != nullptr; session = session->next_) {
     session->attachment_->Retire();
+    session->attachment_->fence().Withdraw();
   }
   Exclusive::Leave();
 }

@@ -15,7 +15,7 @@ class AioRing {
  public:
   static constexpr size_t kBlockBytes = 4096;
 
-  AioRing() { CHECK(syscall(SYS_io_setup, 256, &context_) == 0); }
+  explicit AioRing(int requests = 256) { CHECK(syscall(SYS_io_setup, requests, &context_) == 0); }
   ~AioRing() { CHECK(syscall(SYS_io_destroy, context_) == 0); }
 
   // A request for one block, whose buffer starts full of `fill`. Its event carries `block`.

@@ -51,6 +51,21 @@ void AioReportsEndsAndErrors() {
   CHECK(ring.Take(1, &brief).empty());
 }
 
+// More of them than a process has rings.
+void AioThatIsNotCollectedHoldsNothingUp() {
+  constexpr int kContexts = 270;
+  const int fd = Create("file", "", O_RDWR | O_DIRECT);
+  std::deque<AioRing> rings;
+  for (int i = 0; i < kContexts; ++i) {
+    rings.emplace_back(1).Add(IOCB_CMD_PWRITE, fd, i, FillOf(i));
+    CHECK(rings.back().Submit() == 1);
+  }
+  CHECK(fsync(fd) == 0);
+  for (AioRing& ring : rings) CHECK(ring.Take(1).at(0).res == kBlockBytes);
+  // The kernel takes many milliseconds to end each context, but ends all at once at an exit.
+  _exit(0);
+}
+
 void AioWakesOthers() {
   const int fd = Create("file", "", O_RDWR | O_DIRECT);
   AioRing ring;
@@ -91,7 +106,8 @@ void PosixAioMovesBlocks() {
 }  // namespace
 
 Scenarios AsyncScenarios() {
-  return {SCENARIO(AioMovesBlocks), SCENARIO(AioReportsEndsAndErrors), SCENARIO(AioWakesOthers),
+  return {SCENARIO(AioMovesBlocks), SCENARIO(AioReportsEndsAndErrors),
+          SCENARIO(AioThatIsNotCollectedHoldsNothingUp), SCENARIO(AioWakesOthers),
           SCENARIO(PosixAioMovesBlocks)};
 }
 

@@ -2,7 +2,10 @@
 #include <sys/file.h>
 #include <sys/time.h>
 
+#include <atomic>
+#include <csetjmp>
 #include <csignal>
+#include <thread>
 
 #include "tests/programs/scenarios/scenario.h"
 
@@ -115,6 +118,43 @@ void ASignalEndsAWait() {
   CHECK(IsFree(kProcess));
 }
 
+// More of them than a process has rings.
+void WaitersHoldUpNoOtherThread() {
+  constexpr int kThreads = 300;
+  for (const Kind kind : {kOpenFile, kWhole}) {
+    const int held = OpenFile();
+    CHECK(Lock(held, kind, false) == 0);
+    std::atomic<int> waiting = 0;
+    std::atomic<int> holders = 0;
+    std::vector<std::jthread> threads;
+    threads.reserve(kThreads);
+    while (threads.size() < kThreads) {
+      threads.emplace_back([&] {
+        const int fd = OpenFile();
+        ++waiting;
+        CHECK(Lock(fd, kind, true) == 0 && ++holders == 1 && --holders == 0 && close(fd) == 0);
+      });
+    }
+    while (waiting != kThreads) usleep(1000);
+    usleep(200'000);
+    const int other = Create("other", "busy");
+    CHECK(fsync(other) == 0 && close(other) == 0 && unlink("other") == 0 && close(held) == 0);
+  }
+}
+
+void AWaitThatIsJumpedOutOfTakesNoLock() {
+  static sigjmp_buf before;
+  const pid_t holder = StartHolder(kWhole);
+  const int fd = OpenFile();
+  signal(SIGUSR1, [](int) { siglongjmp(before, 1); });
+  if (sigsetjmp(before, 1) == 0) {
+    Fork([] { CHECK(usleep(100'000) == 0 && kill(getppid(), SIGUSR1) == 0); });
+    Lock(fd, kWhole, true);
+    CHECK(!"the wait returned");
+  }
+  CHECK(kill(holder, SIGKILL) == 0 && Wait(holder) == 128 + SIGKILL && IsFree(kWhole));
+}
+
 void ADeadlockIsRefused() {
   constexpr int kRefused = 7;
   Gate gates[2];
@@ -142,6 +182,8 @@ Scenarios LockScenarios() {
           SCENARIO(AChildKeepsTheLocksOfAnOpenFile),
           SCENARIO(LocksLastThroughExec),
           SCENARIO(ASignalEndsAWait),
+          SCENARIO(WaitersHoldUpNoOtherThread),
+          SCENARIO(AWaitThatIsJumpedOutOfTakesNoLock),
           SCENARIO(ADeadlockIsRefused)};
 }
 

@@ -112,6 +112,76 @@ void AMappingServesAsABuffer() {
   CHECK(Get("file") == string(2 * kPage, 'b') + string(kPage, 'a'));
 }
 
+constexpr timespec kLongAgo[2] = {{1000, 0}, {1000, 0}};
+
+// Calls the function with a file's descriptor, after a store that has been left in each way that a
+// program can.
+void AfterAStore(size_t bytes, size_t at, const std::function<void(int fd)>& check) {
+  enum Way : uint8_t { kStillMapped, kUnmapped, kExited };
+  for (const Way way : {kStillMapped, kUnmapped, kExited}) {
+    const int fd = Create("file");
+    CHECK(ftruncate(fd, bytes) == 0 && futimens(fd, kLongAgo) == 0);
+    const auto store = [&] {
+      char* map = Map(fd, bytes, kBoth, MAP_SHARED);
+      std::memcpy(map + at, "data", 4);
+      CHECK(way != kUnmapped || munmap(map, bytes) == 0);
+    };
+    way == kExited ? CHECK(InChild(store) == 0) : store();
+    check(fd);
+    CHECK(close(fd) == 0 && unlink("file") == 0);
+  }
+}
+
+void StoresShowInBlocksAndTimes() {
+  AfterAStore(1024 * kPage, 512 * kPage, [](int) {
+    const struct stat about = StatOf("file");
+    CHECK(about.st_blocks != 0 && about.st_mtime != kLongAgo[1].tv_sec);
+  });
+}
+
+// Or make would take a linker's output for newer than a source that was changed after it.
+void AStoreIsNotDatedAfterItsUnmap() {
+  for (const bool exits : {false, true}) {
+    const int fd = Create("output", "....");
+    const auto store = [&] {
+      char* map = Map(fd, kPage, kBoth, MAP_SHARED);
+      map[0] = 'x';
+      CHECK(exits || munmap(map, kPage) == 0);
+    };
+    exits ? CHECK(InChild(store) == 0) : store();
+    usleep(50'000);
+    Put("source", "changed");
+    usleep(20'000);
+    const timespec output = StatOf(fd).st_mtim;
+    const timespec source = StatOf("source").st_mtim;
+    CHECK(std::pair(output.tv_sec, output.tv_nsec) <= std::pair(source.tv_sec, source.tv_nsec));
+    CHECK(close(fd) == 0 && unlink("output") == 0);
+  }
+}
+
+void AMappingThatIsOnlyReadChangesNoTime() {
+  const int fd = Create("file", string(kPage, '\0') + string(kPage, 'a'));
+  const volatile char* map = Map(fd, 2 * kPage, kBoth, MAP_SHARED);
+  CHECK(pwrite(fd, "b", 1, kPage) == 1 && futimens(fd, kLongAgo) == 0);
+  CHECK(map[0] == 0 && map[kPage] == 'b' && fsync(fd) == 0);
+  CHECK(pwrite(fd, "c", 1, kPage) == 1 && sync_file_range(fd, 0, 0, 7) == 0);
+  const timespec written = StatOf(fd).st_mtim;
+  CHECK(posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED) == 0 && usleep(20'000) == 0 && fsync(fd) == 0);
+  CHECK(StatOf(fd).st_mtim.tv_nsec == written.tv_nsec);
+}
+
+void StoresPastTheEndNeverBecomeContent() {
+  const std::function<long(int)> ways[] = {[](int fd) { return ftruncate(fd, 20'000); },
+                                           [](int fd) { return pwrite(fd, "w", 1, 3000); },
+                                           [](int fd) { return pwrite(fd, "w", 1, 20'000); },
+                                           [](int fd) { return fallocate(fd, 0, 10'000, 10'000); }};
+  for (const auto& grow : ways) {
+    AfterAStore(100, 200, [&](int fd) {
+      CHECK(grow(fd) >= 0 && fsync(fd) == 0 && ReadAt(fd, 4, 200) == string(4, '\0'));
+    });
+  }
+}
+
 // Looking at each page of the holes would take hours.
 void ALargeSparseFileIsMappedWhole() {
   constexpr size_t kBytes = size_t{15} << 40;
@@ -138,6 +208,10 @@ Scenarios MappingScenarios() {
           SCENARIO(AMappingGrowsMovesAndSplits),
           SCENARIO(ProtectionFollowsTheOpenMode),
           SCENARIO(AMappingServesAsABuffer),
+          SCENARIO(StoresShowInBlocksAndTimes),
+          SCENARIO(AStoreIsNotDatedAfterItsUnmap),
+          SCENARIO(AMappingThatIsOnlyReadChangesNoTime),
+          SCENARIO(StoresPastTheEndNeverBecomeContent),
           SCENARIO(ALargeSparseFileIsMappedWhole)};
 }
 
