@@ -4,7 +4,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
+#include <string>
 
 #include "evfs/base/result.h"
 #include "evfs/base/task.h"
@@ -36,8 +38,33 @@ class Device {
   virtual ~Device() = default;
 
   // Comes before all other calls, inside Driver::Run(); a driver makes it when it formats or loads.
-  // It succeeds at once on a device that is connected, as all but SPDK's are from the start.
+  // It writes nothing, and may be called again. EBUSY if an engine elsewhere has the device.
   virtual Task<Status> Connect() { co_return Status(); }
+  // Makes this process the device's only writer, or gives EBUSY. It may write, so it comes once the
+  // device is known to be ours, but before anything is read that writes will build on. A write
+  // makes it if nobody has.
+  virtual Task<Status> Claim() { co_return Status(); }
+  // Comes last, with nothing in flight, and lets the next engine in at once.
+  virtual Task<> Release() { co_return; }
+  // Whether another engine has taken the device over. All requests then fail.
+  virtual bool evicted() const { return false; }
+  // Whether it has work of its own, for which an engine should stay.
+  virtual bool rebuilding() const { return false; }
+  // What an operator should know of its state. Empty if all is well.
+  virtual std::string warning() const { return {}; }
+  // Whether the pages of device_records.h are its own, and not to be written.
+  virtual bool keeps_records() const { return false; }
+
+  // Has the device itself refuse the writes of all but this process, whose key is `key`. It takes
+  // that right from `stale_key` but from no other, and gives the key that has it afterwards. A
+  // device that cannot refuse gives `key`.
+  virtual Task<Result<uint64_t>> Reserve(uint64_t key, uint64_t /*stale_key*/) { co_return key; }
+  virtual Task<> Unreserve(uint64_t /*key*/) { co_return; }
+  // `allowed` is asked at the last moment before a write leaves the process, however long that has
+  // been queued. One that it turns down fails with ECANCELED.
+  void SetWriteCheck(std::function<bool(uint64_t offset_bytes)> allowed) {
+    write_allowed_ = std::move(allowed);
+  }
 
   virtual uint64_t size_bytes() const = 0;
 
@@ -61,10 +88,11 @@ class Device {
   virtual size_t in_flight() const = 0;
 
   // Kept by the devices that OpenDevice() gives.
-  const DeviceTraffic& traffic() const { return traffic_; }
+  virtual DeviceTraffic traffic() const { return traffic_; }
 
  protected:
   DeviceTraffic traffic_;
+  std::function<bool(uint64_t offset_bytes)> write_allowed_;
 };
 
 // Whole pages that many transfers will use. A connected device may pin those that they do use, to

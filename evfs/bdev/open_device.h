@@ -8,6 +8,7 @@
 
 #include "evfs/base/result.h"
 #include "evfs/bdev/device.h"
+#include "evfs/bdev/mirror_label.h"
 
 namespace evfs {
 
@@ -16,11 +17,13 @@ struct DeviceOptions {
   std::string spdk_conf = {};
   // The user's word that a bdev which cannot flush keeps its cache through a power cut.
   bool cache_is_safe = false;
+  // For a mirror whose members have no labels yet.
+  AgeReader read_age = [](Device&) { return Finished(Result<VolumeAge>(Status(ENOTSUP))); };
 };
 
 // Opens a device of any kind and locks it until the Device is destroyed. EBUSY if another process
 // holds it. Never creates anything. Call it before Driver::Run(). A device of SPDK's is only
-// checked here, and can give any of these failures from Connect().
+// checked here, and a disk's claim is not looked at, so Connect() can give these failures too.
 Result<std::unique_ptr<Device>> OpenDevice(const std::string& text,
                                            const DeviceOptions& options = {});
 

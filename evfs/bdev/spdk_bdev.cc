@@ -1,18 +1,22 @@
 #include "evfs/bdev/spdk_bdev.h"
 
 #include <spdk/bdev.h>
+#include <spdk/nvme_spec.h>
 #include <spdk/thread.h>
-#include <spdk/uuid.h>
 
 #include <array>
 #include <vector>
 
+#include "evfs/base/clock.h"
 #include "evfs/base/log.h"
+#include "evfs/bdev/device_records.h"
+#include "evfs/bdev/spdk_nvme.h"
 
 namespace evfs::spdk {
 namespace {
 
 constexpr uint64_t kMaxCopyBytes = kMiB;
+constexpr int64_t kRetryIntervalNs = 50 * kMillisecondNs;
 
 void SetTrue(void* done) { static_cast<Completion<bool>*>(done)->Set(true); }
 
@@ -41,17 +45,32 @@ Status CheckGeometry(const spdk_bdev* bdev) {
 }  // namespace
 
 struct Bdev::Request {
+  // SPDK gives an internal error when it has no path to the controller.
+  static Outcome Classify(const spdk_bdev_io* io) {
+    uint32_t result = 0;
+    int type = 0;
+    int code = 0;
+    spdk_bdev_io_get_nvme_status(io, &result, &type, &code);
+    const bool cut_off =
+        type == SPDK_NVME_SCT_PATH ||
+        (type == SPDK_NVME_SCT_GENERIC &&
+         (code == SPDK_NVME_SC_ABORTED_SQ_DELETION || code == SPDK_NVME_SC_INTERNAL_DEVICE_ERROR ||
+          code == SPDK_NVME_SC_NAMESPACE_NOT_READY));
+    return cut_off ? Outcome::kCutOff : Outcome::kFailed;
+  }
+
   static void OnDone(spdk_bdev_io* io, bool ok, void* context) {
-    spdk_bdev_free_io(io);
     auto& request = *static_cast<Request*>(context);
-    if (request.op == Op::kWrite) ++request.bdev.writes_finished_;
+    const Outcome outcome = ok ? Outcome::kDone : Classify(io);
+    spdk_bdev_free_io(io);
+    if (ok && request.counted) ++request.bdev.writes_finished_;
     if (--request.bdev.submitted_ == 0 && request.bdev.removed_) request.bdev.Close();
-    request.done.Set(ok);
+    request.done.Set(outcome);
   }
 
   Bdev& bdev;
-  Op op;
-  Completion<bool> done = {};
+  bool counted;
+  Completion<Outcome> done = {};
 };
 
 Task<Status> Bdev::Open(std::string name, bool needs_dma) {
@@ -79,13 +98,11 @@ Task<Status> Bdev::Open(std::string name, bool needs_dma) {
       RoundDown(spdk_bdev_get_num_blocks(bdev) * spdk_bdev_get_block_size(bdev), kPageBytes);
   can_flush_ = spdk_bdev_io_type_supported(bdev, SPDK_BDEV_IO_TYPE_FLUSH);
   needs_dma_ = needs_dma;
-  if (const spdk_uuid* uuid = spdk_bdev_get_uuid(bdev); !spdk_uuid_is_null(uuid)) {
-    std::array<char, SPDK_UUID_STRING_LEN> text{};
-    spdk_uuid_fmt_lower(text.data(), text.size(), uuid);
-    uuid_ = text.data();
-  }
+  may_come_back_ = MayBeNvme(bdev);
   co_return Status();
 }
+
+spdk_bdev* Bdev::get() const { return spdk_bdev_desc_get_bdev(descriptor_); }
 
 void Bdev::Close() {
   dma_.RemoveAll();
@@ -132,31 +149,60 @@ Task<Status> Bdev::Flush() {
   co_return co_await Submit(Op::kFlush, 0, {});
 }
 
-Task<Status> Bdev::Submit(Op op, uint64_t offset_bytes, std::span<const iovec> buffers) {
-  Request request{*this, op};
+Task<Status> Bdev::PassOn(const spdk_nvme_cmd& command, std::span<std::byte> data) {
+  const Slots::Held slot = co_await requests_.Take();
+  const iovec buffer{data.data(), data.size()};
+  co_return co_await Submit(Op::kCommand, 0, std::span(&buffer, 1), &command);
+}
+
+void Bdev::Poll() {
+  if (retries_.empty() || MonotonicNs() < next_retry_ns_) return;
+  next_retry_ns_ = MonotonicNs() + kRetryIntervalNs;
+  retries_.WakeAll();
+}
+
+Task<Status> Bdev::Submit(Op op, uint64_t offset_bytes, std::span<const iovec> buffers,
+                          const spdk_nvme_cmd* command) {
+  // From when the bdev or, if others succeed meanwhile, this request was first cut off.
+  int64_t since_ns = INT64_MAX;
   while (true) {
     if (!is_open()) co_return Fail(EIO, "the device is gone; restart the engine once it is back");
+    if (op == Op::kWrite && write_allowed_ && !write_allowed_(offset_bytes)) {
+      co_return Status(ECANCELED);
+    }
+    Request request{*this, op == Op::kWrite && offset_bytes != kClaimPage * kPageBytes};
     const int result =
-        op == Op::kFlush
+        op == Op::kCommand
+            ? spdk_bdev_nvme_io_passthru(descriptor_, channel_, command, buffers[0].iov_base,
+                                         buffers[0].iov_len, Request::OnDone, &request)
+        : op == Op::kFlush
             ? spdk_bdev_flush(descriptor_, channel_, 0, size_bytes_, Request::OnDone, &request)
             : (op == Op::kRead ? spdk_bdev_readv : spdk_bdev_writev)(
                   descriptor_, channel_, const_cast<iovec*>(buffers.data()),
                   static_cast<int>(buffers.size()), offset_bytes, TotalBytes(buffers),
                   Request::OnDone, &request);
-    if (result == 0) break;
+    if (result == 0) {
+      ++submitted_;  // A bdev never calls back from within the call.
+      const Outcome outcome = co_await request.done;
+      if (outcome != Outcome::kCutOff) cut_off_since_ns_.reset();
+      if (outcome == Outcome::kDone) co_return Status();
+      if (outcome == Outcome::kFailed || !may_come_back_) co_return Status(EIO);
+      if (!cut_off_since_ns_) cut_off_since_ns_ = MonotonicNs();
+      since_ns = std::min(since_ns, *cut_off_since_ns_);
+      if (MonotonicNs() - since_ns > kNvmeOutageSeconds * kSecondNs) co_return Status(EIO);
+      co_await retries_.Wait();
+      continue;
+    }
     if (result != -ENOMEM) co_return Status(-result);
 
     Completion<bool> room;
     spdk_bdev_io_wait_entry entry{};
-    entry.bdev = spdk_bdev_desc_get_bdev(descriptor_);
+    entry.bdev = get();
     entry.cb_fn = SetTrue;
     entry.cb_arg = &room;
     CO_TRY(Status(-spdk_bdev_queue_io_wait(entry.bdev, channel_, &entry)));
     co_await room;
   }
-  ++submitted_;  // A bdev never calls back from within the call.
-  const bool ok = co_await request.done;
-  co_return Status(ok ? 0 : EIO);
 }
 
 }  // namespace evfs::spdk

@@ -3,6 +3,8 @@
 #include <sys/uio.h>
 
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -14,6 +16,7 @@
 struct spdk_bdev;
 struct spdk_bdev_desc;
 struct spdk_io_channel;
+struct spdk_nvme_cmd;
 
 namespace evfs::spdk {
 
@@ -21,7 +24,9 @@ namespace evfs::spdk {
 // destroyed later: it closes itself when the bdev goes away, as all do when the reactor stops.
 class Bdev {
  public:
-  Bdev() = default;
+  // As for Device::SetWriteCheck(). It may be empty, and must outlive this.
+  explicit Bdev(const std::function<bool(uint64_t)>& write_allowed)
+      : write_allowed_(write_allowed) {}
   Bdev(const Bdev&) = delete;
   Bdev& operator=(const Bdev&) = delete;
   ~Bdev() { Close(); }
@@ -32,27 +37,35 @@ class Bdev {
 
   uint64_t size_bytes() const { return size_bytes_; }
   bool can_flush() const { return can_flush_; }
-  // Empty if the bdev has none.
-  const std::string& uuid() const { return uuid_; }
+  // While it is open.
+  spdk_bdev* get() const;
+  spdk_bdev_desc* descriptor() const { return descriptor_; }
   DmaRanges& dma() { return dma_; }
   uint64_t bounced_bytes() const { return bounced_bytes_; }
 
   Task<Status> Transfer(IoDirection direction, uint64_t offset_bytes,
                         std::span<const iovec> buffers);
   Task<Status> Flush();
+  // Of a bdev that is an NVMe namespace on a fabric.
+  Task<Status> PassOn(const spdk_nvme_cmd& command, std::span<std::byte> data);
+  // Sends again the requests that an NVMe controller was cut off from.
+  void Poll();
   size_t in_flight() const { return requests_.taken(); }
-  // Counted as SPDK reports them, before their tasks resume.
+  // Counted as SPDK reports them, before their tasks resume. Those that renew a claim are left out,
+  // since no flush vouches for them.
   uint64_t writes_finished() const { return writes_finished_; }
 
  private:
   // Well within SPDK's pool of requests, and with a copy of 1 MiB each, within its heap.
   static constexpr size_t kMaxRequests = 128;
-  enum class Op : uint8_t { kRead, kWrite, kFlush };
+  enum class Op : uint8_t { kRead, kWrite, kFlush, kCommand };
+  enum class Outcome : uint8_t { kDone, kFailed, kCutOff };
   struct Request;
 
   Task<Status> TransferByCopy(IoDirection direction, uint64_t offset_bytes,
                               std::span<const iovec> buffers);
-  Task<Status> Submit(Op op, uint64_t offset_bytes, std::span<const iovec> buffers);
+  Task<Status> Submit(Op op, uint64_t offset_bytes, std::span<const iovec> buffers,
+                      const spdk_nvme_cmd* command = nullptr);
   void Close();
 
   spdk_bdev_desc* descriptor_ = nullptr;
@@ -60,7 +73,11 @@ class Bdev {
   uint64_t size_bytes_ = 0;
   bool can_flush_ = false;
   bool needs_dma_ = false;
-  std::string uuid_;
+  const std::function<bool(uint64_t)>& write_allowed_;
+  bool may_come_back_ = false;
+  std::optional<int64_t> cut_off_since_ns_;
+  int64_t next_retry_ns_ = 0;
+  WaitQueue retries_;
   DmaRanges dma_;
   uint64_t bounced_bytes_ = 0;
 

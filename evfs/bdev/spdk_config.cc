@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
@@ -9,6 +10,7 @@
 
 #include "evfs/base/log.h"
 #include "evfs/bdev/pcie_access.h"
+#include "evfs/bdev/spdk_nvme.h"
 #include "evfs/bdev/spdk_pmem_bdev.h"
 
 namespace evfs::spdk {
@@ -67,7 +69,34 @@ Status PrepareCall(Json& call, const std::string& path, Config& config) {
     config.needs.pci_addresses.push_back(drive.target);
     config.needs.huge_pages |= !access.iommu;
   }
+  // As for "nvme:", unless the user has chosen how a lost controller is treated.
+  if (method == "bdev_nvme_attach_controller" && !parameters->contains("ctrlr_loss_timeout_sec") &&
+      !parameters->contains("reconnect_delay_sec") &&
+      !parameters->contains("fast_io_fail_timeout_sec")) {
+    parameters->update({{"ctrlr_loss_timeout_sec", -1},
+                        {"reconnect_delay_sec", 1},
+                        {"fast_io_fail_timeout_sec", kNvmeOutageSeconds}});
+  }
   return {};
+}
+
+// Empty unless the call makes `name` a RAID 1 whose members hold the volume from their first byte.
+std::vector<std::string> MirrorMembersIn(Json& call, const std::string& name) {
+  Json* parameters = Member(call, "params", Json::value_t::object);
+  if (parameters == nullptr || Text(call, "method") != "bdev_raid_create") return {};
+  const std::string level = Text(*parameters, "raid_level");
+  const Json* bases = Member(*parameters, "base_bdevs", Json::value_t::array);
+  if (Text(*parameters, "name") != name ||
+      (strcasecmp(level.c_str(), "raid1") != 0 && level != "1") ||
+      parameters->value("superblock", Json(false)) != false || bases == nullptr) {
+    return {};
+  }
+  std::vector<std::string> members;
+  for (const Json& base : *bases) {
+    if (!base.is_string() || std::ranges::count(members, base.get<std::string>()) != 0) return {};
+    members.push_back(base);
+  }
+  return members;
 }
 
 }  // namespace
@@ -85,7 +114,12 @@ Result<Config> ReadConfig(const DeviceName& name, const std::string& path) {
   for (Json& subsystem : *subsystems) {
     Json* calls = Member(subsystem, "config", Json::value_t::array);
     if (calls == nullptr) continue;
-    for (Json& call : *calls) TRY(PrepareCall(call, path, config));
+    for (auto call = calls->begin(); call != calls->end();) {
+      TRY(PrepareCall(*call, path, config));
+      std::vector<std::string> members = MirrorMembersIn(*call, name.target);
+      call = members.empty() ? call + 1 : calls->erase(call);
+      if (!members.empty()) config.mirror_members = std::move(members);
+    }
   }
   config.needs.config = json.dump(-1, ' ', false, Json::error_handler_t::replace);
   config.needs.config_path = path;

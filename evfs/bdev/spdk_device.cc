@@ -1,8 +1,5 @@
 #include "evfs/bdev/spdk_device.h"
 
-#include <sys/socket.h>
-#include <sys/un.h>
-
 #include <algorithm>
 
 #include "evfs/base/log.h"
@@ -13,27 +10,16 @@
 #include "evfs/bdev/spdk_config.h"
 #include "evfs/bdev/spdk_log.h"
 #include "evfs/bdev/spdk_nvme.h"
+#include "evfs/bdev/spdk_raid.h"
+#include "evfs/bdev/spdk_reservation.h"
 
 namespace evfs::spdk {
 namespace {
 
-// A device with no file to lock is held by the name of an abstract socket, which nobody listens on
-// and which goes with the process. That keeps out all users of this machine, but not other
-// machines.
-Result<UniqueFd> HoldName(const DeviceName& name, const std::string& identity) {
-  sockaddr_un address{};
-  address.sun_family = AF_UNIX;
-  fmt::format_to(&address.sun_path[1], "evfs-device-{:016x}", std::hash<std::string>()(identity));
-  UniqueFd fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (fd.valid() && bind(fd.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) == 0) {
-    return fd;
-  }
-  return errno == EADDRINUSE ? InUse(name.text) : Status(errno);
-}
-
 class SpdkDevice final : public Device {
  public:
-  SpdkDevice(DeviceName name, Config config, bool cache_is_safe, bool must_be_blank)
+  SpdkDevice(DeviceName name, std::shared_ptr<const Config> config, bool cache_is_safe,
+             bool must_be_blank)
       : name_(std::move(name)),
         config_(std::move(config)),
         cache_is_safe_(cache_is_safe),
@@ -75,8 +61,16 @@ class SpdkDevice final : public Device {
     co_return Status();
   }
 
+  Task<Result<uint64_t>> Reserve(uint64_t key, uint64_t stale_key) override {
+    if (!reservable_) return Device::Reserve(key, stale_key);
+    return ReserveNamespace(bdev_, key, stale_key);
+  }
+  Task<> Unreserve(uint64_t key) override {
+    if (reservable_) co_await UnreserveNamespace(bdev_, key);
+  }
+
   void RegisterMemory(std::span<std::byte> bytes) override {
-    const bool has_iommu = !config_.needs.pci_addresses.empty() && !config_.needs.huge_pages;
+    const bool has_iommu = !config_->needs.pci_addresses.empty() && !config_->needs.huge_pages;
     if (has_iommu && bdev_.is_open()) bdev_.dma().Add(bytes);
   }
   void UnregisterMemory(std::span<std::byte> bytes) override { bdev_.dma().Remove(bytes); }
@@ -85,10 +79,11 @@ class SpdkDevice final : public Device {
   // SPDK's own pollers do the work, between ours, and nothing announces it.
   bool Poll() override {
     // A target that comes back may have lost its cache, and would still acknowledge a flush.
-    if (target_ != nullptr && bdev_.writes_finished() > writes_flushed_ && bdev_.is_open() &&
-        IsLinkDown(target_)) {
+    if (remote_ && bdev_.writes_finished() > writes_flushed_ && bdev_.is_open() &&
+        IsLinkDown(bdev_.get())) {
       writes_in_doubt_ = true;
     }
+    bdev_.Poll();
     return in_flight() > 0;
   }
   int wait_fd() const override { return never_ready_.get(); }
@@ -98,17 +93,12 @@ class SpdkDevice final : public Device {
   Task<Status> Open() {
     std::string bdev_name = name_.target;
     if (name_.kind != DeviceKind::kBdev) {
-      CO_TRY_ASSIGN(NvmeNamespace attached, co_await AttachNvme(name_));
-      bdev_name = std::move(attached.bdev_name);
-      if (name_.kind == DeviceKind::kNvmeTcp) target_ = attached.controller;
+      CO_TRY_ASSIGN(bdev_name, co_await AttachNvme(name_));
     }
-    CO_TRY(co_await bdev_.Open(std::move(bdev_name), !config_.needs.pci_addresses.empty()));
-
-    // Some bdevs make up a new UUID at each start, so the name is held too.
-    CO_TRY_ASSIGN(held_name_, HoldName(name_, config_.needs.config_path + name_.text));
-    if (!bdev_.uuid().empty()) {
-      CO_TRY_ASSIGN(held_uuid_, HoldName(name_, bdev_.uuid()));
-    }
+    CO_TRY(co_await bdev_.Open(std::move(bdev_name), !config_->needs.pci_addresses.empty()));
+    CO_TRY(RefuseRedundantArrays());
+    remote_ = MayBeRemote(bdev_.get());
+    reservable_ = IsReservable(bdev_);
     if (!cache_is_safe_ && (!bdev_.can_flush() || NvmeDropsFlushes())) {
       co_return Fail(ENOTSUP,
                      "the bdev cannot flush, so a power cut could destroy the volume; {}, or set "
@@ -131,27 +121,27 @@ class SpdkDevice final : public Device {
   }
 
   const DeviceName name_;
-  const Config config_;
+  const std::shared_ptr<const Config> config_;
   const bool cache_is_safe_;
   const bool must_be_blank_;
   UniqueFd never_ready_ = NeverReadyFd();
-  UniqueFd held_name_;
-  UniqueFd held_uuid_;
 
-  Bdev bdev_;
+  Bdev bdev_{write_allowed_};
   bool connecting_ = false;
   std::optional<Status> connected_;
 
-  // Of an NVMe/TCP device.
-  spdk_nvme_ctrlr* target_ = nullptr;
+  // Whether the bdev may lie on an NVMe target.
+  bool remote_ = false;
+  bool reservable_ = false;
   uint64_t writes_flushed_ = 0;
   bool writes_in_doubt_ = false;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<Device>> MakeSpdkDevice(const DeviceName& name, const DeviceOptions& options,
-                                               bool must_be_blank) {
+Result<std::vector<MirrorMember>> MakeSpdkDevices(const DeviceName& name,
+                                                  const DeviceOptions& options,
+                                                  bool must_be_blank) {
   Config config;
   if (name.kind == DeviceKind::kBdev) {
     TRY_ASSIGN(config, ReadConfig(name, options.spdk_conf));
@@ -161,8 +151,16 @@ Result<std::unique_ptr<Device>> MakeSpdkDevice(const DeviceName& name, const Dev
     config.needs.huge_pages = !access.iommu;
   }
   TRY(SetReactorNeeds(config.needs));
-  return std::make_unique<SpdkDevice>(name, std::move(config), options.cache_is_safe,
-                                      must_be_blank);
+  if (config.mirror_members.empty()) config.mirror_members = {name.target};
+  const auto shared = std::make_shared<const Config>(std::move(config));
+  std::vector<MirrorMember> members;
+  for (const std::string& target : shared->mirror_members) {
+    DeviceName own = name;
+    own.target = target;
+    members.push_back({target, std::make_unique<SpdkDevice>(std::move(own), shared,
+                                                            options.cache_is_safe, must_be_blank)});
+  }
+  return members;
 }
 
 }  // namespace evfs::spdk

@@ -8,9 +8,9 @@
 
 namespace evfs::spdk {
 
-// An NVMe drive or target, or a configured bdev. This tells the reactor what the device needs, and
-// Connect() opens it. Defined only in a build with SPDK.
-Result<std::unique_ptr<Device>> MakeSpdkDevice(const DeviceName& name, const DeviceOptions& options,
-                                               bool must_be_blank);
+// An NVMe drive or target, or a configured bdev; for a mirror, each of its members. This tells the
+// reactor what they need, and Connect() opens each. Defined only in a build with SPDK.
+Result<std::vector<MirrorMember>> MakeSpdkDevices(const DeviceName& name,
+                                                  const DeviceOptions& options, bool must_be_blank);
 
 }  // namespace evfs::spdk

@@ -1,6 +1,7 @@
 #include "evfs/bdev/spdk_nvme.h"
 
 #include <netdb.h>
+#include <spdk/bdev.h>
 #include <spdk/module/bdev/nvme.h>
 
 #include <array>
@@ -14,10 +15,10 @@ namespace evfs::spdk {
 namespace {
 
 constexpr uint32_t kConnectTimeoutMs = 3000;
-// A command that takes longer resets the controller.
-constexpr uint64_t kCommandTimeoutUs = 10'000'000;
-// How long I/O waits for a controller to come back. It is tried for ever.
-constexpr uint32_t kOutageSeconds = 5;
+// A command that takes longer resets the controller. A keep-alive, one every 5 s, must be the first
+// to run out: after any other, SPDK holds up the reactor for 30 s to ask a silent target its state.
+constexpr uint64_t kCommandTimeoutUs = 15'000'000;
+constexpr uint64_t kAdminTimeoutUs = 8'000'000;
 
 template <size_t N>
 void SetText(char (&field)[N], const std::string& text) {
@@ -75,22 +76,48 @@ struct Attachment {
   Completion<int> done;
 };
 
+// Whether `test` holds for a path to any controller that the bdev may lie on.
+bool AnyPathUnder(const spdk_bdev* bdev, bool (*test)(spdk_nvme_ctrlr*)) {
+  const std::string_view module = spdk_bdev_get_module_name(bdev);
+  if (module == "aio" || module == "uring") return false;
+  for (spdk_bdev_nvme_ctrlr* target = spdk_bdev_nvme_first_bdev_ctrlr(); target != nullptr;
+       target = spdk_bdev_nvme_next_bdev_ctrlr(target)) {
+    // A namespace's bdev is named after its controller.
+    const std::string_view name = spdk_bdev_get_name(bdev);
+    if (module == "nvme" &&
+        name.substr(0, name.rfind('n')) != spdk_bdev_nvme_ctrlr_get_name(target)) {
+      continue;
+    }
+    for (spdk_nvme_ctrlr* path = spdk_bdev_nvme_ctrlr_first_ctrlr(target); path != nullptr;
+         path = spdk_bdev_nvme_ctrlr_next_ctrlr(target, path)) {
+      if (test(path)) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
-Task<Result<NvmeNamespace>> AttachNvme(const DeviceName& name) {
-  CO_TRY_ASSIGN(spdk_nvme_transport_id address, AddressOf(name));
+void SetNvmeDefaults() {
   spdk_bdev_nvme_opts module = ModuleOptions();
+  module.enable_flush = true;
+  // Bdev sends requests again itself, since by then the claim may have passed to another engine.
+  module.bdev_retry_count = 0;
   module.tcp_connect_timeout_ms = kConnectTimeoutMs;
   module.timeout_us = kCommandTimeoutUs;
+  module.timeout_admin_us = kAdminTimeoutUs;
   module.action_on_timeout = SPDK_BDEV_NVME_TIMEOUT_ACTION_RESET;
-  CO_TRY(Status(-spdk_bdev_nvme_set_opts(&module)));
+  EVFS_CHECK(spdk_bdev_nvme_set_opts(&module) == 0);
+}
 
+Task<Result<std::string>> AttachNvme(const DeviceName& name) {
+  CO_TRY_ASSIGN(spdk_nvme_transport_id address, AddressOf(name));
   spdk_nvme_ctrlr_opts driver = DriverOptions();
   spdk_bdev_nvme_ctrlr_opts recovery{};
   spdk_bdev_nvme_get_default_ctrlr_opts(&recovery);
   recovery.ctrlr_loss_timeout_sec = -1;
   recovery.reconnect_delay_sec = 1;
-  recovery.fast_io_fail_timeout_sec = kOutageSeconds;
+  recovery.fast_io_fail_timeout_sec = kNvmeOutageSeconds;
 
   Attachment attachment;
   const auto on_attached = [](void* context, size_t count, int result) {
@@ -117,13 +144,20 @@ Task<Result<NvmeNamespace>> AttachNvme(const DeviceName& name) {
                        ? "no namespace; create one"
                        : "several namespaces; choose one with bdev:NAME and EVFS_SPDK_CONF");
   }
-  NvmeNamespace attached{attachment.names[0],
-                         spdk_bdev_nvme_ctrlr_first_ctrlr(spdk_bdev_nvme_first_bdev_ctrlr())};
-  co_return attached;
+  co_return std::string(attachment.names[0]);
 }
 
-bool IsLinkDown(spdk_nvme_ctrlr* controller) {
-  return spdk_nvme_ctrlr_get_admin_qp_failure_reason(controller) != SPDK_NVME_QPAIR_FAILURE_NONE;
+bool MayBeNvme(const spdk_bdev* bdev) {
+  return AnyPathUnder(bdev, [](spdk_nvme_ctrlr*) { return true; });
+}
+
+bool MayBeRemote(const spdk_bdev* bdev) { return AnyPathUnder(bdev, spdk_nvme_ctrlr_is_fabrics); }
+
+bool IsLinkDown(const spdk_bdev* bdev) {
+  return AnyPathUnder(bdev, [](spdk_nvme_ctrlr* path) {
+    return spdk_nvme_ctrlr_is_fabrics(path) &&
+           spdk_nvme_ctrlr_get_admin_qp_failure_reason(path) != SPDK_NVME_QPAIR_FAILURE_NONE;
+  });
 }
 
 bool NvmeDropsFlushes() {

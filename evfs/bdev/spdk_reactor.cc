@@ -5,7 +5,6 @@
 #include <spdk/bdev.h>
 #include <spdk/env.h>
 #include <spdk/event.h>
-#include <spdk/module/bdev/nvme.h>
 #include <spdk/thread.h>
 #include <sys/prctl.h>
 
@@ -17,6 +16,7 @@
 #include "evfs/base/log.h"
 #include "evfs/bdev/pcie_access.h"
 #include "evfs/bdev/spdk_log.h"
+#include "evfs/bdev/spdk_nvme.h"
 #include "evfs/bdev/spdk_pmem_bdev.h"
 
 namespace evfs::spdk {
@@ -99,10 +99,7 @@ void SetDefaults() {
   bdevs.bdev_auto_examine = !needs.config.empty();
   EVFS_CHECK(spdk_bdev_set_opts(&bdevs) == 0);
 
-  spdk_bdev_nvme_opts nvme{};
-  spdk_bdev_nvme_get_opts(&nvme, sizeof(nvme));
-  nvme.enable_flush = true;
-  EVFS_CHECK(spdk_bdev_nvme_set_opts(&nvme) == 0);
+  SetNvmeDefaults();
 }
 
 struct Application;

@@ -58,6 +58,7 @@ class UringDevice final : public Device {
     if (in_ring_ == 0) return false;
     // What the kernel has no memory to take stays queued, and keeps the poller awake.
     bool worked = io_uring_sq_ready(&ring_) > 0;
+    if (worked && write_allowed_) WithdrawLateWrites();
     if (worked) io_uring_submit(&ring_);
 
     io_uring_cqe* completion = nullptr;
@@ -79,6 +80,15 @@ class UringDevice final : public Device {
     return entry;
   }
 
+  // An entry cannot be taken out of the queue, so it is made to fail.
+  void WithdrawLateWrites() {
+    io_uring_sq& queue = ring_.sq;
+    for (unsigned at = queue.sqe_tail - io_uring_sq_ready(&ring_); at != queue.sqe_tail; ++at) {
+      io_uring_sqe& entry = queue.sqes[at % kQueueDepth];
+      if (entry.opcode == IORING_OP_WRITEV && !write_allowed_(entry.off)) entry.fd = -1;
+    }
+  }
+
   Task<Status> Transfer(IoDirection direction, uint64_t offset_bytes,
                         std::span<const iovec> buffers) {
     if (!IsValidTransfer(offset_bytes, buffers, size_bytes_)) co_return Status(EINVAL);
@@ -95,6 +105,7 @@ class UringDevice final : public Device {
       io_uring_sqe_set_data(entry, &done);
       const int result = co_await done;
       if (result == -EINTR || result == -EAGAIN) continue;
+      if (result == -EBADF && write_allowed_) co_return Status(ECANCELED);
       if (result < 0) co_return Explain(-result);
       if (result == 0) co_return Fail(EIO, "the device has shrunk while in use");
       done_bytes += result;

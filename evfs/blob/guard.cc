@@ -5,6 +5,7 @@
 
 #include "evfs/base/log.h"
 #include "evfs/base/zeroes.h"
+#include "evfs/bdev/device_records.h"
 #include "evfs/bdev/io_buffers.h"
 
 namespace evfs::blobstore {
@@ -22,14 +23,18 @@ Task<Status> WriteBlankPage(Device& device, uint64_t offset_bytes) {
   co_return co_await device.Write(offset_bytes, std::span(&buffer, 1));
 }
 
-// Writes only where it must, which on a new image is nowhere.
+// On an image it writes only where it must, which on a new one is nowhere. A mirror's members may
+// differ from what a read gives.
 Task<Status> ErasePages(Device& device, uint32_t end) {
   const PageBuffer pages(std::min(end, kReadAheadPages) * kPageBytes);
-  for (uint32_t first = 0; first < end; first += kReadAheadPages) {
+  const bool blindly = device.keeps_records();
+  for (uint32_t first = blindly ? kRecordPagesEnd : 0; first < end; first += kReadAheadPages) {
     const iovec buffer{pages.data(), std::min(end - first, kReadAheadPages) * kPageBytes};
-    CO_TRY(co_await device.Read(first * kPageBytes, std::span(&buffer, 1)));
-    if (IsAllZero(pages.bytes().first(buffer.iov_len))) continue;
-    std::memset(pages.data(), 0, pages.size());
+    if (!blindly) {
+      CO_TRY(co_await device.Read(first * kPageBytes, std::span(&buffer, 1)));
+      if (IsAllZero(pages.bytes().first(buffer.iov_len))) continue;
+      std::memset(pages.data(), 0, pages.size());
+    }
     CO_TRY(co_await device.Write(first * kPageBytes, std::span(&buffer, 1)));
   }
   co_return Status();
@@ -56,6 +61,7 @@ Task<Result<std::unique_ptr<Guard>>> Guard::Format(Device& device) {
   CO_TRY(co_await device.Connect());
   SuperBlock super;
   CO_TRY_ASSIGN(super.geometry, Geometry::ForDevice(device.size_bytes()));
+  CO_TRY(co_await device.Claim());
   // The old super block goes first, so that a power cut never shows part of the old store. The
   // first commit flushes the rest before it writes the new one.
   CO_TRY(co_await WriteBlankPage(device, 0));
@@ -78,7 +84,17 @@ Task<Result<std::unique_ptr<Guard>>> Guard::Load(Device& device) {
   CO_TRY(co_await device.Connect());
   const PageBuffer super_page(kPageBytes);
   CO_TRY(co_await ReadSuperPage(device, PageOf(super_page)));
-  co_return co_await Open(device, PageOf(super_page), Reach::kPagesInUse);
+  if (device.keeps_records()) {
+    // A claim writes, so it must not come before the device is known to be ours.
+    CO_TRY(LocateLog(PageOf(super_page), device.size_bytes()));
+    CO_TRY(co_await device.Claim());
+    CO_TRY(co_await ReadSuperPage(device, PageOf(super_page)));
+  }
+  CO_TRY_ASSIGN(std::unique_ptr<Guard> guard,
+                co_await Open(device, PageOf(super_page), Reach::kPagesInUse));
+  // The device's records have taken the place of the masks that the flag vouches for.
+  if (guard->clean_on_device_ && device.keeps_records()) CO_TRY(co_await guard->CommitStaged());
+  co_return guard;
 }
 
 Task<Result<std::unique_ptr<Guard>>> Guard::Open(Device& device, ConstPage super_page,
@@ -102,7 +118,11 @@ Task<Status> Guard::Recover(ConstPage super_page, Reach reach) {
   // Only another program leaves the store clean, and then what the log says is out of date.
   Result<SuperBlock> super = DecodeSuperBlock(super_page);
   clean_on_device_ = super.ok() && super->clean;
-  if (!clean_on_device_) CO_TRY(co_await log_.Load());
+  if (!clean_on_device_) {
+    const Status loaded = co_await log_.Load();
+    log_unreadable_ = loaded.code() == EIO && reach == Reach::kAllPages;
+    if (!log_unreadable_) CO_TRY(loaded);
+  }
   const std::span<const uint32_t> logged = log_.numbers();
   if (!logged.empty() && logged[0] == 0) {
     Result<SuperBlock> copy = DecodeSuperBlock(log_.copy(0));

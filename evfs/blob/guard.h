@@ -23,7 +23,7 @@ class Guard final : public Device {
  public:
   // Erases any store on `device`. The new one exists once its super block is written.
   static Task<Result<std::unique_ptr<Guard>>> Format(Device& device);
-  // Reads the metadata and repairs it from the log, in memory: it writes nothing. Only the super
+  // Reads the metadata and repairs it from the log, in memory: it changes no blob. Only the super
   // block is known to be sound; Scan() judges the rest.
   static Task<Result<std::unique_ptr<Guard>>> Load(Device& device);
 
@@ -41,6 +41,8 @@ class Guard final : public Device {
   std::optional<BlobId> super_blob() const { return super_.super_blob; }
   const MetadataImage& image() const { return image_; }
   bool found_log() const { return log_.blank_from().has_value(); }
+  // LoadAll() takes such a log as torn.
+  bool log_unreadable() const { return log_unreadable_; }
   StoreScan Scan() const { return ScanStore(super_, image_); }
   bool IsMetadata(uint64_t offset_bytes) const { return offset_bytes < data_offset_bytes_; }
   // The first failure of a metadata write.
@@ -88,6 +90,7 @@ class Guard final : public Device {
   // The device's metadata is blank from this page on.
   uint32_t blank_from_ = 0;
   bool clean_on_device_ = false;
+  bool log_unreadable_ = false;
   bool changed_ = false;
   Mutex committing_;
   Status failure_;

@@ -32,16 +32,17 @@ static_assert(EntryOffset(1) == 32 && EntryOffset(GuardLog::kMaxPages) <= kCrcOf
 Task<Status> GuardLog::Load() {
   const PageBuffer first(kPageBytes);
   iovec buffer = first.as_iovec();
+  torn_ = true;
   CO_TRY(co_await device_.Read(offset_bytes_, std::span(&buffer, 1)));
   const LogHeader ours;
   const auto header = LoadAt<LogHeader>(first.bytes(), 0);
-  torn_ = header.magic != ours.magic || !IsSealed(PageOf(first));
-  if (torn_) co_return Status();
+  if (header.magic != ours.magic || !IsSealed(PageOf(first))) co_return Status();
   if (header.version != ours.version) {
     co_return Fail(ENOTSUP, "the volume was written by a newer EvFS; use that version");
   }
   if (header.page_count > kMaxPages) co_return BeyondRepair("the metadata log is too long");
   blank_from_ = header.blank_from;
+  torn_ = header.page_count != 0;
   if (header.page_count == 0) co_return Status();
 
   record_ = PageBuffer((1 + header.page_count) * kPageBytes);
@@ -50,12 +51,12 @@ Task<Status> GuardLog::Load() {
   for (size_t i = 0; i < header.page_count; ++i) {
     const auto entry = LoadAt<LogEntry>(first.bytes(), EntryOffset(i));
     if (PageCrc(copy(i)) != entry.crc || !(IsSealed(copy(i)) || IsAllZero(copy(i)))) {
-      torn_ = true;
       numbers_.clear();
-      break;
+      co_return Status();
     }
     numbers_.push_back(entry.number);
   }
+  torn_ = false;
   co_return Status();
 }
 

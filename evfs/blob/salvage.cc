@@ -36,6 +36,18 @@ bool CorrectOneBit(Page page) {
   return false;
 }
 
+// Most of a page is the zeroes after its descriptors, and the checksum shows where those began.
+bool CorrectPadding(Page page) {
+  std::array<std::byte, kPageBytes> trial;
+  std::ranges::copy(page, trial.begin());
+  for (size_t at = kCrcOffset - sizeof(kNoPage); at-- != 0;) {
+    if (std::exchange(trial[at], std::byte{0}) == std::byte{0} || !IsSealed(trial)) continue;
+    std::ranges::copy(trial, page.begin());
+    return true;
+  }
+  return false;
+}
+
 void AppendCluster(std::vector<ClusterRun>& runs, uint32_t cluster) {
   if (runs.empty() || runs.back().end() != cluster) runs.push_back({cluster, 0});
   ++runs.back().count;
@@ -46,9 +58,11 @@ class Salvage {
   Salvage(Device& device, SalvageMode mode)
       : device_(device), repair_(mode == SalvageMode::kRepair) {}
 
-  Task<Result<SalvagedStore>> Run() {
+  Task<Result<SalvagedStore>> Run(std::span<const FoundBlob> found) {
     CO_TRY(co_await LoadGuard());
+    if (guard_->log_unreadable()) MendSuperBlock(Effect::kNone, "the metadata log cannot be read");
     MendPages();
+    for (const FoundBlob& blob : found) CO_TRY(Restore(blob));
     CountOwners();
     for (BlobRecord& blob : kept_.blobs) CO_TRY(co_await Unshare(blob));
     CheckSuperBlob();
@@ -61,7 +75,10 @@ class Salvage {
     for (const BlobId id : changed_) {
       if (repair_) CO_TRY(co_await store->Rewrite(id));
     }
-    SalvagedStore salvaged{std::move(store), std::move(damage_)};
+    SalvagedStore salvaged{std::move(store), std::move(damage_), {}};
+    for (uint32_t cluster = next_free_; cluster < claimed_.size(); ++cluster) {
+      if (!claimed_[cluster]) salvaged.unowned.push_back(cluster);
+    }
     co_return salvaged;
   }
 
@@ -70,6 +87,7 @@ class Salvage {
 
   Task<Status> LoadGuard() {
     CO_TRY(co_await device_.Connect());
+    if (repair_) CO_TRY(co_await device_.Claim());
     const PageBuffer buffer(kPageBytes);
     const Page page = PageOf(buffer);
     const Status read = co_await Guard::ReadSuperPage(device_, page);
@@ -126,6 +144,9 @@ class Salvage {
         guard_->Mend(number, page);
         damage_.push_back(
             {Effect::kNone, fmt::format("metadata page {} has a flipped bit", index)});
+      } else if (bad_pages <= kMaxPagesToCorrect && CorrectPadding(page)) {
+        guard_->Mend(number, page);
+        damage_.push_back({Effect::kNone, fmt::format("metadata page {} has stray bytes", index)});
       } else {
         Drop(index, page, fmt::format("metadata page {} is unreadable or corrupt", index));
       }
@@ -156,6 +177,22 @@ class Salvage {
       changed_.insert(blob.id);
     }
     kept_.blobs.push_back(std::move(blob));
+  }
+
+  Status Restore(const FoundBlob& found) {
+    std::set<uint32_t> taken;
+    for (const BlobRecord& blob : kept_.blobs) {
+      taken.insert(RootOfId(blob.id));
+      taken.insert(blob.chain.begin(), blob.chain.end());
+    }
+    uint32_t root = 0;
+    while (taken.contains(root) || IdOfRoot(root) == guard_->super_blob()) ++root;
+    if (root >= geometry().metadata_pages) return BeyondRepair("its metadata is full");
+    BlobRecord& blob = kept_.blobs.emplace_back(BlobRecord{IdOfRoot(root), found.label, {}, {}});
+    for (const uint32_t cluster : found.clusters) AppendCluster(blob.runs, cluster);
+    changed_.insert(blob.id);
+    damage_.push_back({Effect::kNone, found.cause});
+    return {};
   }
 
   void CountOwners() {
@@ -250,9 +287,10 @@ class Salvage {
 }  // namespace
 }  // namespace blobstore
 
-Task<Result<SalvagedStore>> SalvageStore(Device& device, SalvageMode mode) {
+Task<Result<SalvagedStore>> SalvageStore(Device& device, SalvageMode mode,
+                                         std::span<const FoundBlob> found) {
   blobstore::Salvage salvage(device, mode);
-  co_return co_await salvage.Run();
+  co_return co_await salvage.Run(found);
 }
 
 }  // namespace evfs

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -37,11 +38,21 @@ struct StoreDamage {
   std::vector<uint64_t> shared_clusters = {};
 };
 
+// A blob that has lost its root, but that the caller has recognised by its content.
+struct FoundBlob {
+  std::string label;
+  std::vector<uint32_t> clusters;
+  // As in StoreDamage.
+  std::string cause;
+};
+
 struct SalvagedStore {
   // To be closed like any other.
   std::unique_ptr<BlobStore> store;
   // Empty if the store is sound.
   std::vector<StoreDamage> damage;
+  // The clusters of the device that no blob lists, lowest first.
+  std::vector<uint32_t> unowned;
 };
 
 enum class SalvageMode : uint8_t {
@@ -54,7 +65,9 @@ enum class SalvageMode : uint8_t {
 // Reads all of the metadata, and keeps every blob that it can. Inside any driver's Run() only.
 //
 // Free space is whatever no blob owns, so a leak is a blob that the caller has no use for. A root
-// that was overwritten with zeroes looks deleted: only the caller can miss it.
-Task<Result<SalvagedStore>> SalvageStore(Device& device, SalvageMode mode);
+// that was overwritten with zeroes looks deleted: only the caller can miss it, and give it back in
+// `found`.
+Task<Result<SalvagedStore>> SalvageStore(Device& device, SalvageMode mode,
+                                         std::span<const FoundBlob> found = {});
 
 }  // namespace evfs

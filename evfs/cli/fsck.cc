@@ -44,10 +44,20 @@ int PrintReport(const std::string& device, const fs::CheckReport& report, bool r
   if (report.problem_count > report.problems.size()) {
     fmt::print("... and {} more\n", report.problem_count - report.problems.size());
   }
+  for (const std::string& doubt : report.unsure) fmt::print("Unsure: {}\n", doubt);
   for (const std::string& loss : report.lost) fmt::print("Lost: {}\n", loss);
   if (report.adopted > 0) {
     fmt::print("{} {} to lost+found\n", repair ? "Moved" : "A repair would move",
                Count(report.adopted, "file"));
+  }
+  if (report.discarded_bytes > 0) {
+    fmt::print("{} {} that no file is known to own\n",
+               repair ? "Discarded" : "A repair would discard", FormatSize(report.discarded_bytes));
+  }
+  if (!report.lost.empty() || !report.unsure.empty()) {
+    fmt::print("{} {} lost or incomplete, and {} unsure; compare them with a backup\n",
+               repair ? "That leaves" : "A repair would leave", Count(report.lost.size(), "file"),
+               report.unsure.size());
   }
   const std::string problems = Count(report.problem_count, "problem");
   fmt::print("{}: {}; {}, {} of {} used\n", device,

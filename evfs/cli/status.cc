@@ -22,6 +22,7 @@ void PrintFields(const Json& object, int indent) {
   for (const auto& [key, value] : object.items()) {
     // These are for `evfs top`.
     if (value.is_array() || key == "latency_buckets") continue;
+    if (value.is_string() && value.get<std::string>().empty()) continue;
     std::string label = std::string(indent, ' ') + key;
     if (key.ends_with("_bytes") || key.ends_with("_ns")) label.resize(label.rfind('_'));
     std::replace(label.begin(), label.end(), '_', ' ');

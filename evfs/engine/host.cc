@@ -4,13 +4,19 @@
 
 #include <optional>
 
+#include "evfs/fs/check.h"
+
 namespace evfs::engine {
 namespace {
 
 // Drivers have timers of their own.
 constexpr int kMaxWaitMs = 100;
 
-Task<> Keep(Task<Status> task, std::optional<Status>& outcome) { outcome = co_await task; }
+Task<> RunAndRelease(Task<Status> task, Device& device, std::optional<Status>& outcome) {
+  Status status = co_await task;
+  co_await device.Release();
+  outcome = std::move(status);
+}
 
 }  // namespace
 
@@ -24,7 +30,7 @@ Status Host::Run(Task<Status> task, const std::function<bool()>& step, CopyCrew*
   std::optional<Status> outcome;
   bool started = false;
   const auto poller = [&] {
-    if (!std::exchange(started, true)) Detach(Keep(std::move(task), outcome));
+    if (!std::exchange(started, true)) Detach(RunAndRelease(std::move(task), *device_, outcome));
     if (!step || !step()) {
       const bool ran = RunScheduled();
       if (!device_->Poll() && !ran && !RunScheduled() && !outcome && driver_->idle()) {
@@ -59,7 +65,7 @@ Status Host::Explain(const Status& failure) const {
 }
 
 DeviceOptions DeviceOptionsFor(const Settings& settings) {
-  return {settings.spdk_conf, settings.device_cache_safe};
+  return {settings.spdk_conf, settings.device_cache_safe, fs::ReadAge};
 }
 
 fs::VolumeOptions VolumeOptionsFor(const Settings& settings) {

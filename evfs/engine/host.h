@@ -20,9 +20,10 @@ class Host {
   Driver& driver() { return *driver_; }
   Device& device() { return *device_; }
 
-  // Runs `task` to its end on the reactor. `step` is called over and over meanwhile. It returns
-  // false to leave the polling of the device, and the waiting for it, to the host.
-  // With a `crew`, the other pollers of the settings work for it, each on a reactor of its own.
+  // Runs `task` to its end on the reactor, and releases the device. `step` is called over and over
+  // meanwhile. It returns false to leave the polling of the device, and the waiting for it, to the
+  // host. With a `crew`, the other pollers of the settings work for it, each on a reactor of its
+  // own.
   Status Run(Task<Status> task, const std::function<bool()>& step = {}, CopyCrew* crew = nullptr);
 
   // Turns a failure to load the volume into a line that names the device and the way out.

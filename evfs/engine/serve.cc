@@ -1,12 +1,12 @@
 #include "evfs/engine/serve.h"
 
-#include <sys/random.h>
 #include <sys/signalfd.h>
 
 #include <algorithm>
 #include <csignal>
 
 #include "evfs/base/clock.h"
+#include "evfs/base/random.h"
 #include "evfs/bdev/open_device.h"
 #include "evfs/engine/host.h"
 #include "evfs/engine/listener.h"
@@ -116,8 +116,8 @@ class Server {
     // Pages that could not be written get their retries for as long as the journal works.
     const bool retrying = volume_->write_back.retry_ns && volume_->cache.dirty() != 0 &&
                           volume_->journal.failure().ok();
-    if (attached || retrying) unused_since_ns_ = now_ns;
-    return listener_->stop_wanted() ||
+    if (attached || retrying || host_.device().rebuilding()) unused_since_ns_ = now_ns;
+    return listener_->stop_wanted() || host_.device().evicted() ||
            (options_.leave_when_unused && now_ns - unused_since_ns_ > kLingerNs &&
             listener_->unused() && !HoldsStores());
   }
@@ -169,10 +169,7 @@ Task<Status> FormatStore(Host& host, fs::NewVolume wanted) {
 }  // namespace engine
 
 Status FormatDevice(const Settings& settings, std::optional<uint64_t> size_bytes, bool force) {
-  fs::NewVolume wanted{0, geteuid(), getegid(), FileTimeNs()};
-  if (getrandom(&wanted.volume_id, sizeof(wanted.volume_id), 0) != sizeof(wanted.volume_id)) {
-    return Fail(errno, "cannot choose a volume id: {}", strerror(errno));
-  }
+  const fs::NewVolume wanted{RandomId(), geteuid(), getegid(), FileTimeNs()};
   TRY_ASSIGN(engine::Host host,
              engine::Host::Create(settings, OpenBlankDevice(settings.device, size_bytes, force,
                                                             engine::DeviceOptionsFor(settings))));

@@ -102,6 +102,7 @@ std::string DescribeEngine(Poller& poller, std::string_view device, std::string_
       [&](const char* name, uint64_t value) { status["counters"][name] = value; });
   status["device_traffic"] =
       DescribeTraffic(poller.device != nullptr ? poller.device->traffic() : DeviceTraffic());
+  status["device_warning"] = poller.device != nullptr ? poller.device->warning() : "";
   status["poller_cpu_ns"] = ReactorCpuNs();
   DescribeProcesses(poller, status);
   // A path may hold any bytes, and JSON may not.

@@ -1,73 +1,18 @@
 #include "evfs/fs/check.h"
 
-#include <fmt/format.h>
-
 #include "evfs/blob/salvage.h"
+#include "evfs/fs/log_search.h"
+#include "evfs/fs/losses.h"
 #include "evfs/fs/mount.h"
 
 namespace evfs::fs {
 namespace {
 
-std::string PathOf(const Tree& tree, uint32_t directory, std::string_view name) {
-  std::string path(name);
-  while (tree.IsDirectory(directory) && tree.inode(directory).entry != 0) {
-    const shm::Entry& entry = tree.entry(tree.inode(directory).entry);
-    path = fmt::format("{}/{}", entry.name(), path);
-    directory = entry.parent;
-  }
-  return "/" + path;
-}
-
-// The repair's snapshot records these changes, so they need no journal.
-bool GiveName(Tree& tree, uint32_t directory, std::string_view name, uint32_t inode) {
-  return tree.Apply(LinkRecord{directory, inode, kKeepTimes}, name).ok();
-}
-
-Result<uint32_t> LostAndFound(Tree& tree) {
-  std::string name = "lost+found";
-  while (const uint32_t taken = tree.Child(shm::kRoot.inode, name)) {
-    if (tree.IsDirectory(taken)) return taken;
-    name += '_';
-  }
-  const NodeId id = tree.UnusedId();
-  if (!tree.Apply(StandInDirectory(id), {}).ok() ||
-      !GiveName(tree, shm::kRoot.inode, name, id.inode)) {
-    return Status(ENOSPC, "there is no room for lost+found");
-  }
-  return id.inode;
-}
-
-// Gives every inode a name again. What stays in `damage.lost_names` has no inode.
-Status Reattach(Tree& tree, Damage& damage, CheckReport& report) {
-  if (!tree.Exists(shm::kRoot)) TRY(tree.Apply(StandInDirectory(shm::kRoot), {}));
-  std::erase_if(damage.lost_names, [&tree](const Damage::LostName& name) {
-    return tree.IsDirectory(name.inode) && GiveName(tree, name.directory, name.text, name.inode);
-  });
-  for (uint32_t number = 1; number < tree.end(); ++number) {
-    if (!tree.Exists(number) || tree.inode(number).links != 0) continue;
-    TRY_ASSIGN(const uint32_t folder, LostAndFound(tree));
-    std::string name = fmt::format("#{}", number);
-    while (tree.Child(folder, name) != 0) name += '_';
-    if (!GiveName(tree, folder, name, number)) return {ENOSPC, "there is no room in lost+found"};
-    ++report.adopted;
-  }
-  return {};
-}
-
-void NameTheLost(const Tree& tree, const Damage& damage, CheckReport& report) {
-  for (const Damage::LostName& name : damage.lost_names) {
-    report.lost.push_back(fmt::format("{:?} is lost", PathOf(tree, name.directory, name.text)));
-  }
-  for (uint32_t number = 1; number < tree.end() && !damage.hurt_inodes.empty(); ++number) {
-    if (!tree.IsDirectory(number)) continue;
-    for (EntryRef ref = tree.names().Oldest(number); ref != 0; ref = tree.names().Newer(ref)) {
-      const shm::Entry& entry = tree.entry(ref);
-      if (!damage.hurt_inodes.contains(entry.inode)) continue;
-      report.lost.push_back(
-          fmt::format("{:?} has zeroes in place of lost data", PathOf(tree, number, entry.name())));
-    }
-  }
-}
+// The blobs that a search has given back to the store.
+struct Finds {
+  std::vector<FoundBlob> blobs;
+  bool ambiguous = false;
+};
 
 Task<Status> WriteRepair(Loaded& loaded) {
   Volume& volume = *loaded.volume;
@@ -77,11 +22,19 @@ Task<Status> WriteRepair(Loaded& loaded) {
   const Status recovered = co_await Recover(loaded, true);
   co_await volume.background.WaitForFewerThan(1);
   CO_TRY(recovered);
-  co_return co_await Unmount(volume);
+  CO_TRY(co_await Unmount(volume));
+  // The journal is empty now, and a drive replaces a bad sector when it is written.
+  const PageBuffer blank(kPageBytes);
+  const iovec buffer = blank.as_iovec();
+  for (const uint64_t page : loaded.log.unreadable_pages) {
+    if (page < kAnchorPages) continue;
+    CO_TRY(co_await volume.store.Write(place.journal, page * kPageBytes, std::span(&buffer, 1)));
+  }
+  co_return co_await volume.store.Flush();
 }
 
-Task<Status> Examine(const SalvagedStore& salvaged, SalvageMode mode, const Progress& progress,
-                     CheckReport& report) {
+Task<Status> Examine(const SalvagedStore& salvaged, SalvageMode mode, bool all_unsure,
+                     const Progress& progress, CheckReport& report) {
   Damage damage(Damage::Policy::kSalvage);
   for (const StoreDamage& found : salvaged.damage) {
     CO_TRY(damage.Report("{}", found.cause));
@@ -91,10 +44,10 @@ Task<Status> Examine(const SalvagedStore& salvaged, SalvageMode mode, const Prog
   const VolumeOptions options;
   CO_TRY_ASSIGN(Loaded loaded, co_await Load(*salvaged.store, options, damage, progress));
   Volume& volume = *loaded.volume;
-  if (damage.count() != 0) {
-    CO_TRY(Reattach(volume.tree, damage, report));
-    NameTheLost(volume.tree, damage, report);
+  for (uint32_t number = 1; all_unsure && number < volume.tree.end(); ++number) {
+    damage.unsure_inodes.insert(number);
   }
+  if (damage.count() != 0) CO_TRY(co_await AccountForLosses(loaded, damage, report));
   if (mode == SalvageMode::kRepair) {
     CO_TRY(co_await WriteRepair(loaded));
   } else {
@@ -108,11 +61,27 @@ Task<Status> Examine(const SalvagedStore& salvaged, SalvageMode mode, const Prog
   co_return Status();
 }
 
-Task<Result<CheckReport>> Pass(Device& device, SalvageMode mode, const Progress& progress) {
-  if (progress) progress("blobs", 0, 1);
-  CO_TRY_ASSIGN(const SalvagedStore salvaged, co_await SalvageStore(device, mode));
+// A search adds to `finds`. It comes before the repair, which could reuse the clusters.
+Task<Result<SalvagedStore>> Open(Device& device, SalvageMode mode, Finds& finds,
+                                 const Progress& progress) {
+  while (true) {
+    if (progress) progress("blobs", 0, 1);
+    CO_TRY_ASSIGN(SalvagedStore salvaged, co_await SalvageStore(device, mode, finds.blobs));
+    if (mode == SalvageMode::kRepair) co_return salvaged;
+    Result<std::optional<FoundLog>> found = co_await FindLostLog(device, salvaged, progress);
+    if (found.ok() && !*found) co_return salvaged;
+    CO_TRY(co_await salvaged.store->Close());
+    CO_TRY(found.status());
+    finds.blobs.push_back(std::move((*found)->blob));
+    finds.ambiguous |= (*found)->ambiguous;
+  }
+}
+
+Task<Result<CheckReport>> Pass(Device& device, SalvageMode mode, Finds& finds,
+                               const Progress& progress) {
+  CO_TRY_ASSIGN(const SalvagedStore salvaged, co_await Open(device, mode, finds, progress));
   CheckReport report;
-  const Status examined = co_await Examine(salvaged, mode, progress, report);
+  const Status examined = co_await Examine(salvaged, mode, finds.ambiguous, progress, report);
   const Status closed = co_await salvaged.store->Close();
   CO_TRY(examined);
   CO_TRY(closed);
@@ -123,9 +92,24 @@ Task<Result<CheckReport>> Pass(Device& device, SalvageMode mode, const Progress&
 
 Task<Result<CheckReport>> Check(Device& device, bool repair, const Progress& progress) {
   // Looking first keeps a volume that we do not know untouched.
-  CO_TRY_ASSIGN(CheckReport report, co_await Pass(device, SalvageMode::kReadOnly, progress));
+  Finds finds;
+  CO_TRY_ASSIGN(CheckReport report, co_await Pass(device, SalvageMode::kReadOnly, finds, progress));
   if (!repair || report.problem_count == 0) co_return report;
-  co_return co_await Pass(device, SalvageMode::kRepair, progress);
+  co_return co_await Pass(device, SalvageMode::kRepair, finds, progress);
+}
+
+Task<Result<VolumeAge>> ReadAge(Device& device) {
+  CO_TRY_ASSIGN(const SalvagedStore salvaged,
+                co_await SalvageStore(device, SalvageMode::kReadOnly));
+  Damage damage(Damage::Policy::kRefuse);
+  const VolumeOptions options;
+  const Progress silent;
+  const Result<Loaded> loaded = co_await Load(*salvaged.store, options, damage, silent);
+  CO_TRY(co_await salvaged.store->Close());
+  CO_TRY(loaded.status());
+  if (!salvaged.damage.empty()) co_return Status(EUCLEAN, salvaged.damage[0].cause);
+  const LogState& log = loaded->log;
+  co_return VolumeAge{log.place.volume_id, {log.place.epoch, log.journal_end_page}};
 }
 
 }  // namespace evfs::fs

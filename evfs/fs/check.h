@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "evfs/bdev/device.h"
+#include "evfs/bdev/mirror_label.h"
 #include "evfs/fs/log_reader.h"
 
 namespace evfs::fs {
@@ -17,6 +18,10 @@ struct CheckReport {
   std::vector<std::string> problems;
   // A line for each file that cannot be saved whole.
   std::vector<std::string> lost;
+  // A line for each other file that a lost record may have been about.
+  std::vector<std::string> unsure;
+  // The space of blobs that a repair deletes, since no file is known to own them.
+  uint64_t discarded_bytes = 0;
   // Inodes that a repair moves to lost+found.
   uint64_t adopted = 0;
   uint64_t files = 0;
@@ -27,5 +32,8 @@ struct CheckReport {
 // Inside any driver's Run(). It writes only with `repair`, and only if there is a problem. Fails as
 // Load() does for a volume that it does not know.
 Task<Result<CheckReport>> Check(Device& device, bool repair, const Progress& progress);
+
+// How far the volume on the device has come. It writes nothing, and fails if that is damaged.
+Task<Result<VolumeAge>> ReadAge(Device& device);
 
 }  // namespace evfs::fs

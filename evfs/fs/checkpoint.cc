@@ -9,8 +9,7 @@
 namespace evfs::fs {
 namespace {
 
-// Small frames limit what one damaged page takes with it.
-constexpr uint64_t kFramePayloadBytes = 64 * kKiB - sizeof(FrameHeader);
+constexpr uint64_t kFramePayloadBytes = kCheckpointFrameBytes - sizeof(FrameHeader);
 constexpr uint64_t kWriteBytes = kMiB;
 
 struct Framing {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -32,15 +33,15 @@ class Damage {
   // The first of them.
   const std::vector<std::string>& findings() const { return findings_; }
 
-  // Files that have lost data.
+  // The inodes that are not as they were: those that have lost data, those that have lost their
+  // attributes, and those that a lost record may have changed.
   std::set<uint32_t> hurt_inodes;
-  struct LostName {
-    uint32_t directory = 0;
-    uint32_t inode = 0;
-    std::string text;
-  };
-  // Names whose inode was gone when they were read.
-  std::vector<LostName> lost_names;
+  std::set<uint32_t> stand_ins;
+  std::set<uint32_t> unsure_inodes;
+  // Names that the tree could not take, by directory and text, with their inode or 0.
+  std::map<std::pair<uint32_t, std::string>, uint32_t> loose_names;
+  // Whether any record is lost.
+  bool has_gaps = false;
   // Clusters, by blob and index, that may hold another blob's bytes.
   std::set<std::pair<BlobId, uint64_t>> shared_clusters;
 

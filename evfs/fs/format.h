@@ -1,6 +1,7 @@
 // The bytes that EvFS keeps in blobs. docs/format.md specifies them.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstring>
@@ -65,7 +66,13 @@ static_assert(sizeof(FrameHeader) == 32);
 // The journal blob starts with two copies of the anchor, a frame each.
 inline constexpr uint32_t kAnchorPages = 2;
 inline constexpr uint64_t kMaxJournalClusters = 16;
+constexpr uint64_t JournalClustersFor(uint64_t total_clusters) {
+  return std::clamp<uint64_t>(DivideUp(total_clusters, 256), 1, kMaxJournalClusters);
+}
 inline constexpr uint64_t kMaxFrameBytes = 512 * kKiB;
+// Small frames limit what one damaged page casts doubt on.
+inline constexpr uint64_t kCheckpointFrameBytes = 64 * kKiB;
+inline constexpr uint64_t kMaxInodes = 1 << 24;
 
 struct Anchor {
   uint64_t checkpoint_number = 0;

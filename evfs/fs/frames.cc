@@ -24,6 +24,29 @@ void EncodeFrame(FrameHeader header, std::string_view payload, std::byte* out) {
   std::memcpy(out, &crc, sizeof(crc));
 }
 
+bool IsIntactFrame(std::span<const std::byte> frame) {
+  FrameHeader header;
+  std::memcpy(&header, frame.data(), sizeof(header));
+  return header.payload_bytes <= frame.size() - sizeof(header) &&
+         FrameCrc(frame.data(), header.payload_bytes) == header.crc;
+}
+
+// If many cannot be read, the fault is the device's, and to write them off would destroy a volume.
+Task<Status> FrameReader::ReadAroundBadPages(uint64_t first, uint64_t pages) {
+  constexpr uint32_t kMaxBadPages = 8;
+  uint32_t bad_pages = 0;
+  for (uint64_t index = 0; index < pages; ++index) {
+    const iovec buffer{window_.data() + index * kPageBytes, kPageBytes};
+    const Status status =
+        co_await store_.Read(blob_, (first + index) * kPageBytes, std::span(&buffer, 1));
+    if (status.ok()) continue;
+    if (++bad_pages > kMaxBadPages) co_return status;
+    std::memset(buffer.iov_base, 0, kPageBytes);
+    unreadable_->insert(first + index);
+  }
+  co_return Status();
+}
+
 Task<Status> FrameReader::Show(uint64_t page, uint64_t pages) {
   if (page >= window_first_ && page + pages <= window_first_ + window_pages_) co_return Status();
   // The window doubles, so that a short log costs little and a long one few requests.
@@ -34,15 +57,22 @@ Task<Status> FrameReader::Show(uint64_t page, uint64_t pages) {
   if (window_.size() < shown * kPageBytes) window_ = PageBuffer(shown * kPageBytes);
   window_pages_ = 0;
   const iovec buffer{window_.data(), shown * kPageBytes};
-  CO_TRY(co_await store_.Read(blob_, page * kPageBytes, std::span(&buffer, 1)));
+  Status status = co_await store_.Read(blob_, page * kPageBytes, std::span(&buffer, 1));
+  if (!status.ok() && unreadable_ != nullptr) status = co_await ReadAroundBadPages(page, shown);
+  CO_TRY(status);
   window_first_ = page;
   window_pages_ = shown;
   co_return Status();
 }
 
-Task<Result<std::optional<FrameReader::Frame>>> FrameReader::Read(FrameKind kind, uint64_t page) {
+Task<Result<std::span<const std::byte>>> FrameReader::ReadPages(uint64_t page, uint64_t pages) {
+  CO_TRY(co_await Show(page, pages));
+  co_return window_.bytes().subspan((page - window_first_) * kPageBytes, pages * kPageBytes);
+}
+
+Task<Result<std::optional<FrameHeader>>> FrameReader::ReadHeader(FrameKind kind, uint64_t page) {
   if (page >= pages_) co_return std::nullopt;
-  CO_TRY(co_await Show(page, 1));
+  if (page < window_first_ || page >= window_first_ + window_pages_) CO_TRY(co_await Show(page, 1));
   FrameHeader header;
   std::memcpy(&header, window_.data() + (page - window_first_) * kPageBytes, sizeof(header));
   const uint64_t pages = FramePages(header.payload_bytes);
@@ -50,11 +80,17 @@ Task<Result<std::optional<FrameReader::Frame>>> FrameReader::Read(FrameKind kind
       pages > kMaxFrameBytes / kPageBytes || pages > pages_ - page) {
     co_return std::nullopt;
   }
-  CO_TRY(co_await Show(page, pages));
-  const std::byte* frame = window_.data() + (page - window_first_) * kPageBytes;
-  if (FrameCrc(frame, header.payload_bytes) != header.crc) co_return std::nullopt;
-  const auto* payload = reinterpret_cast<const char*>(frame + sizeof(header));
-  co_return Frame{header.epoch, {payload, header.payload_bytes}};
+  co_return header;
+}
+
+Task<Result<std::optional<FrameReader::Frame>>> FrameReader::Read(FrameKind kind, uint64_t page) {
+  CO_TRY_ASSIGN(const std::optional<FrameHeader> header, co_await ReadHeader(kind, page));
+  if (!header) co_return std::nullopt;
+  CO_TRY_ASSIGN(const std::span<const std::byte> frame,
+                co_await ReadPages(page, FramePages(header->payload_bytes)));
+  if (!IsIntactFrame(frame)) co_return std::nullopt;
+  const auto* payload = reinterpret_cast<const char*>(frame.data() + sizeof(FrameHeader));
+  co_return Frame{header->epoch, {payload, header->payload_bytes}};
 }
 
 }  // namespace evfs::fs

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <span>
 #include <string_view>
 
@@ -21,6 +22,9 @@ constexpr uint32_t FramePages(uint64_t payload_bytes) {
 // Fills FramePages() of `out`. It sets the header's length and checksum.
 void EncodeFrame(FrameHeader header, std::string_view payload, std::byte* out);
 
+// Whether `frame` has the checksum of the header that it starts with, and of that one's payload.
+bool IsIntactFrame(std::span<const std::byte> frame);
+
 // Reads the frames of one blob, through a window that moves forward.
 class FrameReader {
  public:
@@ -30,19 +34,27 @@ class FrameReader {
     std::string_view payload;
   };
 
-  FrameReader(BlobStore& store, BlobId blob, uint64_t pages, uint64_t volume_id)
-      : store_(store), blob_(blob), pages_(pages), volume_id_(volume_id) {}
+  // With `unreadable`, a few pages that the device cannot read are taken as blank, and added to it.
+  FrameReader(BlobStore& store, BlobId blob, uint64_t pages, uint64_t volume_id,
+              std::set<uint64_t>* unreadable = nullptr)
+      : store_(store), blob_(blob), pages_(pages), volume_id_(volume_id), unreadable_(unreadable) {}
 
   // Nothing if no intact frame of this kind and volume starts at `page`.
   Task<Result<std::optional<Frame>>> Read(FrameKind kind, uint64_t page);
+  // The header of such a frame, intact or not.
+  Task<Result<std::optional<FrameHeader>>> ReadHeader(FrameKind kind, uint64_t page);
+  // Valid until the next call.
+  Task<Result<std::span<const std::byte>>> ReadPages(uint64_t page, uint64_t pages);
 
  private:
   Task<Status> Show(uint64_t page, uint64_t pages);
+  Task<Status> ReadAroundBadPages(uint64_t first, uint64_t pages);
 
   BlobStore& store_;
   BlobId blob_;
   uint64_t pages_;
   uint64_t volume_id_;
+  std::set<uint64_t>* unreadable_;
   PageBuffer window_;
   uint64_t window_first_ = 0;
   uint64_t window_pages_ = 0;

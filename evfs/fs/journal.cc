@@ -72,6 +72,7 @@ Task<Status> Journal::WriteCheckpoint() {
   const bool from_scratch =
       snapshot_wanted_ || extended_bytes > MaxCheckpointBytes(source_.SnapshotBytes());
   if (from_scratch) {
+    snapshot_mark_ = appended_;
     records.clear();
     source_.AppendSnapshot(records);
     source_.AppendJournalledPages(records);

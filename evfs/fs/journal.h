@@ -70,6 +70,8 @@ class Journal {
   // Leaves the journal empty. With `from_scratch`, the checkpoint is a new snapshot.
   Task<Status> Checkpoint(bool from_scratch = false);
   bool empty() const { return next_page_ == kAnchorPages && appended_ == durable_; }
+  // Or since the start, if that came later.
+  bool changed_since_snapshot() const { return appended_ != snapshot_mark_; }
   // Whether so much has been deleted that a new snapshot would give clusters back.
   bool checkpoint_oversized() const;
 
@@ -94,6 +96,7 @@ class Journal {
   PageBuffer frame_;
   Mark appended_ = 0;
   Mark durable_ = 0;
+  Mark snapshot_mark_ = 0;
   bool data_unflushed_ = false;
   bool data_exposed_ = false;
   bool checkpoint_wanted_ = false;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "evfs/base/page_buffer.h"
+#include "evfs/fs/mender.h"
 
 namespace evfs::fs {
 namespace {
@@ -65,6 +66,22 @@ Task<Result<uint64_t>> FindVolumeId(BlobStore& store, const Census& census, Dama
   co_return header.volume_id;
 }
 
+// A file's blob names it. If no record does, the clusters are taken to lie in their usual order.
+void ReviveOwner(Volume& volume, NodeId owner, uint32_t clusters, Damage& damage) {
+  if (damage.stand_ins.contains(owner.inode) && volume.tree.IsRegular(owner.inode)) {
+    if (owner.generation != 0) volume.tree.inode(owner.inode).generation = owner.generation;
+  } else if (damage.has_gaps && MakeStandIn(volume.tree, owner, S_IFREG)) {
+    damage.stand_ins.insert(owner.inode);
+    damage.unsure_inodes.insert(owner.inode);
+    PageMask all;
+    all.words.fill(UINT32_MAX);
+    const Layouts::Edit layout = volume.layouts.edit(owner.inode);
+    for (uint32_t slot = 0; slot < clusters && layout->SetSlot(slot + 1, slot); ++slot) {
+      layout->AddValid(slot + 1, all);
+    }
+  }
+}
+
 Status AdoptBlobs(const Census& census, Loaded& loaded, Damage& damage) {
   Volume& volume = *loaded.volume;
   std::vector<BlobInfo> misfits = census.unknown;
@@ -78,6 +95,7 @@ Status AdoptBlobs(const Census& census, Loaded& loaded, Damage& damage) {
   }
   for (const auto& [label, blob] : census.files) {
     const NodeId owner{static_cast<uint32_t>(label.number), label.detail};
+    ReviveOwner(volume, owner, blob.clusters, damage);
     if (!volume.tree.Exists(owner) || !volume.tree.IsRegular(owner.inode)) {
       loaded.strays.push_back(blob);
     } else if (volume.layouts[owner.inode].blob() || blob.clusters == 0) {
@@ -93,31 +111,44 @@ Status AdoptBlobs(const Census& census, Loaded& loaded, Damage& damage) {
   return {};
 }
 
-// A block that two files claim is taken from both, since either could show the other's bytes.
+// A block that two files claim is taken from both, since either could show the other's bytes. But
+// an unsure file yields to one that is not, since the record that freed the block may be lost.
 Status ClaimBlocks(Volume& volume, Damage& damage) {
   std::set<uint32_t> bad_blocks;
-  const auto for_each_valid = [&volume](auto visit) {
+  const auto for_each_valid = [&](bool unsure, auto visit) {
     for (uint32_t number = 1; number < volume.tree.end(); ++number) {
+      if (damage.unsure_inodes.contains(number) != unsure) continue;
       const Layout& layout = volume.layouts[number];
       for (uint32_t page = 0; page < layout.head_end(); ++page) {
         if (layout.head(page).valid) visit(number, page, layout.head(page).block);
       }
     }
   };
-  for_each_valid([&](uint32_t /*number*/, uint32_t /*page*/, uint32_t block) {
+  const auto claim = [&](uint32_t /*number*/, uint32_t /*page*/, uint32_t block) {
     const uint64_t cluster = block % kPackPages / kClusterPages;
     if (!volume.packs.Claim(block) ||
         damage.shared_clusters.contains({volume.packs.BlobOf(block), cluster})) {
       bad_blocks.insert(block);
     }
-  });
-  if (bad_blocks.empty()) return {};
-  TRY(damage.Report("{} blocks have two owners or lie in no pack", bad_blocks.size()));
-  for_each_valid([&](uint32_t number, uint32_t page, uint32_t block) {
-    if (!bad_blocks.contains(block)) return;
+  };
+  const auto give_up = [&](uint32_t number, uint32_t page) {
     volume.layouts.edit(number)->SetHead(page, {.backed = true});
     damage.hurt_inodes.insert(number);
-  });
+  };
+  for_each_valid(false, claim);
+  if (!damage.unsure_inodes.empty()) {
+    for_each_valid(true, [&](uint32_t number, uint32_t page, uint32_t block) {
+      if (volume.packs.IsTaken(block)) give_up(number, page);
+    });
+    for_each_valid(true, claim);
+  }
+  if (bad_blocks.empty()) return {};
+  TRY(damage.Report("{} blocks have two owners or lie in no pack", bad_blocks.size()));
+  for (const bool unsure : {false, true}) {
+    for_each_valid(unsure, [&](uint32_t number, uint32_t page, uint32_t block) {
+      if (bad_blocks.contains(block)) give_up(number, page);
+    });
+  }
   for (const uint32_t block : bad_blocks) {
     if (volume.packs.IsTaken(block)) volume.packs.Free(block);
   }
@@ -175,11 +206,11 @@ Task<Result<Loaded>> Load(BlobStore& store, VolumeOptions options, Damage& damag
   loaded.has_super_blob = census.volume_id.has_value();
   CO_TRY_ASSIGN(loaded.volume, Volume::Create(store, options, place.volume_id));
   Replay replay(*loaded.volume, damage);
-  CO_TRY_ASSIGN(loaded.log,
-                co_await ReadLog(store, place, census.checkpoints, replay, damage, progress));
+  CO_TRY_ASSIGN(loaded.log, co_await ReadLog(*loaded.volume, place, census.checkpoints, replay,
+                                             damage, progress));
   loaded.data = std::move(replay.data());
-  loaded.volume->tree.FinishReplay();
   CO_TRY(AdoptBlobs(census, loaded, damage));
+  loaded.volume->tree.FinishReplay();
   CO_TRY(CheckInodes(*loaded.volume, damage));
   co_return loaded;
 }

@@ -3,18 +3,175 @@
 #include <algorithm>
 #include <array>
 
-#include "evfs/fs/frames.h"
+#include "evfs/fs/mender.h"
 
 namespace evfs::fs {
 namespace {
 
 using Frame = std::optional<FrameReader::Frame>;
 
+constexpr uint64_t kMaxFramePages = kMaxFrameBytes / kPageBytes;
 // A power cut can tear only the last frame. So an intact one this near behind a bad one shows that
 // the bad one was whole once.
-constexpr uint64_t kLookAheadPages = 2 * kMaxFrameBytes / kPageBytes;
+constexpr uint64_t kLookAheadPages = 2 * kMaxFramePages;
 
-// Returns whether either copy is intact.
+class LogReader {
+ public:
+  LogReader(Volume& volume, LogPlace place, Replay& replay, Damage& damage,
+            const Progress& progress)
+      : store_(volume.store), replay_(replay), damage_(damage), progress_(progress) {
+    state_.place = place;
+    if (damage.salvaging()) mender_.emplace(volume.tree, replay, damage);
+  }
+
+  Task<Result<LogState>> Run(const std::map<uint64_t, BlobInfo>& checkpoints) {
+    LogPlace& place = state_.place;
+    FrameReader journal(store_, place.journal, place.journal_pages, place.volume_id,
+                        mender_ ? &state_.unreadable_pages : nullptr);
+    CO_TRY_ASSIGN(anchored_, co_await ReadAnchors(journal, state_));
+    Anchor& anchor = place.anchor;
+    if (!anchored_) {
+      CO_TRY(
+          damage_.Report("both anchors of the journal are lost, and with them the latest changes"));
+      // Of two, the newer one may be unfinished.
+      if (!checkpoints.empty()) {
+        anchor = {checkpoints.begin()->first, checkpoints.begin()->second.clusters * kClusterPages};
+      }
+    }
+
+    if (const auto found = checkpoints.find(anchor.checkpoint_number); found != checkpoints.end()) {
+      place.checkpoint = found->second.id;
+      place.checkpoint_clusters = found->second.clusters;
+      CO_TRY(co_await ReadCheckpoint());
+    } else {
+      CO_TRY(ReportGap("the checkpoint is missing, and with it all older files"));
+    }
+    CO_TRY(co_await ReadJournal(journal));
+    if (!state_.unreadable_pages.empty()) {
+      CO_TRY(damage_.Report("page {} of the journal cannot be read",
+                            *state_.unreadable_pages.begin()));
+    }
+    // A page that cannot be read may be part of one more frame.
+    if (!anchored_ ||
+        state_.unreadable_pages.lower_bound(state_.journal_end_page) !=
+            state_.unreadable_pages.lower_bound(state_.journal_end_page + kMaxFramePages)) {
+      mender_->NoteGap();
+    }
+    if (mender_) mender_->Finish();
+    co_return std::move(state_);
+  }
+
+ private:
+  Status ReportGap(std::string_view cause) {
+    TRY(damage_.Report("{}", cause));
+    mender_->NoteGap();
+    return {};
+  }
+
+  Status Apply(std::string_view records, std::string* metadata = nullptr) {
+    if (!mender_) return replay_.ApplyAll(records, metadata);
+    mender_->ApplyAll(records);
+    return {};
+  }
+
+  // No intact frame starts in these pages.
+  Task<Status> Salvage(FrameReader& reader, FrameKind kind, uint64_t epoch, Range pages) {
+    if (pages.size() == 0) co_return Status();
+    CO_TRY(damage_.Report("the {} fails its checksum at page {}",
+                          kind == FrameKind::kJournal ? "journal" : "checkpoint", pages.begin));
+    for (uint64_t page = pages.begin, next = 0; page < pages.end; page = next) {
+      CO_TRY_ASSIGN(const auto header, co_await reader.ReadHeader(kind, page));
+      next = page + (header ? FramePages(header->payload_bytes) : 1);
+      while (!header && next < std::min(pages.end, page + kMaxFramePages)) {
+        CO_TRY_ASSIGN(const auto following, co_await reader.ReadHeader(kind, next));
+        if (following) break;
+        ++next;
+      }
+      if (header && header->epoch != epoch) {
+        mender_->NoteGap();
+        continue;
+      }
+      std::optional<uint32_t> payload_bytes;
+      if (header && next <= pages.end) payload_bytes = header->payload_bytes;
+      next = std::min(next, pages.end);
+      CO_TRY_ASSIGN(const auto bytes, co_await reader.ReadPages(page, next - page));
+      const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+      for (const Remnant& remnant : FindRemnants(text, payload_bytes)) mender_->Apply(remnant);
+    }
+    co_return Status();
+  }
+
+  // Without an anchor, the checkpoint is taken to end with its last intact frame.
+  Task<Status> ReadCheckpoint() {
+    constexpr FrameKind kKind = FrameKind::kCheckpoint;
+    LogPlace& place = state_.place;
+    const uint64_t number = place.anchor.checkpoint_number;
+    const uint64_t end =
+        std::min(place.anchor.checkpoint_pages, place.checkpoint_clusters * kClusterPages);
+    std::set<uint64_t> unreadable;
+    FrameReader reader(store_, place.checkpoint, end, place.volume_id,
+                       mender_ ? &unreadable : nullptr);
+    Range bad;
+    while (bad.end < end) {
+      if (progress_) progress_("checkpoint", bad.end, end);
+      CO_TRY_ASSIGN(const Frame frame, co_await reader.Read(kKind, bad.end));
+      if (!frame || frame->epoch != number) {
+        ++bad.end;
+        if (!mender_) break;
+      } else if (bad.size() != 0) {
+        CO_TRY(co_await Salvage(reader, kKind, number, bad));
+        bad.begin = bad.end;
+      } else {
+        CO_TRY(Apply(frame->payload));
+        bad.begin = bad.end += FramePages(frame->payload.size());
+      }
+    }
+    if (anchored_) CO_TRY(co_await Salvage(reader, kKind, number, bad));
+    if (std::exchange(place.anchor.checkpoint_pages, end) > end) {
+      CO_TRY(ReportGap("the checkpoint is cut short"));
+    }
+    co_return Status();
+  }
+
+  Task<Status> ReadJournal(FrameReader& reader) {
+    const uint64_t epoch = state_.place.epoch;
+    const uint64_t pages = state_.place.journal_pages;
+    uint64_t& expected = state_.journal_end_page;
+    for (uint64_t page = expected;
+         page < pages && (mender_ || page < expected + kLookAheadPages);) {
+      if (progress_) progress_("journal", page, pages);
+      CO_TRY_ASSIGN(const Frame frame, co_await reader.Read(FrameKind::kJournal, page));
+      if (frame && frame->epoch > state_.place.epoch) {
+        if (anchored_) CO_TRY(ReportGap("the journal is newer than its anchor"));
+        // So that a repair starts an epoch which no frame has.
+        state_.place.epoch = frame->epoch;
+      }
+      if (!frame || frame->epoch != epoch || !anchored_) {
+        ++page;
+      } else if (page != expected) {
+        const Range bad{std::exchange(expected, page), page};
+        CO_TRY(co_await Salvage(reader, FrameKind::kJournal, epoch, bad));
+      } else {
+        if (!state_.replayed) state_.replayed.emplace();
+        CO_TRY(Apply(frame->payload, &*state_.replayed));
+        expected = page += FramePages(frame->payload.size());
+      }
+    }
+    co_return Status();
+  }
+
+  BlobStore& store_;
+  Replay& replay_;
+  Damage& damage_;
+  const Progress& progress_;
+  // Only when salvaging.
+  std::optional<Mender> mender_;
+  LogState state_;
+  bool anchored_ = false;
+};
+
+}  // namespace
+
 Task<Result<bool>> ReadAnchors(FrameReader& journal, LogState& state) {
   std::array<std::optional<uint64_t>, kAnchorPages> epochs;
   bool found = false;
@@ -32,84 +189,11 @@ Task<Result<bool>> ReadAnchors(FrameReader& journal, LogState& state) {
   co_return found;
 }
 
-// Without an anchor, the checkpoint is taken to end with its last intact frame.
-Task<Status> ReadCheckpoint(BlobStore& store, const LogPlace& place, bool anchored, Replay& replay,
-                            Damage& damage, const Progress& progress) {
-  const uint64_t end = place.anchor.checkpoint_pages;
-  FrameReader reader(store, place.checkpoint, end, place.volume_id);
-  bool in_gap = false;
-  for (uint64_t page = 0; page < end;) {
-    if (progress) progress("checkpoint", page, end);
-    CO_TRY_ASSIGN(const Frame frame, co_await reader.Read(FrameKind::kCheckpoint, page));
-    const bool intact = frame && frame->epoch == place.anchor.checkpoint_number;
-    if (intact) {
-      CO_TRY(replay.ApplyAll(frame->payload));
-    } else if (!in_gap && anchored) {
-      CO_TRY(damage.Report("the checkpoint fails its checksum at page {}", page));
-    }
-    in_gap = !intact;
-    page += intact ? FramePages(frame->payload.size()) : 1;
-  }
-  co_return Status();
-}
-
-Task<Status> ReadJournal(FrameReader& reader, LogState& state, bool anchored, Replay& replay,
-                         Damage& damage, const Progress& progress) {
-  const uint64_t epoch = state.place.epoch;
-  const uint64_t pages = state.place.journal_pages;
-  uint64_t expected = kAnchorPages;
-  for (uint64_t page = expected;
-       page < pages && (damage.salvaging() || page < expected + kLookAheadPages);) {
-    if (progress) progress("journal", page, pages);
-    CO_TRY_ASSIGN(const Frame frame, co_await reader.Read(FrameKind::kJournal, page));
-    if (frame && frame->epoch > state.place.epoch) {
-      if (anchored) CO_TRY(damage.Report("the journal is newer than its anchor"));
-      // So that a repair starts an epoch which no frame has.
-      state.place.epoch = frame->epoch;
-    }
-    if (!frame || frame->epoch != epoch || !anchored) {
-      ++page;
-      continue;
-    }
-    if (page != expected)
-      CO_TRY(damage.Report("the journal fails its checksum at page {}", expected));
-    if (!state.replayed) state.replayed.emplace();
-    CO_TRY(replay.ApplyAll(frame->payload, &*state.replayed));
-    expected = page += FramePages(frame->payload.size());
-  }
-  co_return Status();
-}
-
-}  // namespace
-
-Task<Result<LogState>> ReadLog(BlobStore& store, LogPlace place,
+Task<Result<LogState>> ReadLog(Volume& volume, LogPlace place,
                                const std::map<uint64_t, BlobInfo>& checkpoints, Replay& replay,
                                Damage& damage, const Progress& progress) {
-  LogState state{place, {}, {}};
-  FrameReader journal(store, place.journal, place.journal_pages, place.volume_id);
-  CO_TRY_ASSIGN(const bool anchored, co_await ReadAnchors(journal, state));
-  Anchor& anchor = state.place.anchor;
-  if (!anchored) {
-    CO_TRY(damage.Report("both anchors of the journal are lost, and with them the latest changes"));
-    // Of two, the newer one may be unfinished.
-    if (!checkpoints.empty()) {
-      anchor = {checkpoints.begin()->first, checkpoints.begin()->second.clusters * kClusterPages};
-    }
-  }
-
-  if (const auto found = checkpoints.find(anchor.checkpoint_number); found != checkpoints.end()) {
-    state.place.checkpoint = found->second.id;
-    state.place.checkpoint_clusters = found->second.clusters;
-    if (anchor.checkpoint_pages > found->second.clusters * kClusterPages) {
-      CO_TRY(damage.Report("the checkpoint is cut short"));
-      anchor.checkpoint_pages = found->second.clusters * kClusterPages;
-    }
-    CO_TRY(co_await ReadCheckpoint(store, state.place, anchored, replay, damage, progress));
-  } else {
-    CO_TRY(damage.Report("the checkpoint is missing"));
-  }
-  CO_TRY(co_await ReadJournal(journal, state, anchored, replay, damage, progress));
-  co_return state;
+  LogReader reader(volume, place, replay, damage, progress);
+  co_return co_await reader.Run(checkpoints);
 }
 
 }  // namespace evfs::fs

@@ -5,11 +5,13 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "evfs/fs/checkpoint.h"
 #include "evfs/fs/damage.h"
+#include "evfs/fs/frames.h"
 #include "evfs/fs/replay.h"
 
 namespace evfs::fs {
@@ -23,10 +25,17 @@ struct LogState {
   std::vector<uint32_t> stale_anchors;
   // As for Journal::Start().
   std::optional<std::string> replayed;
+  // Where its last frame ends.
+  uint64_t journal_end_page = kAnchorPages;
+  // Those of the journal that a salvage could not read.
+  std::set<uint64_t> unreadable_pages;
 };
 
+// Sets the epoch, the anchor and the stale anchors. Gives whether either copy is intact.
+Task<Result<bool>> ReadAnchors(FrameReader& journal, LogState& state);
+
 // `place` names the volume and its journal; `checkpoints` are the checkpoint blobs, by number.
-Task<Result<LogState>> ReadLog(BlobStore& store, LogPlace place,
+Task<Result<LogState>> ReadLog(Volume& volume, LogPlace place,
                                const std::map<uint64_t, BlobInfo>& checkpoints, Replay& replay,
                                Damage& damage, const Progress& progress);
 

@@ -13,7 +13,9 @@
 namespace evfs::fs {
 namespace {
 
-constexpr uint64_t kClustersPerJournalCluster = 256;
+// An orderly stop leaves a bare snapshot if that takes no time to speak of. What damage to a
+// snapshot takes is known exactly, but a lost change could have been to any file.
+constexpr uint64_t kQuickSnapshotBytes = 4 * kMiB;
 
 // Nothing may commit meanwhile: a checkpoint would drop the data that is not yet back.
 Task<Status> RestoreData(Volume& volume, const Replay::Data& data) {
@@ -63,15 +65,16 @@ Task<Status> Quiesce(Volume& volume) {
   const Status harvested = co_await mappings.Join();
   const Status synced = co_await SyncVolume(volume);
   CO_TRY(co_await Reclaim(volume));
-  if (!volume.journal.empty()) CO_TRY(co_await volume.journal.Checkpoint());
+  const bool snapshot =
+      volume.journal.changed_since_snapshot() && volume.SnapshotBytes() <= kQuickSnapshotBytes;
+  if (snapshot || !volume.journal.empty()) CO_TRY(co_await volume.journal.Checkpoint(snapshot));
   co_return synced.ok() ? harvested : synced;
 }
 
 }  // namespace
 
 Task<Status> CreateJournal(BlobStore& store, LogPlace& place) {
-  const uint64_t clusters = std::clamp<uint64_t>(
-      DivideUp(store.total_clusters(), kClustersPerJournalCluster), 1, kMaxJournalClusters);
+  const uint64_t clusters = JournalClustersFor(store.total_clusters());
   const Label label{.kind = BlobKind::kJournal};
   CO_TRY_ASSIGN(place.journal, co_await store.Create(label.Encode(), clusters));
   place.journal_pages = clusters * kClusterPages;

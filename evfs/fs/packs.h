@@ -23,6 +23,7 @@ class Packs {
   explicit Packs(BlobStore& store) : store_(store) {}
 
   uint64_t count() const { return packs_.size(); }
+  uint64_t empty_count() const { return empty_.size(); }
   uint64_t used_blocks() const {
     uint64_t blocks = 0;
     for (const auto& [number, pack] : packs_) blocks += pack.used;

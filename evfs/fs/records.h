@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "evfs/fs/format.h"
 
@@ -38,6 +39,40 @@ struct RawRecord {
     std::memcpy(static_cast<void*>(&body), bytes.data(), sizeof(body));
     tail = bytes.substr(sizeof(body));
     return true;
+  }
+
+  // Calls `visitor` with the body, of its own type, and the tail. Gives `otherwise` if the record
+  // is too short or of no known kind.
+  template <typename Visitor, typename Outcome>
+  Outcome Visit(const Visitor& visitor, const Outcome& otherwise) const {
+    const auto as = [&](auto body) -> Outcome {
+      std::string_view tail;
+      if (!Split(body, tail)) return otherwise;
+      return visitor(std::as_const(body), tail);
+    };
+    switch (kind) {
+      case RecordKind::kInode:
+        return as(InodeRecord());
+      case RecordKind::kFree:
+        return as(FreeRecord());
+      case RecordKind::kLink:
+        return as(LinkRecord());
+      case RecordKind::kUnlink:
+        return as(UnlinkRecord());
+      case RecordKind::kRename:
+        return as(RenameRecord());
+      case RecordKind::kXattr:
+        return as(XattrRecord());
+      case RecordKind::kHead:
+        return as(HeadRecord());
+      case RecordKind::kCluster:
+        return as(ClusterRecord());
+      case RecordKind::kCut:
+        return as(CutRecord());
+      case RecordKind::kData:
+        return as(DataRecord());
+    }
+    return otherwise;
   }
 
   RecordKind kind;

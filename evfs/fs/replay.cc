@@ -1,12 +1,6 @@
 #include "evfs/fs/replay.h"
 
-#include <unistd.h>
-
 namespace evfs::fs {
-
-InodeRecord StandInDirectory(NodeId node) {
-  return {node.inode, node.generation, S_IFDIR | S_IRWXU, geteuid(), getegid(), 0, kDirectoryBytes};
-}
 
 void Replay::Revoke(uint32_t inode, uint32_t first, uint32_t end) {
   if (!data_.empty())
@@ -16,18 +10,6 @@ void Replay::Revoke(uint32_t inode, uint32_t first, uint32_t end) {
 Status Replay::BadExtent(uint32_t inode) {
   if (volume_.tree.IsRegular(inode)) damage_.hurt_inodes.insert(inode);
   return Fail(EUCLEAN, "inode {} has an impossible extent", inode);
-}
-
-Status Replay::Apply(const LinkRecord& record, std::string_view name) {
-  Tree& tree = volume_.tree;
-  if (damage_.salvaging() && !tree.Exists(record.directory)) {
-    TRY(damage_.Report("directory {} is lost; a new one takes its names", record.directory));
-    TRY(tree.Apply(StandInDirectory({record.directory, shm::kRoot.generation}), {}));
-  }
-  if (!tree.Exists(record.inode)) {
-    damage_.lost_names.push_back({record.directory, record.inode, std::string(name)});
-  }
-  return tree.Apply(record, name);
 }
 
 Status Replay::Apply(const FreeRecord& record, std::string_view tail) {
@@ -98,48 +80,14 @@ Status Replay::Apply(const DataRecord& record, std::string_view bytes) {
   return {};
 }
 
-template <typename Body>
-Status Replay::ApplyAs(const RawRecord& record) {
-  Body body;
-  std::string_view tail;
-  if (!record.Split(body, tail)) return {EUCLEAN, "a record is too short"};
-  return Apply(body, tail);
-}
-
-Status Replay::Apply(const RawRecord& record) {
-  switch (record.kind) {
-    case RecordKind::kInode:
-      return ApplyAs<InodeRecord>(record);
-    case RecordKind::kFree:
-      return ApplyAs<FreeRecord>(record);
-    case RecordKind::kLink:
-      return ApplyAs<LinkRecord>(record);
-    case RecordKind::kUnlink:
-      return ApplyAs<UnlinkRecord>(record);
-    case RecordKind::kRename:
-      return ApplyAs<RenameRecord>(record);
-    case RecordKind::kXattr:
-      return ApplyAs<XattrRecord>(record);
-    case RecordKind::kHead:
-      return ApplyAs<HeadRecord>(record);
-    case RecordKind::kCluster:
-      return ApplyAs<ClusterRecord>(record);
-    case RecordKind::kCut:
-      return ApplyAs<CutRecord>(record);
-    case RecordKind::kData:
-      return ApplyAs<DataRecord>(record);
-  }
-  return {EUCLEAN, "a record is of no known kind"};
-}
-
 Status Replay::ApplyAll(std::string_view records, std::string* metadata) {
+  const auto apply = [this](const auto& body, std::string_view tail) { return Apply(body, tail); };
+  const Status malformed(EUCLEAN, kMalformedRecord);
   while (!records.empty()) {
     const std::string_view before = records;
     const std::optional<RawRecord> record = RawRecord::Take(records);
-    if (!record) return damage_.Report("a record is cut short");
-    if (const Status applied = Apply(*record); !applied.ok()) {
-      TRY(damage_.Report("{}", applied.message()));
-    } else if (metadata != nullptr && record->kind != RecordKind::kData) {
+    TRY(record ? record->Visit(apply, malformed) : malformed);
+    if (metadata != nullptr && record->kind != RecordKind::kData) {
       metadata->append(before.substr(0, before.size() - records.size()));
     }
   }

@@ -13,8 +13,7 @@
 
 namespace evfs::fs {
 
-// A directory that a repair makes up.
-InodeRecord StandInDirectory(NodeId node);
+inline constexpr char kMalformedRecord[] = "a record is cut short or of no known kind";
 
 // Rebuilds a volume's memory from records that it does not believe. It writes nothing.
 class Replay {
@@ -28,27 +27,23 @@ class Replay {
 
   Replay(Volume& volume, Damage& damage) : volume_(volume), damage_(damage) {}
 
-  // Also appends all but the DataRecords to `metadata`, if that is given.
+  // Stops at the first that does not fit, with EUCLEAN. Also appends all but the DataRecords to
+  // `metadata`, if that is given.
   Status ApplyAll(std::string_view records, std::string* metadata = nullptr);
 
   Data& data() { return data_; }
-
- private:
-  Status Apply(const RawRecord& record);
-  template <typename Body>
-  Status ApplyAs(const RawRecord& record);
 
   template <typename Body>
   Status Apply(const Body& body, std::string_view tail) {
     return volume_.tree.Apply(body, tail);
   }
-  Status Apply(const LinkRecord& record, std::string_view name);
   Status Apply(const FreeRecord& record, std::string_view tail);
   Status Apply(const HeadRecord& record, std::string_view tail);
   Status Apply(const ClusterRecord& record, std::string_view tail);
   Status Apply(const CutRecord& record, std::string_view tail);
   Status Apply(const DataRecord& record, std::string_view bytes);
 
+ private:
   Status BadExtent(uint32_t inode);
   void Revoke(uint32_t inode, uint32_t first, uint32_t end);
 

@@ -6,7 +6,6 @@ namespace evfs::fs {
 namespace {
 
 constexpr uint64_t kVolumeBytesPerInode = 512;
-constexpr uint64_t kMaxInodes = 1 << 24;
 
 void AppendLayout(std::string& records, uint32_t inode, const Layout& layout) {
   for (uint32_t first = 0; first < layout.head_end();) {

@@ -1,4 +1,6 @@
 // `evfs fsck`, its exit statuses, and what programs see of a damaged volume.
+#include <sstream>
+
 #include "tests/support/volume_test.h"
 
 namespace evfs::test {
@@ -19,6 +21,15 @@ class FsckTest : public VolumeTest {
     std::string bytes = ReadFile(image());
     ASSERT_NE(bytes.find(text), std::string::npos);
     for (size_t at = 0; (at = bytes.find(text, at)) != std::string::npos;) bytes[at] ^= 1;
+    WriteFile(image(), bytes);
+  }
+
+  void ZeroPageWith(const std::string& text) {
+    std::string bytes = ReadFile(image());
+    ASSERT_NE(bytes.find(text), std::string::npos);
+    for (size_t at = 0; (at = bytes.find(text, at)) != std::string::npos;) {
+      bytes.replace(at / 4096 * 4096, 4096, 4096, '\0');
+    }
     WriteFile(image(), bytes);
   }
 
@@ -58,6 +69,38 @@ TEST_P(FsckTest, DamageIsRefusedThenFoundThenRepaired) {
   EXPECT_TRUE(Prints(Shell("find $EVFS_MOUNT -name 2000 -exec cat {} +; echo a > $EVFS_MOUNT/new"),
                      "2000\n"))
       << repaired;
+}
+
+TEST_P(FsckTest, ACheckpointThatHasLostItsBlobIsFoundAgain) {
+  ASSERT_NO_FATAL_FAILURE(MakeFiles());
+  ASSERT_TRUE(Succeeds(StopEngine()));
+  ASSERT_NO_FATAL_FAILURE(ZeroPageWith(std::string("evfs.label\3\0\0\0", 14)));
+  EXPECT_TRUE(Refuses(Evfs({"run", "--", "ls", mount()}), {"damaged", "evfs fsck"}));
+  const Outcome repaired = Evfs({"fsck", "--repair"});
+  EXPECT_EQ(repaired.status, 1) << repaired;
+  EXPECT_TRUE(Succeeds(Shell(R"(cd $EVFS_MOUNT; seq 300000 | cmp - first-folder-by-name/large
+                                cat other/{1..2000} | cmp - <(seq 2000))")))
+      << repaired;
+}
+
+TEST_P(FsckTest, ALostPageOfACheckpointCostsFewFilesAndEachIsNamedBeforehand) {
+  ASSERT_NO_FATAL_FAILURE(MakeFiles());
+  ASSERT_TRUE(Succeeds(Shell("touch -d @1234567890 $EVFS_MOUNT/other/1000")));
+  ASSERT_TRUE(Succeeds(StopEngine()));
+  const int64_t time_ns = 1'234'567'890'000'000'000;
+  ASSERT_NO_FATAL_FAILURE(ZeroPageWith({reinterpret_cast<const char*>(&time_ns), sizeof(time_ns)}));
+  const Outcome preview = Evfs({"fsck"});
+  const Outcome repaired = Evfs({"fsck", "--repair"});
+  std::istringstream wrong(Shell(R"sh(cd $EVFS_MOUNT/other
+    for i in {1..2000}; do { read -r line < $i && [[ $line == $i ]]; } || echo $i; done)sh")
+                               .out);
+  int count = 0;
+  for (std::string name; wrong >> name; ++count) {
+    EXPECT_NE(preview.out.find("Lost: \"/other/" + name + '"'), std::string::npos) << name;
+    EXPECT_NE(repaired.out.find("Lost: \"/other/" + name + '"'), std::string::npos) << name;
+  }
+  EXPECT_GT(count, 0);
+  EXPECT_LT(count, 60);
 }
 
 TEST_P(FsckTest, SaysWhyItCannotCheck) {

@@ -1,5 +1,6 @@
 #include "tests/sim/forgery.h"
 
+#include "evfs/base/zeroes.h"
 #include "evfs/fs/frames.h"
 #include "tests/sim/crash/power_cuts.h"
 
@@ -24,17 +25,51 @@ Status Empty(SimClient& client, shm::NodeId directory) {
 
 }  // namespace
 
-SimImage WithJournalFrame(const SimImage& image, std::string_view records) {
-  SimEngine engine(Builtin(), image);
+Forger::Forger(SimImage image) : image_(std::move(image)) {
+  SimEngine engine(Builtin(), image_);
   EVFS_CHECK(engine.Start().ok());
-  const fs::LogPlace& place = engine.volume().journal.place();
-  const PageBuffer frame(fs::FramePages(records.size()) * kPageBytes);
-  fs::EncodeFrame({0, fs::FrameKind::kJournal, place.volume_id, place.epoch, fs::kAnchorPages},
-                  records, frame.data());
-  const iovec buffer = frame.as_iovec();
-  const uint64_t offset_bytes = fs::kAnchorPages * kPageBytes;
-  EVFS_CHECK(engine.Run(engine.store().Write(place.journal, offset_bytes, {&buffer, 1})).ok());
-  return engine.device().contents();
+  place_ = engine.volume().journal.place();
+  for (uint64_t at = 0; at < image_.size_bytes(); at += kClusterBytes) {
+    fs::FrameHeader header;
+    image_.Read(at, std::as_writable_bytes(std::span(&header, 1)));
+    if (header.kind == fs::FrameKind::kAnchor) journal_bytes_ = at;
+    if (header.kind == fs::FrameKind::kCheckpoint &&
+        header.epoch == place_.anchor.checkpoint_number) {
+      checkpoint_bytes_ = at;
+    }
+  }
+  EVFS_CHECK(journal_bytes_ != 0 && checkpoint_bytes_ != 0);
+}
+
+SimImage Forger::Forge(std::string_view records, Where where, Flaw flaw) const {
+  SimImage image = image_;
+  // Gives the page that follows the frame.
+  const auto put = [&](fs::FrameKind kind, uint32_t page, std::string_view payload, Flaw own) {
+    const bool checkpoint = kind == fs::FrameKind::kCheckpoint;
+    const uint64_t start_bytes = checkpoint ? checkpoint_bytes_ : journal_bytes_;
+    if (own == Flaw::kGapBefore) image.Write(start_bytes + page++ * kPageBytes, Zeroes(kPageBytes));
+    const PageBuffer frame(fs::FramePages(payload.size()) * kPageBytes);
+    const uint64_t epoch = checkpoint ? place_.anchor.checkpoint_number : place_.epoch;
+    fs::EncodeFrame({0, kind, place_.volume_id, epoch, page}, payload, frame.data());
+    if (own == Flaw::kChecksum) frame.data()[0] ^= std::byte{1};
+    if (own == Flaw::kFirstPage) std::memset(frame.data(), 0, kPageBytes);
+    image.Write(start_bytes + page * kPageBytes, frame.bytes());
+    return page + fs::FramePages(payload.size());
+  };
+  if (where == Where::kJournal) {
+    const uint32_t end = put(fs::FrameKind::kJournal, fs::kAnchorPages, records, flaw);
+    // Or the flaw would pass for a torn commit.
+    if (flaw != Flaw::kNone) put(fs::FrameKind::kJournal, end, {}, Flaw::kNone);
+    return image;
+  }
+  fs::Anchor anchor = place_.anchor;
+  if (where == Where::kForSnapshot) anchor.checkpoint_pages = 0;
+  anchor.checkpoint_pages = put(fs::FrameKind::kCheckpoint, anchor.checkpoint_pages, records, flaw);
+  for (uint32_t copy = 0; copy < fs::kAnchorPages; ++copy) {
+    put(fs::FrameKind::kAnchor, copy, {reinterpret_cast<char*>(&anchor), sizeof(anchor)},
+        Flaw::kNone);
+  }
+  return image;
 }
 
 std::string JudgeDamaged(const SimImage& image) {

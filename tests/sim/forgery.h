@@ -8,8 +8,32 @@
 
 namespace evfs {
 
-// A copy of the stopped volume with `records` as the first frame of its journal.
-SimImage WithJournalFrame(const SimImage& image, std::string_view records);
+// Makes copies of a stopped volume, whose checkpoint is short, with other records.
+class Forger {
+ public:
+  enum class Where : uint8_t { kJournal, kAfterSnapshot, kForSnapshot };
+  enum class Flaw : uint8_t {
+    kNone,
+    // The frame's checksum is wrong.
+    kChecksum,
+    // A blank page stands before the frame.
+    kGapBefore,
+    // The frame's first page is blank.
+    kFirstPage,
+  };
+
+  explicit Forger(SimImage image);
+
+  SimImage Forge(std::string_view records, Where where = Where::kJournal,
+                 Flaw flaw = Flaw::kNone) const;
+
+ private:
+  SimImage image_;
+  fs::LogPlace place_;
+  // Where the blobs start on the device.
+  uint64_t journal_bytes_ = 0;
+  uint64_t checkpoint_bytes_ = 0;
+};
 
 // Empty if the volume, however damaged, is handled as promised: a mount gives an error or serves
 // it, fsck agrees with the mount, and what a repair leaves is sound. Else what went wrong.

@@ -75,6 +75,12 @@ class NvmeTarget {
   std::string device() const {
     return fmt::format("nvme:tcp://127.0.0.1:{}/{}", port_.number(), kNqn);
   }
+  // SPDK's call that makes it the bdev "targetn1".
+  std::string AttachCall() const {
+    return fmt::format(R"({{"method": "bdev_nvme_attach_controller", "params": {{"name": "target",
+        "trtype": "tcp", "adrfam": "ipv4", "traddr": "127.0.0.1", "trsvcid": "{}", "subnqn": "{}"}}}})",
+                       port_.number(), kNqn);
+  }
   pid_t pid() const { return pid_; }
 
   // Returns whether it came to accept connections. It dies with the caller.

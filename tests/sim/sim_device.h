@@ -36,7 +36,7 @@ struct SimHooks {
 // A device in memory that is as unhelpful as its contract allows, the same way for the same seed.
 // A request takes effect at one random step and finishes at a later one. It aborts on a transfer
 // that is misaligned or out of range.
-class SimDevice final : public Device {
+class SimDevice : public Device {
  public:
   SimDevice(SimImage image, uint64_t seed);
   SimDevice(uint64_t size_bytes, uint64_t seed) : SimDevice(SimImage(size_bytes), seed) {}

@@ -5,6 +5,7 @@
 #include "tests/sim/forgery.h"
 #include "tests/support/effort.h"
 #include "tests/unit/engine_fixture.h"
+#include "evfs/base/zeroes.h"
 
 namespace evfs {
 namespace {
@@ -40,7 +41,7 @@ class DamageTest : public EngineTest {
   SimImage StopWith(const Body& body, std::string_view tail = {}) {
     std::string records;
     fs::AppendRecord(records, body, tail);
-    return WithJournalFrame(Stop(), records);
+    return Forger(Stop()).Forge(records);
   }
 
   // Expects that only a repair makes the volume mount, and boots what that leaves.
@@ -82,7 +83,7 @@ TEST_F(DamageTest, ABadFrameInsideTheJournalIsNotTakenForItsEnd) {
   SimImage image = engine_->device().durable();
   const std::vector<uint64_t> frames = FramesOf(image, fs::FrameKind::kJournal);
   ASSERT_GE(frames.size(), 2U);
-  image.FlipBit(frames[frames.size() - 2] + 40, 0);
+  image.Write(frames[frames.size() - 2], Zeroes(kPageBytes));
   EXPECT_THAT(Repair(image).problems, Contains(HasSubstr("journal fails its checksum")));
   EXPECT_EQ(ReadFile("first"), "(missing)");
   EXPECT_EQ(ReadFile("second"), "second");
@@ -145,7 +146,7 @@ TEST_F(DamageTest, RandomRecordsAreRefusedOrRepaired) {
                                             4, 5, 6, 1024, 0x10000, S_IFREG, S_IFDIR, UINT32_MAX};
   constexpr std::array<uint16_t, 10> kBodyBytes{56, 4, 16, 16, 24, 8, 12, 48, 12, 12};
   constexpr std::array<std::string_view, 5> kTails{"", "x", "folder", "other", "small"};
-  const SimImage image = Stop();
+  const Forger forger(Stop());
   for (uint64_t seed = test::Seed(); seed < test::Seed() + 500 * test::Effort(); ++seed) {
     std::minstd_rand random(seed);
     std::string records;
@@ -161,7 +162,9 @@ TEST_F(DamageTest, RandomRecordsAreRefusedOrRepaired) {
       }
       records += tail;
     }
-    ASSERT_EQ(JudgeDamaged(WithJournalFrame(image, records)), "") << "seed " << seed;
+    const auto where = static_cast<Forger::Where>(random() % 3);
+    const auto flaw = static_cast<Forger::Flaw>(random() % 3);
+    ASSERT_EQ(JudgeDamaged(forger.Forge(records, where, flaw)), "") << "seed " << seed;
   }
 }
 

@@ -81,10 +81,16 @@ inline Task<Status> CheckStampedStore(Driver& driver, Device& device) {
 
 using Job = std::function<Task<Status>(Driver&, Device&)>;
 
+inline Task<Status> ThenRelease(Task<Status> task, Device& device) {
+  const Status status = co_await task;
+  co_await device.Release();
+  co_return status;
+}
+
 inline Status RunJob(Driver& driver, const Result<std::unique_ptr<Device>>& device,
                      const Job& job) {
   TRY(device.status());
-  return RunTask(driver, **device, job(driver, **device));
+  return RunTask(driver, **device, ThenRelease(job(driver, **device), **device));
 }
 
 // A failure with this code, and one line that has this text.

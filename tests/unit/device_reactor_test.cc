@@ -3,7 +3,9 @@
 #include <sys/prctl.h>
 
 #include "evfs/base/clock.h"
+#include "evfs/bdev/spdk_device.h"
 #include "tests/sim/nvme_target.h"
+#include "tests/sim/shared_disk.h"
 #include "tests/unit/device_fixture.h"
 
 namespace evfs {
@@ -27,7 +29,7 @@ struct Use {
     TRY_ASSIGN(const std::unique_ptr<Device> device,
                use.blank ? OpenBlankDevice(use.name, std::nullopt, false, use.options)
                          : OpenDevice(use.name, use.options));
-    return TryRunTask(*driver, *device, job(*driver, *device));
+    return TryRunTask(*driver, *device, ThenRelease(job(*driver, *device), *device));
   };
   const Status status = run();
   if (!status.ok()) LogLine(status.message());
@@ -131,6 +133,16 @@ TEST_F(ReactorDeathTest, Raid1HoldsAStoreOnEachMember) {
   ExpectRefusal({"bdev:array", options}, EBUSY, "/b is in use");
 }
 
+TEST_F(ReactorDeathTest, AMirrorThatSpdkWouldRunIsRefusedByName) {
+  const std::string members = FileBdev("aio", "a", 4096) + "," + FileBdev("aio", "b", 4096);
+  ExpectRefusal({"bdev:arrayp0", Config(members + Raid(R"("raid_level": "raid1")") + R"(,
+      {"method": "bdev_split_create", "params": {"base_bdev": "array", "split_count": 1}})")},
+                ENOTSUP, "raid1 array \"array\"");
+  ExpectRefusal(
+      {"bdev:array", Config(members + Raid(R"("raid_level": "raid1", "superblock": true)"))},
+      ENOTSUP, "raid1 array \"array\"");
+}
+
 TEST_F(ReactorDeathTest, ThePmemBdevHoldsAStore) {
   ExpectHoldsAStore("bdev:a", Config(FileBdev("evfs_pmem", "a")));
   ExpectImageHoldsTheStore("pmem:" + Path("a"));
@@ -195,7 +207,6 @@ TEST_F(NvmeTcpDeathTest, HoldsAStoreWithEitherSectorSize) {
 }
 
 Task<Status> RestartUnder(test::NvmeTarget& target, Device& device, bool flush_first) {
-  if (!target.Start()) co_return Status(ECHILD);
   const PageBuffer page(kPageBytes);
   const iovec buffer = page.as_iovec();
   CO_TRY(co_await device.Connect());
@@ -211,9 +222,42 @@ TEST_F(NvmeTcpDeathTest, ARestartOfTheTargetFailsOnlyAFlushThatCouldBeALie) {
   test::NvmeTarget target(BlankFile("disk"), 4096);
   for (const bool flushed : {true, false}) {
     const auto job = [&](Driver&, Device& device) { return RestartUnder(target, device, flushed); };
-    ExpectExit({target.device()}, job, flushed ? 0 : EIO,
-               HasSubstr(flushed ? "" : "broke before a flush"));
+    for (const Use& use :
+         {Use{target.device()}, Use{"bdev:targetn1", Config(target.AttachCall())}}) {
+      EXPECT_EXIT(if (target.Start()) RunAndExit(use, job), ExitedWithCode(flushed ? 0 : EIO),
+                  HasSubstr(flushed ? "" : "broke before a flush"))
+          << use.name;
+    }
   }
+}
+
+Task<Status> ReserveAndWrite(Device& device, uint64_t key, uint64_t stale_key) {
+  CO_TRY(co_await device.Connect());
+  CO_TRY_ASSIGN(const uint64_t holder, co_await device.Reserve(key, stale_key));
+  Log("held by {}", holder);
+  co_return co_await WriteNumber(device, 100, key);
+}
+
+// Below the claim, which would not let these writes out.
+TEST_F(NvmeTcpDeathTest, TheTargetRefusesTheWritesOfAllButTheHolder) {
+  test::NvmeTarget target(BlankFile("disk"), 4096);
+  ASSERT_TRUE(target.Start());
+  const auto attempt = [&](uint64_t key, uint64_t stale_key) {
+#ifdef EVFS_HAVE_SPDK
+    const auto driver = MakeDriver("spdk");
+    const auto devices = spdk::MakeSpdkDevices(*ParseDeviceName(target.device()), {}, false);
+    Device& device = *(*devices)[0].device;
+    _exit(TryRunTask(**driver, device, ReserveAndWrite(device, key, stale_key)).code());
+#endif
+  };
+  EXPECT_EXIT(attempt(1, 0), ExitedWithCode(0), "held by 1");
+  EXPECT_EXIT(attempt(2, 0), ExitedWithCode(EIO), "held by 1");
+  EXPECT_EXIT(attempt(3, 1), ExitedWithCode(0), "held by 3");
+  const auto claim = [](Driver&, Device& device) -> Task<Status> {
+    CO_TRY(co_await device.Connect());
+    co_return co_await device.Claim();
+  };
+  ExpectExit({target.device()}, claim, EBUSY, HasSubstr("another program"));
 }
 
 Task<Status> ReadAfterSignal(test::NvmeTarget& target, Device& device, int signal) {

@@ -1,0 +1,25 @@
+// One writer for a device that other machines can reach. docs/devices.md has the protocol.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "evfs/bdev/device.h"
+
+namespace evfs {
+
+// The holder renews its claim this often. It starts no request later than a lease after it began
+// the last renewal that worked. A claim that stays unchanged for the third of these is free, so the
+// difference is what a request has to reach a device that cannot refuse it.
+inline constexpr int64_t kClaimRenewalNs = 2 * kSecondNs;
+inline constexpr int64_t kClaimLeaseNs = 10 * kSecondNs;
+inline constexpr int64_t kClaimTakeoverNs = 20 * kSecondNs;
+
+// A clock that goes on while the machine is suspended.
+int64_t BootTimeNs();
+
+// Poll() must be called at least once a second, even when nothing is in flight.
+std::unique_ptr<Device> MakeClaimedDevice(std::unique_ptr<Device> device,
+                                          int64_t (*clock_ns)() = BootTimeNs);
+
+}  // namespace evfs

@@ -1,0 +1,246 @@
+// Each page of a volume's metadata, damaged in each way, against a list of what the volume held.
+
+#include <gmock/gmock.h>
+
+#include <set>
+
+#include "evfs/base/zeroes.h"
+#include "evfs/blob/super_block.h"
+#include "evfs/fs/frames.h"
+#include "tests/support/effort.h"
+#include "tests/unit/engine_fixture.h"
+
+namespace evfs {
+namespace {
+
+using shm::NodeId;
+using testing::IsEmpty;
+
+struct Held {
+  auto operator<=>(const Held&) const = default;
+  uint32_t mode = 0;
+  std::string bytes;
+};
+using Listing = std::map<std::string, Held>;
+
+enum class Harm : uint8_t { kZeroed, kGarbled, kScratched, kUnreadable };
+// A snapshot, a checkpoint with the changes since, and one with a journal.
+enum class State : uint8_t { kStopped, kCheckpointed, kKilled };
+
+// The quoted paths that lines of a report start with.
+std::set<std::string> PathsIn(const std::vector<std::string>& lines) {
+  std::set<std::string> paths;
+  for (const std::string& line : lines) paths.insert(line.substr(0, line.rfind('"') + 1));
+  return paths;
+}
+
+class RepairTest : public EngineTest, public testing::WithParamInterface<std::tuple<State, Harm>> {
+ protected:
+  void List(NodeId directory, const std::string& path, Listing& listing) {
+    for (const auto& [name, node] : client_->List(directory)) {
+      const shm::Attributes about = client_->Stat(node);
+      Held& held = listing[fmt::format("{}/{}", path, name)];
+      held.mode = about.mode;
+      if (S_ISREG(about.mode)) held.bytes = *client_->Read(node, 0, 8 * kMiB);
+      if (S_ISDIR(about.mode)) List(node, fmt::format("{}/{}", path, name), listing);
+    }
+  }
+  Listing List() {
+    Listing listing;
+    List(shm::kRoot, "", listing);
+    return listing;
+  }
+
+  // Files come, grow, shrink, move, replace each other and go, so numbers and blocks are reused.
+  void Churn(uint32_t steps) {
+    for (uint32_t step = 0; step < steps; ++step) {
+      const std::string fresh = fmt::format("d{}/f{}", random_() % 5, ++serial_);
+      const uint32_t choice = paths_.size() < 10 ? 0 : random_() % 12;
+      if (choice < 7) {
+        MakeFile(fresh, Noise(random_() % 50 == 0 ? 0 : 1 + random_() % 6000, serial_));
+        paths_.push_back(fresh);
+        continue;
+      }
+      std::swap(paths_[random_() % paths_.size()], paths_.back());
+      std::string& path = paths_.back();
+      const NodeId file = client_->Find(path);
+      Status status;
+      if (choice == 7) status = client_->Write(file, fs::Write::kAppend, Noise(3000, serial_));
+      if (choice == 8) status = client_->Do(SimClient::On(file, shm::CallKind::kTruncate, 100));
+      if (choice == 9) status = client_->Rename(std::exchange(path, fresh), fresh);
+      if (choice == 10) {
+        MakeFile(fresh, Noise(500, serial_));
+        status = client_->Rename(fresh, path);
+      } else if (choice == 11) {
+        status = client_->Unlink(path);
+        paths_.pop_back();
+      }
+      if (status.ok() && random_() % 20 == 0) status = client_->SyncAll();
+      ASSERT_TRUE(IsOk(status)) << choice;
+    }
+    ASSERT_TRUE(IsOk(client_->SyncAll()));
+  }
+
+  void MakeSample(State state) {
+    for (int folder = 0; folder < 5; ++folder) {
+      ASSERT_TRUE(client_->Make(fmt::format("d{}", folder), S_IFDIR | 0755).ok());
+    }
+    MakeFile("large", Noise(2 * kMiB + 5));
+    ASSERT_TRUE(client_->Make("d0/symlink", S_IFLNK | 0777, "../large").ok());
+    ASSERT_TRUE(IsOk(client_->Link("large", "d1/link")));
+    Churn(700);
+    if (state != State::kStopped) {
+      Boot(Stop());
+      Churn(300);
+      ASSERT_TRUE(IsOk(engine_->Run(engine_->volume().journal.Checkpoint())));
+    }
+    if (state == State::kKilled) {
+      Churn(150);
+      ASSERT_TRUE(IsOk(client_->Sync(MakeFile("synced", Noise(9000)))));
+      // Damage to the last frame looks like a commit that a power cut tore, so this one says
+      // little.
+      ASSERT_TRUE(IsOk(client_->Link("large", "brief")) && IsOk(client_->Unlink("brief")));
+      ASSERT_TRUE(IsOk(client_->SyncAll()));
+    }
+    truth_ = List();
+    sample_ = state == State::kStopped ? Stop() : engine_->device().durable();
+  }
+
+  // Blobstore's, the guard's log, and the frames that count.
+  std::set<uint64_t> MetadataPages() {
+    Boot(sample_);
+    const auto geometry = *blobstore::Geometry::ForDevice(sample_.size_bytes());
+    std::set<uint64_t> pages{geometry.size_bytes() / kPageBytes,
+                             geometry.size_bytes() / kPageBytes + 1};
+    for (uint64_t page = 0; page < geometry.metadata_start() + 12; ++page) pages.insert(page);
+    std::map<std::pair<fs::FrameKind, uint64_t>, std::set<uint64_t>> frames;
+    for (uint64_t page = 0; page < sample_.size_bytes() / kPageBytes; ++page) {
+      fs::FrameHeader header;
+      sample_.Read(page * kPageBytes, std::as_writable_bytes(std::span(&header, 1)));
+      if (header.volume_id != engine_->volume().journal.place().volume_id) continue;
+      for (uint32_t at = 0; at < fs::FramePages(header.payload_bytes); ++at) {
+        frames[{header.kind, header.epoch}].insert(page + at);
+      }
+    }
+    for (const auto& [key, own] : frames) {
+      if (!frames.contains({key.first, key.second + 1})) pages.insert(own.begin(), own.end());
+    }
+    return pages;
+  }
+
+  fs::CheckReport Repair(uint64_t page, Harm harm) {
+    SimImage image = sample_;
+    const std::string noise = Noise(kPageBytes, random_());
+    if (harm == Harm::kZeroed) image.Write(page * kPageBytes, Zeroes(kPageBytes));
+    if (harm == Harm::kGarbled) image.Write(page * kPageBytes, std::as_bytes(std::span(noise)));
+    if (harm == Harm::kScratched) {
+      const size_t bytes = 1 + random_() % 40;
+      image.Write(page * kPageBytes + random_() % (kPageBytes - bytes),
+                  std::as_bytes(std::span(noise)).first(bytes));
+    }
+    SimEngine engine(Builtin(), image);
+    bool unreadable = harm == Harm::kUnreadable;
+    engine.device().hooks().fail = [&](const SimRequest& request) {
+      const bool hit = page * kPageBytes - request.offset_bytes < request.length_bytes;
+      if (hit && request.op == SimOp::kWrite) unreadable = false;
+      return hit && unreadable;
+    };
+    const Result<fs::CheckReport> preview = engine.Check(false);
+    EXPECT_EQ(engine.device().count(SimOp::kWrite), 0U);
+    const Result<fs::CheckReport> report = engine.Check(true);
+    const Result<fs::CheckReport> after = engine.Check(false);
+    Boot(engine.device().durable());
+    for (const auto* result : {&preview, &report, &after}) {
+      EXPECT_TRUE(IsOk(result->status()));
+      if (!result->ok()) return {};
+    }
+    EXPECT_EQ(preview->lost, report->lost);
+    EXPECT_EQ(preview->unsure, report->unsure);
+    EXPECT_THAT(after->problems, IsEmpty());
+    return *report;
+  }
+
+  // Gives how many files are no longer whole under any name.
+  size_t ExpectAllWrongOnesNamed(const fs::CheckReport& report) {
+    const Listing found = List();
+    std::set<std::string> named = PathsIn(report.lost);
+    named.merge(PathsIn(report.unsure));
+    const auto is_named = [&](const std::string& path) {
+      return named.contains(fmt::format("{:?}", path.empty() ? "/" : path));
+    };
+    const auto contents = [](const Listing& listing) {
+      std::set<Held> all;
+      for (const auto& [path, held] : listing) all.insert(held);
+      return all;
+    };
+    const std::set<Held> true_contents = contents(truth_);
+    const auto folder_of = [](const std::string& path) { return path.substr(0, path.rfind('/')); };
+    for (const auto& [path, held] : found) {
+      if (truth_.contains(path) ? truth_[path] == held : path == "/lost+found") continue;
+      const std::string folder = folder_of(path);
+      const bool moved_whole = !folder.empty() && folder != "/lost+found" &&
+                               !truth_.contains(folder) && true_contents.contains(held);
+      EXPECT_TRUE(moved_whole || is_named(path)) << path << " is wrong";
+    }
+    for (const auto& [path, held] : truth_) {
+      if (found.contains(path) || is_named(path)) continue;
+      // A name that is itself lost cannot be given, but the folder that lacks it is.
+      std::string folder = path;
+      while (!folder.empty() && !found.contains(folder)) folder = folder_of(folder);
+      EXPECT_TRUE(is_named(folder)) << path << " is gone";
+    }
+    const std::set<Held> kept = contents(found);
+    return std::ranges::count_if(true_contents, [&](auto& held) { return !kept.contains(held); });
+  }
+
+  std::minstd_rand random_{static_cast<uint32_t>(test::Seed())};
+  uint32_t serial_ = 0;
+  std::vector<std::string> paths_;
+  Listing truth_;
+  SimImage sample_{0};
+};
+
+std::string NameOf(const testing::TestParamInfo<std::tuple<State, Harm>>& info) {
+  constexpr std::array kStates{"stopped", "checkpointed", "killed"};
+  constexpr std::array kHarms{"zeroed", "garbled", "scratched", "unreadable"};
+  return fmt::format("{}_{}", kStates[static_cast<size_t>(std::get<0>(info.param))],
+                     kHarms[static_cast<size_t>(std::get<1>(info.param))]);
+}
+INSTANTIATE_TEST_SUITE_P(, RepairTest,
+                         testing::Combine(testing::Values(State::kStopped, State::kCheckpointed,
+                                                          State::kKilled),
+                                          testing::Values(Harm::kZeroed, Harm::kGarbled,
+                                                          Harm::kScratched, Harm::kUnreadable)),
+                         NameOf);
+
+TEST_P(RepairTest, KeepsWhatIsIntactAndNamesTheRest) {
+  const auto [state, harm] = GetParam();
+  ASSERT_NO_FATAL_FAILURE(MakeSample(state));
+  const auto geometry = *blobstore::Geometry::ForDevice(sample_.size_bytes());
+  size_t harmful_pages = 0;
+  for (const uint64_t page : MetadataPages()) {
+    SCOPED_TRACE(fmt::format("page {}, seed {}", page, test::Seed()));
+    std::string before(kPageBytes, '\0');
+    sample_.Read(page * kPageBytes, std::as_writable_bytes(std::span(before)));
+    const size_t label_at = before.find("evfs.label");
+    const auto kind = label_at == std::string::npos
+                          ? fs::BlobKind{}
+                          : fs::Label::Decode(before.substr(label_at + 10))->kind;
+
+    const fs::CheckReport report = Repair(page, harm);
+    const size_t wrong = ExpectAllWrongOnesNamed(report);
+    harmful_pages += !report.lost.empty() || !report.unsure.empty();
+    if (page >= geometry.metadata_end() && page < geometry.size_bytes() / kPageBytes) {
+      // No page has records of more of the sample's files than this. A frame has several times
+      // more.
+      EXPECT_LE(wrong, 128U);
+    } else if (kind != fs::BlobKind::kPack && kind != fs::BlobKind::kFile) {
+      EXPECT_EQ(wrong + report.lost.size() + report.unsure.size(), 0U);
+    }
+    if (HasFailure()) return;
+  }
+  EXPECT_GT(harmful_pages, 0U);
+}
+
+}  // namespace
+}  // namespace evfs
