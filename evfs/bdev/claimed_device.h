@@ -1,4 +1,4 @@
-// One writer for a device that other machines can reach. docs/devices.md has the protocol.
+// One writer for a device that other machines can reach. See docs/devices.md.
 #pragma once
 
 #include <cstdint>

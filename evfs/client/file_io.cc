@@ -176,6 +176,32 @@ Result<long> WriteToRing(File& file, Buffers buffers, uint64_t offset_bytes, int
   return static_cast<long>(buffers.bytes);
 }
 
+// In the ring, another thread's append could land between its pieces.
+[[gnu::noinline]] Result<long> AppendWhole(File& file, Buffers buffers, int flags,
+                                           bool moves_offset) {
+  Request request = file.MakeRequest({.kind = CallKind::kAppend, .flags = SyncCallFlags(flags)});
+  const PortLease port = file.attachment().TakePort(UseFor(request.call));
+  Cursor cursor(buffers);
+  for (size_t done = 0; done < buffers.bytes;) {
+    const size_t bytes = std::min(buffers.bytes - done, shm::kMaxAppendBytes);
+    shm::Reply reply;
+    for (size_t sent = 0; sent < bytes; sent += request.call.length_bytes) {
+      request.offset_bytes = sent;
+      request.call.length_bytes = std::min(bytes - sent, shm::kMaxTransferBytes);
+      const bool more = sent + request.call.length_bytes < bytes;
+      request.call.flags = more ? shm::kCallMore : SyncCallFlags(flags);
+      cursor.Gather(port->buffer(), request.call.length_bytes);
+      const Result<shm::Reply> answer = port->Call(request);
+      if (!answer.ok()) return Partly(done, answer.status());
+      reply = *answer;
+    }
+    if (moves_offset) file.description().append_end_bytes = reply.second;
+    done += reply.value;
+    if (reply.value < bytes) return static_cast<long>(done);
+  }
+  return static_cast<long>(buffers.bytes);
+}
+
 Result<long> WriteAt(File& file, Buffers buffers, uint64_t offset_bytes, int flags,
                      bool moves_offset) {
   if (offset_bytes + buffers.bytes > shm::kMaxFileBytes) [[unlikely]] {
@@ -185,6 +211,9 @@ Result<long> WriteAt(File& file, Buffers buffers, uint64_t offset_bytes, int fla
   }
   const Meter meter(file.attachment().session().activity, shm::Operation::kWrite);
   if ((flags & O_DIRECT) != 0) return WriteDirect(file, buffers, offset_bytes, flags, moves_offset);
+  if (buffers.bytes > shm::kMaxWriteBytes && (flags & O_APPEND) != 0) {
+    return AppendWhole(file, buffers, flags, moves_offset);
+  }
   return WriteToRing(file, buffers, offset_bytes, flags, moves_offset);
 }
 

@@ -60,7 +60,8 @@ Status Unlock(Attachment& attachment, const Request& request) {
 
 }  // namespace
 
-Status Lock(File& file, LockKind kind, const struct flock& range, int64_t patience_ns) {
+Status Lock(File& file, LockKind kind, const struct flock& range, int64_t patience_ns,
+            pid_t on_behalf_of) {
   if (!file.attachment().alive()) {
     // What an unlock asks for is so. LevelDB would not close its file after a failure.
     return range.l_type == F_UNLCK ? Status() : file.attachment().CheckAlive();
@@ -77,6 +78,7 @@ Status Lock(File& file, LockKind kind, const struct flock& range, int64_t patien
   } else {
     file.description().client_state |= File::kEverLocked;
   }
+  request.call.uid = on_behalf_of;
   // Most locks are free, and asking first saves going to sleep for them.
   Status taken = file.attachment().Call(request).status();
   if (taken.code() != EAGAIN || patience_ns == 0) return taken;

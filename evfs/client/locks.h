@@ -14,8 +14,10 @@ enum class LockKind : uint32_t {
 };
 
 // With no `patience_ns`, a conflict gives EAGAIN. Otherwise it waits, and gives ETIMEDOUT after
-// that long, or EINTR for a signal. Once the engine has gone, only an unlock succeeds.
-Status Lock(File& file, LockKind kind, const struct flock& range, int64_t patience_ns);
+// that long, or EINTR for a signal. Once the engine has gone, only an unlock succeeds. A
+// lock of an open file may be taken on behalf of a process, which TestLock() then names.
+Status Lock(File& file, LockKind kind, const struct flock& range, int64_t patience_ns,
+            pid_t on_behalf_of = 0);
 // As F_GETLK.
 Status TestLock(File& file, LockKind kind, struct flock& range);
 // What closing any descriptor of the file does to the process's locks on it.

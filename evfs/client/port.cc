@@ -29,6 +29,7 @@ std::optional<shm::Operation> OperationOf(CallKind kind) {
     case CallKind::kVerdict:
     case CallKind::kRead:
     case CallKind::kWriteDirect:
+    case CallKind::kAppend:
     case CallKind::kGrantDescriptions:
       return std::nullopt;
     case CallKind::kSync:

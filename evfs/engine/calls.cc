@@ -83,6 +83,32 @@ Task<Status> ServeWriteDirect(fs::Volume& volume, fs::File& file, const Request&
   co_return Status();
 }
 
+Task<Status> ServeAppend(fs::Volume& volume, fs::File& file, const Request& request,
+                         shm::Reply& reply) {
+  CO_TRY_ASSIGN(Buffer bytes, BufferOf(request));
+  std::vector<std::byte> parts = std::exchange(request.channel->append_parts, {});
+  const uint64_t offset_bytes = request.descriptor.offset_bytes;
+  // A thread may have abandoned an earlier one.
+  if (offset_bytes == 0) parts.clear();
+  if (offset_bytes != parts.size() || offset_bytes + bytes.size() > shm::kMaxAppendBytes) {
+    co_return Status(EINVAL);
+  }
+  if (offset_bytes != 0 || request.has(shm::kCallMore)) {
+    parts.insert(parts.end(), bytes.begin(), bytes.end());
+    bytes = parts;
+  }
+  if (request.has(shm::kCallMore)) {
+    request.channel->append_parts = std::move(parts);
+    co_return Status();
+  }
+  CO_TRY_ASSIGN(const Range written,
+                co_await fs::Append(volume, file, bytes, request.descriptor.time_ns));
+  reply.value = written.size();
+  reply.second = written.end;
+  if (request.has(shm::kCallSync)) CO_TRY(co_await Sync(volume, file, request));
+  co_return Status();
+}
+
 // What a call that is meant for regular files gives on anything else.
 Task<Status> ServeOnSpecial(fs::Volume& volume, const Request& request) {
   const CallKind kind = request.call.kind;
@@ -126,6 +152,8 @@ Task<Status> ServeFileCall(Poller& poller, const Request& request, shm::Reply& r
       co_return co_await ServeRead(volume, file, request, reply);
     case CallKind::kWriteDirect:
       co_return co_await ServeWriteDirect(volume, file, request, reply);
+    case CallKind::kAppend:
+      co_return co_await ServeAppend(volume, file, request, reply);
     case CallKind::kTruncate:
       co_return co_await fs::Truncate(volume, file, descriptor.offset_bytes, descriptor.time_ns);
     case CallKind::kAllocate:
@@ -226,6 +254,7 @@ Task<Status> ServeCall(Poller& poller, const Request& request, shm::Reply& reply
     case CallKind::kVerdict:
     case CallKind::kRead:
     case CallKind::kWriteDirect:
+    case CallKind::kAppend:
     case CallKind::kTruncate:
     case CallKind::kAllocate:
     case CallKind::kAdvise:

@@ -22,7 +22,8 @@ Result<Lock> LockOf(const Request& request) {
     return Lock{{LockOwner::kFlock, description}, call.mode, {0, UINT64_MAX}, 0, description};
   }
   if (request.has(shm::kCallOfdLock)) {
-    return Lock{{LockOwner::kDescription, description}, call.mode, range, -1, description};
+    const int32_t pid = call.uid != 0 ? static_cast<int32_t>(call.uid) : -1;
+    return Lock{{LockOwner::kDescription, description}, call.mode, range, pid, description};
   }
   return Lock{{LockOwner::kProcess, request.session->lock_owner},
               call.mode,

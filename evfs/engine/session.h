@@ -6,6 +6,7 @@
 #include <deque>
 #include <list>
 #include <optional>
+#include <vector>
 
 #include "evfs/base/region.h"
 #include "evfs/bdev/device.h"
@@ -50,6 +51,8 @@ class Channel {
   }
 
   shm::Consumer consumer;
+  // What has come so far of a kAppend.
+  std::vector<std::byte> append_parts;
   Allowance allowance;
   // The errno of the latest write.
   int verdict = 0;

@@ -29,7 +29,7 @@ struct CheckReport {
   uint64_t total_bytes = 0;
 };
 
-// Inside any driver's Run(). It writes only with `repair`, and only if there is a problem. Fails as
+// Inside any driver's Run(). It changes the volume only with `repair`, and only if there is a problem. Fails as
 // Load() does for a volume that it does not know.
 Task<Result<CheckReport>> Check(Device& device, bool repair, const Progress& progress);
 

@@ -199,6 +199,24 @@ Task<Status> WriteChained(Volume& volume, File& file, Write& write) {
   co_return co_await WriteInTurn(volume, file, write);
 }
 
+Task<Result<Range>> Append(Volume& volume, File& file, std::span<const std::byte> bytes,
+                           int64_t time_ns) {
+  const Mutex::Guard turn = co_await file.chain.Turn();
+  while (file.direct_writes != 0) co_await file.progress.Wait();
+  Range written{file.inode.size_bytes, file.inode.size_bytes};
+  if (written.begin == shm::kMaxFileBytes) co_return Status(EFBIG);
+  bytes = bytes.first(std::min(bytes.size(), shm::kMaxFileBytes - written.begin));
+  while (written.size() < bytes.size()) {
+    const size_t count = std::min<size_t>(bytes.size() - written.size(), shm::kMaxWriteBytes);
+    Write write{written.end, bytes.subspan(written.size(), count), time_ns};
+    const Status status = co_await WriteInTurn(volume, file, write);
+    if (!status.ok() && written.size() == 0) co_return status;
+    if (!status.ok()) break;
+    written.end += count;
+  }
+  co_return written;
+}
+
 Task<Status> WriteInTurn(Volume& volume, File& file, Write& write) {
   bool reclaimed = false;
   while (true) {

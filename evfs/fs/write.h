@@ -29,6 +29,11 @@ struct Write {
 // Joins the chain. If the writer is not waiting, hold an EventChain::PendingChange meanwhile.
 Task<Status> WriteChained(Volume& volume, File& file, Write& write);
 
+// Appends any number of bytes in one turn of the chain. Gives where those that it wrote now lie,
+// and fails only if that is none.
+Task<Result<Range>> Append(Volume& volume, File& file, std::span<const std::byte> bytes,
+                           int64_t time_ns);
+
 // For a caller that holds the chain.
 Task<Status> WriteInTurn(Volume& volume, File& file, Write& write);
 

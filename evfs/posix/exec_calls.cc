@@ -161,7 +161,8 @@ Status Exec::Run() {
     TRY(stage_.Build(program.get(), "", variables_));
   }
   Bequest bequest;
-  if (image.valid() || scripts_ != 0 || !stage_.staged().folder.empty() || HandOverNeeded()) {
+  if (image.valid() || scripts_ != 0 || !stage_.staged().folder.empty() ||
+      HandOverNeeded(variables_)) {
     TRY_ASSIGN(variables_, bequest.Prepare(variables_, executable_.view(), stage_, room_));
   }
   if (dirfd_ == AT_FDCWD && flags_ == 0) {
@@ -189,7 +190,8 @@ Verdict ScreenExec(const Route& route, Call& call) {
   for (const client::Volume& volume : Process::current->volumes) {
     if (volume.current() != nullptr) return Verdict::kServe;
   }
-  if (LooksForLibrariesInside(call.Arg<char**>(route.path.text + 2))) return Verdict::kServe;
+  char** variables = call.Arg<char**>(route.path.text + 2);
+  if (LooksForLibrariesInside(variables) || IsCleared(variables)) return Verdict::kServe;
   return Process::current->uses_mounts() ? Verdict::kServe : ScreenPaths(route, call);
 }
 

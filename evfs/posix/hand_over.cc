@@ -181,9 +181,15 @@ void RestorePreload(char** variables, long preload_bytes) {
 
 }  // namespace
 
-bool HandOverNeeded() {
+bool IsCleared(char** variables) {
+  const auto is_ours = [](std::string_view entry) { return entry.starts_with("EVFS_"); };
+  return (variables == nullptr || GetVariable(variables, kPreload).empty()) &&
+         std::none_of(variables, variables + CountOf(variables), is_ours);
+}
+
+bool HandOverNeeded(char** variables) {
   const Process& process = *Process::current;
-  bool needed = process.directory != nullptr;
+  bool needed = process.directory != nullptr || IsCleared(variables);
   process.descriptors.ForEach([&](int fd, File&) { needed = needed || Survives(fd); });
   for (const client::Volume& volume : process.volumes) {
     needed = needed || (volume.current() != nullptr && NeedsSession(*volume.current()));

@@ -6,8 +6,12 @@
 
 namespace evfs::posix {
 
+// Whether these variables have nothing left of EvFS, so that a program's paths in the mount would
+// go to the kernel. One who drops only LD_PRELOAD means them to.
+bool IsCleared(char** variables);
+
 // Whether the program that an exec starts would miss anything without a hand-over.
-bool HandOverNeeded();
+bool HandOverNeeded(char** variables);
 
 // The kernel descriptors of a hand-over. They stay open through an exec, and close if it fails.
 class Bequest {

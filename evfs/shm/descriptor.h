@@ -23,6 +23,8 @@ enum class Op : uint8_t {
 };
 
 inline constexpr uint32_t kMaxWriteBytes = 256 * kKiB;
+// Of all the parts of a kAppend.
+inline constexpr uint64_t kMaxAppendBytes = 64 * kMiB;
 
 // kWrite: the engine picks the offset, and stores where it ended in the Description.
 inline constexpr uint8_t kWriteAppend = 1;
@@ -102,7 +104,8 @@ enum class CallKind : uint16_t {
 
   // Takes a lock of type `mode` (F_RDLCK, F_WRLCK or F_UNLCK) on `length_bytes` (0: to infinity)
   // from `offset`. It belongs to the process, or with kCallOfdLock or kCallFlock to `description`.
-  // A conflict gives EAGAIN. With kCallWait it may give EDEADLK, and otherwise the bell of thread
+  // An OFD lock shows process `uid`, if that is not 0. A conflict gives EAGAIN. With kCallWait it
+  // may give EDEADLK, and otherwise the bell of thread
   // number `reference` rings once it is worth asking again. A process that closes a descriptor of a
   // file it has locked must unlock all of it. The answer to an unlock need not be waited for: it
   // comes before any call that is made after the unlock was sent.
@@ -124,6 +127,10 @@ enum class CallKind : uint16_t {
   // Gives a Description to each of the `length_bytes` References from number `reference` that has
   // none. They must lie below Session::reference_count. ENFILE if there are too few.
   kGrantDescriptions,
+  // An append that is too long for one kWrite. The buffer is its part from `offset` on. The engine
+  // keeps the parts that have kCallMore, and then lets no other write come between them. The last
+  // gives how many bytes of all were written, with the offset at which they end in Reply::second.
+  kAppend,
 };
 
 inline constexpr uint32_t kCallSync = 1 << 0;
@@ -141,6 +148,7 @@ inline constexpr uint32_t kSetGid = 1 << 11;
 inline constexpr uint32_t kSetAtime = 1 << 12;
 inline constexpr uint32_t kSetMtime = 1 << 13;
 inline constexpr uint32_t kCallStores = 1 << 14;
+inline constexpr uint32_t kCallMore = 1 << 15;
 
 struct Call {
   CallKind kind = CallKind::kSettle;

@@ -8,8 +8,10 @@
 #include <csignal>
 #include <filesystem>
 #include <list>
+#include <sstream>
 
 #include "tests/adapters/fuse_test.h"
+#include "tests/sim/host_disk.h"
 
 namespace evfs::test {
 namespace {
@@ -122,6 +124,10 @@ TEST_P(MountTest, LocksMeetThoseOfOtherProcesses) {
   for (const int command : {F_SETLK, F_OFD_SETLK}) {
     ASSERT_EQ(fcntl(ours.get(), command, &range), 0);
     EXPECT_EQ(evfs_lock(theirs.get(), F_RDLCK, 9, 1, 0), -EAGAIN);
+    EXPECT_TRUE(Prints(Shell(R"(python3 -c 'import fcntl, struct, sys
+query = struct.pack("hhqqi", fcntl.F_WRLCK, 0, 0, 0, 0)
+print(struct.unpack("hhqqi", fcntl.fcntl(open(sys.argv[1]), fcntl.F_GETLK, query))[4])' $FUSE/f)"),
+                       std::to_string(getpid()) + "\n"));
     ours = OpenMounted("f");
     ASSERT_EQ(evfs_lock(theirs.get(), F_RDLCK, 9, 1, 30'000'000'000), 0);
     EXPECT_EQ(fcntl(ours.get(), command, &range), -1);
@@ -161,6 +167,25 @@ TEST_P(MountTest, OutlivesItsEngine) {
   EXPECT_EQ(write(file.get(), "lost", 4), -1);
   EXPECT_EQ(errno, EIO);
   EXPECT_EQ(fsync(file.get()), -1);
+}
+
+TEST_P(MountTest, SyncMakesItDurable) {
+  std::istringstream release(ReadFile("/proc/sys/kernel/osrelease"));
+  std::pair<int, int> version;
+  (release >> version.first).ignore() >> version.second;
+  if (version < std::pair(6, 18)) GTEST_SKIP() << "needs Linux 6.18";
+  WriteFile(Path("blank"), "");
+  if (LoopDevice(Path("blank"), 512).path().empty()) GTEST_SKIP() << LoopDevice::kWhyMissing;
+  Mount();
+  const auto engine = static_cast<pid_t>(EngineNumber("pid").value_or(0));
+  ASSERT_GT(engine, 1);
+  WriteFile(folder_ + "/f", "kept");
+  sync();
+  ASSERT_EQ(kill(engine, SIGKILL), 0);
+  ASSERT_TRUE(Eventually([engine] { return !IsRunning(engine); }));
+  EXPECT_EQ(ReadFile(folder_ + "/f"), "kept");
+  // Nothing of it may keep a killed process from ending.
+  server_.reset();
 }
 
 TEST_P(MountTest, GivesBackTheSpaceOfFilesThatEitherSideRemoves) {

@@ -9,12 +9,14 @@ namespace {
 
 Driver& Builtin() { return *SteppedDriver("builtin"); }
 
-// Reads the start of every file, and removes every name.
+// Reads parts of every file, and removes every name.
 Status Empty(SimClient& client, shm::NodeId directory) {
   for (const auto& [name, node] : client.List(directory)) {
     const uint32_t mode = client.Stat(node).mode;
     if (S_ISDIR(mode)) TRY(Empty(client, node));
-    if (S_ISREG(mode)) TRY(client.Read(node, 0, 2 * kMiB));
+    for (const uint64_t offset_bytes : {uint64_t{0}, kMiB - kPageBytes, 2 * kMiB}) {
+      if (S_ISREG(mode)) TRY(client.Read(node, offset_bytes, 4 * kPageBytes));
+    }
     SimClient::Call remove = SimClient::On(
         directory, S_ISDIR(mode) ? shm::CallKind::kRemoveDirectory : shm::CallKind::kUnlink);
     remove.name = name;
@@ -70,6 +72,16 @@ SimImage Forger::Forge(std::string_view records, Where where, Flaw flaw) const {
         Flaw::kNone);
   }
   return image;
+}
+
+std::string JudgeUnchanged(const SimImage& image) {
+  SimEngine engine(Builtin(), image);
+  const Status loaded = engine.Run(fs::ReadAge(engine.device())).status();
+  const Result<fs::CheckReport> report = engine.Check(false);
+  if (engine.device().count(SimOp::kWrite) != 0) return "a check has written";
+  if (!report.ok()) return loaded.ok() ? "fsck fails on a volume that loads" : "";
+  if (loaded.ok() || report->problem_count != 0) return "";
+  return fmt::format("fsck misses this: {}", loaded.message());
 }
 
 std::string JudgeDamaged(const SimImage& image) {

@@ -38,5 +38,7 @@ class Forger {
 // Empty if the volume, however damaged, is handled as promised: a mount gives an error or serves
 // it, fsck agrees with the mount, and what a repair leaves is sound. Else what went wrong.
 std::string JudgeDamaged(const SimImage& image);
+// The part of that which writes nothing, and is much quicker.
+std::string JudgeUnchanged(const SimImage& image);
 
 }  // namespace evfs

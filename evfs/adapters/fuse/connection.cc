@@ -6,6 +6,9 @@
 #include <system_error>
 #include <thread>
 
+#include "evfs/adapters/fuse/sync_listener.h"
+#include "evfs/client/storage.h"
+
 namespace evfs::fuse {
 namespace {
 
@@ -19,19 +22,53 @@ void Negotiate(void*, fuse_conn_info* connection) {
 }
 
 // Since Linux 6.6, a file that bypasses the page cache can be mapped shared if the file system
-// asks. Debian 12's libfuse cannot ask, so the flag is added to its first reply, which is to
-// FUSE_INIT. Older kernels ignore it.
+// asks, and since protocol 7.47 root can ask to hear of syncfs(). Debian 12's libfuse cannot ask,
+// so the flags are added to its first reply, which is to FUSE_INIT. Older kernels ignore them.
 ssize_t WriteReply(int fd, iovec* pieces, int count, void*) {
   constexpr uint32_t kDirectIoAllowMmap = 1 << (36 - 32);
+  constexpr uint32_t kHasSyncfs = 1 << (44 - 32);
   static std::atomic<bool> replied = false;
   if (!replied.load() && !replied.exchange(true) && count == 2 &&
       pieces[1].iov_len == sizeof(fuse_init_out)) {
-    static_cast<fuse_init_out*>(pieces[1].iov_base)->flags2 |= kDirectIoAllowMmap;
+    static_cast<fuse_init_out*>(pieces[1].iov_base)->flags2 |= kDirectIoAllowMmap | kHasSyncfs;
   }
   return writev(fd, pieces, count);
 }
 
 ssize_t ReadRequest(int fd, void* buffer, size_t bytes, void*) { return read(fd, buffer, bytes); }
+
+// The one that Connect() was given.
+Mount* served_mount = nullptr;
+
+// libfuse does not know FUSE_SYNCFS.
+void Process(fuse_session* session, const fuse_buf& request) {
+  const auto& header = *static_cast<fuse_in_header*>(request.mem);
+  if (header.opcode != FUSE_SYNCFS) return fuse_session_process_buf(session, &request);
+  Attachment* attachment = served_mount->engines.current();
+  const Status synced = attachment != nullptr ? client::SyncVolume(*attachment) : Status(EIO);
+  const fuse_out_header reply = {sizeof(reply), -synced.code(), header.unique};
+  // It fails only if nobody waits any more.
+  std::ignore = write(fuse_session_fd(session), &reply, sizeof(reply));
+}
+
+void ListenForSync() {
+  UniqueFd connection = MakeSyncListener();
+  if (!connection.valid()) return;
+  std::string program = "evfs";
+  char* words[] = {program.data(), nullptr};
+  fuse_args arguments = FUSE_ARGS_INIT(1, words);
+  const fuse_lowlevel_ops none = {};
+  fuse_session* session = fuse_session_new(&arguments, &none, sizeof(none), nullptr);
+  const std::string name = "/dev/fd/" + std::to_string(connection.get());
+  if (session == nullptr || fuse_session_mount(session, name.c_str()) != 0) return;
+  std::thread([session, connection = std::move(connection)] {
+    for (fuse_buf request = {};;) {
+      const int bytes = fuse_session_receive_buf(session, &request);
+      if (bytes > 0) Process(session, request);
+      if (bytes <= 0 && bytes != -EINTR && bytes != -EAGAIN) return;
+    }
+  }).detach();
+}
 
 // Threads that wait to read a request. There is always one, however many others are blocked.
 std::atomic<int> idle_threads = 0;
@@ -53,7 +90,7 @@ void ServeRequests(fuse_session* session, const std::function<void()>& on_end) {
     }
     if (static_cast<fuse_in_header*>(request.mem)->opcode != FUSE_RELEASE) turn.unlock();
     if (--idle_threads == 0) StartThread(session, on_end);
-    fuse_session_process_buf(session, &request);
+    Process(session, request);
     if (idle_threads >= kIdleThreads) break;
     ++idle_threads;
   }
@@ -74,6 +111,7 @@ void StartThread(fuse_session* session, const std::function<void()>& on_end) {
 
 fuse_session* Connect(Mount& mount, const std::string& name, const std::string& folder,
                       bool allow_other) {
+  served_mount = &mount;
   fuse_lowlevel_ops handlers = {.init = Negotiate};
   AddNameHandlers(handlers);
   AddAttributeHandlers(handlers);
@@ -97,6 +135,7 @@ fuse_session* Connect(Mount& mount, const std::string& name, const std::string& 
 }
 
 void StartServing(fuse_session* session, const std::function<void()>& on_end) {
+  ListenForSync();
   for (int count = 0; count < kIdleThreads; ++count) StartThread(session, on_end);
 }
 

@@ -82,17 +82,17 @@ void Acquire(fuse_req_t request, bool may_wait, Attempt attempt) {
 
 void SetLock(fuse_req_t request, fuse_ino_t number, fuse_file_info* info, struct flock* wanted,
              int waits) {
-  wanted->l_pid = 0;
+  const pid_t pid = std::exchange(wanted->l_pid, 0);
   if (File& through = FileOf(info); !through.attachment().alive()) {
     return Answer(request, [&] { return client::Lock(through, LockKind::kOpenFile, *wanted, 0); });
   }
   Acquire(request, waits != 0,
-          [number, &through = FileOf(info), owner = info->lock_owner,
+          [number, &through = FileOf(info), owner = info->lock_owner, pid,
            range = *wanted](int64_t patience_ns) {
             while (true) {
               const auto file = owners.Get(number, through, owner);
               if (!file.ok()) return file.status();
-              Status taken = client::Lock(**file, LockKind::kOpenFile, range, patience_ns);
+              Status taken = client::Lock(**file, LockKind::kOpenFile, range, patience_ns, pid);
               // Meanwhile the owner may have closed another descriptor of the file.
               const auto current = owners.Get(number, through, owner);
               if (!taken.ok() || !current.ok() || *current == *file) return taken;

@@ -58,6 +58,16 @@ void AClearedEnvironmentStaysClear() {
   CHECK(Get("out") == "ONLY=this\n");
 }
 
+void AClearedEnvironmentStillFindsThePaths() {
+  const std::string folder = WorkingDirectory() + "/made/below";
+  CHECK(InChild([&] {
+          CHECK(chdir("/") == 0);
+          char* variables[] = {nullptr};
+          execle("/bin/sh", "sh", "-c", "/bin/mkdir -p \"$0\"", folder.c_str(), nullptr, variables);
+        }) == 0);
+  CHECK(S_ISDIR(StatOf(folder).st_mode));
+}
+
 void CloseOnExecCloses() {
   const int fd = Create("file", "x");
   CHECK(dup3(fd, 7, O_CLOEXEC) == 7 && dup2(fd, 8) == 8 && dup2(fd, 9) == 9);
@@ -227,6 +237,7 @@ void ADaemonKeepsItsFiles() {
 Scenarios ProcessScenarios() {
   return {SCENARIO(ChildrenShareOffsetAndFlags),
           SCENARIO(AClearedEnvironmentStaysClear),
+          SCENARIO(AClearedEnvironmentStillFindsThePaths),
           SCENARIO(CloseOnExecCloses),
           SCENARIO(SpawnActsOnlyOnTheChild),
           SCENARIO(AVforkChildLeavesItsParentAlone),

@@ -174,13 +174,40 @@ void HandlersJumpOutOfCalls() {
   for (size_t at = 0; at < all.size(); ++at) CHECK(all[at] == static_cast<char>('0' + at % 10));
 }
 
+void LongAppendsStayWhole() {
+  constexpr std::array<size_t, 4> kSizes{100, 300'000, 1'000'001, 3'500'000};
+  constexpr int kRounds = 8;
+  Put("log", "");
+  std::vector<pid_t> children;
+  for (size_t writer = 0; writer < kSizes.size(); ++writer) {
+    children.push_back(Fork([&] {
+      const int fd = open("log", O_RDWR | O_APPEND);
+      const string record(kSizes[writer], static_cast<char>(writer));
+      for (int round = 0; round < kRounds; ++round) {
+        Write(fd, record);
+        const auto bytes = static_cast<off_t>(record.size());
+        CHECK(ReadAt(fd, record.size(), lseek(fd, 0, SEEK_CUR) - bytes) == record);
+      }
+    }));
+  }
+  for (const pid_t child : children) CHECK(Wait(child) == 0);
+  const string all = Get("log");
+  size_t records = 0;
+  for (size_t at = 0; at < all.size(); ++records) {
+    const size_t end = at + kSizes.at(all[at]);
+    CHECK(end <= all.size() && all.find_first_not_of(all[at], at) >= end);
+    at = end;
+  }
+  CHECK(records == kSizes.size() * kRounds);
+}
+
 }  // namespace
 
 Scenarios ThreadScenarios() {
   return {SCENARIO(ManyThreadsWriteAtOnce),  SCENARIO(Clone3MakesAProcess),
           SCENARIO(ForksWhileThreadsWork),   SCENARIO(BlockedCallsCanBeCancelled),
           SCENARIO(BusyCallsCanBeCancelled), SCENARIO(HandlersUseFilesToo),
-          SCENARIO(HandlersJumpOutOfCalls)};
+          SCENARIO(HandlersJumpOutOfCalls),  SCENARIO(LongAppendsStayWhole)};
 }
 
 }  // namespace evfs::scenario
