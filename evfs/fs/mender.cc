@@ -75,7 +75,9 @@ void Mender::Unname(uint32_t number) {
 }
 
 Status Mender::Destroy(uint32_t number) {
-  if (number == 0 || number == shm::kRoot.inode) return {EUCLEAN, "the root is freed"};
+  if (number <= shm::kRoot.inode || number >= kMaxInodes) {
+    return {EUCLEAN, "an impossible inode is freed"};
+  }
   Unname(number);
   damage_.loose_names.erase(damage_.loose_names.lower_bound({number, ""}),
                             damage_.loose_names.lower_bound({number + 1, ""}));

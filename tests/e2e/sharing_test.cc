@@ -112,7 +112,7 @@ TEST_P(SharingTest, APausedHolderIsTakenOverAndWritesNothingMore) {
   ASSERT_EQ(mkfifo(Path("pipe").c_str(), 0600), 0);
   Process writer(PreloadedCommand({"bash", "-ec", "exec 3>>$EVFS_MOUNT/first; " + before_pause + R"(
       echo waiting; until [[ -e go ]]; do read -t 0.1 <> pipe || :; done
-      seq 100000 >&3; sync $EVFS_MOUNT/first)"}));
+      seq 100000 | dd conv=fsync >&3)"}));
   ASSERT_TRUE(writer.WaitForOutput("waiting"));
   kill(holder_->pid(), SIGSTOP);
   ASSERT_TRUE(Succeeds(other_.Shell("cd $EVFS_MOUNT; seq 9 > first; seq 200000 > second")));

@@ -1,11 +1,13 @@
 // Damaged metadata of the file system, and fsck.
 #include <gmock/gmock.h>
 
+#include "evfs/base/zeroes.h"
+#include "evfs/blob/blob_pages.h"
+#include "evfs/blob/super_block.h"
 #include "evfs/fs/records.h"
 #include "tests/sim/forgery.h"
 #include "tests/support/effort.h"
 #include "tests/unit/engine_fixture.h"
-#include "evfs/base/zeroes.h"
 
 namespace evfs {
 namespace {
@@ -89,6 +91,33 @@ TEST_F(DamageTest, ABadFrameInsideTheJournalIsNotTakenForItsEnd) {
   EXPECT_EQ(ReadFile("second"), "second");
 }
 
+TEST_F(DamageTest, LogsOfSeveralClustersAreFoundWithoutTheirRoots) {
+  Boot(SimEngine::Format(Builtin(), kGiB));
+  // Large files come between the checkpoint's clusters, and the last files are in the journal
+  // alone.
+  constexpr int kFiles = 14'000;
+  const auto name_of = [](int index) { return fmt::format("{:0250}", index); };
+  for (int index = 0; index < kFiles; ++index) {
+    MakeFile(name_of(index), index % 1000 == 0 ? Noise(3 * kMiB) : "");
+    if (index % 300 != 299 && index != kFiles - 1) continue;
+    fs::Journal& journal = engine_->volume().journal;
+    ASSERT_TRUE(IsOk(index < 9000 ? engine_->Run(journal.Checkpoint()) : client_->SyncAll()));
+  }
+  const fs::LogPlace place = engine_->volume().journal.place();
+  ASSERT_GT(place.checkpoint_clusters, 2U);
+  SimImage image = engine_->device().durable();
+  const auto geometry = *blobstore::Geometry::ForDevice(kGiB);
+  for (const BlobId blob : {place.journal, place.checkpoint}) {
+    const uint64_t page = geometry.metadata_start() + blobstore::RootOfId(blob);
+    image.Write(page * kPageBytes, Zeroes(kPageBytes));
+  }
+  const fs::CheckReport report = Repair(image);
+  EXPECT_THAT(report.problems, testing::ElementsAre(HasSubstr("journal's blob is missing"),
+                                                    HasSubstr("checkpoint's blob is missing")));
+  EXPECT_EQ(client_->List(shm::kRoot).size(), size_t{kFiles});
+  EXPECT_TRUE(ReadFile(name_of(13'000)) == Noise(3 * kMiB));
+}
+
 TEST_F(DamageTest, ABlockWithTwoOwnersIsTakenFromBothAndTheyAreNamed) {
   const uint32_t block = engine_->volume().layouts[small_.inode].head(0).block;
   const fs::CheckReport report = Repair(StopWith(fs::HeadRecord{other_.inode, block, 0, 1}));
@@ -102,6 +131,15 @@ TEST_F(DamageTest, OrphansGoToLostAndFound) {
   const SimImage image = StopWith(fs::UnlinkRecord{{shm::kRoot.inode, folder_.inode, 0}}, "folder");
   EXPECT_EQ(Repair(image).adopted, 1U);
   EXPECT_TRUE(ReadFile(fmt::format("lost+found/#{}/small", folder_.inode)) == Noise(5000));
+}
+
+TEST_F(DamageTest, NoNumberIsTooLargeToBeFreedAfterAGap) {
+  std::string records;
+  fs::AppendRecord(records, fs::LinkRecord{shm::kRoot.inode, 99, 0}, "loose");
+  fs::AppendRecord(records, fs::FreeRecord{UINT32_MAX});
+  const Forger forger(Stop());
+  EXPECT_EQ(JudgeDamaged(forger.Forge(records, Forger::Where::kJournal, Forger::Flaw::kGapBefore)),
+            "");
 }
 
 TEST_F(DamageTest, ALeakedBlobIsGivenBack) {

@@ -231,9 +231,8 @@ TEST_P(RepairTest, KeepsWhatIsIntactAndNamesTheRest) {
     const size_t wrong = ExpectAllWrongOnesNamed(report);
     harmful_pages += !report.lost.empty() || !report.unsure.empty();
     if (page >= geometry.metadata_end() && page < geometry.size_bytes() / kPageBytes) {
-      // No page has records of more of the sample's files than this. A frame has several times
-      // more.
-      EXPECT_LE(wrong, 128U);
+      // A file's smallest record is that of its head.
+      EXPECT_LE(wrong, kPageBytes / (sizeof(fs::RecordHeader) + sizeof(fs::HeadRecord)));
     } else if (kind != fs::BlobKind::kPack && kind != fs::BlobKind::kFile) {
       EXPECT_EQ(wrong + report.lost.size() + report.unsure.size(), 0U);
     }
