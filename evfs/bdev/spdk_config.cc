@@ -12,6 +12,7 @@
 #include "evfs/bdev/pcie_access.h"
 #include "evfs/bdev/spdk_nvme.h"
 #include "evfs/bdev/spdk_pmem_bdev.h"
+#include "evfs/bdev/spdk_raid.h"
 
 namespace evfs::spdk {
 namespace {
@@ -99,6 +100,14 @@ std::vector<std::string> MirrorMembersIn(Json& call, const std::string& name) {
   return members;
 }
 
+// Before SPDK starts, since it would write its superblock over the volume's.
+Status CheckSuperblock(Json& call) {
+  Json* parameters = Member(call, "params", Json::value_t::object);
+  if (parameters == nullptr || Text(call, "method") != "bdev_raid_create") return {};
+  if (parameters->value("superblock", Json(false)) != true) return {};
+  return RefuseIfRedundant(Text(*parameters, "name"), Text(*parameters, "raid_level"));
+}
+
 }  // namespace
 
 Result<Config> ReadConfig(const DeviceName& name, const std::string& path) {
@@ -117,6 +126,7 @@ Result<Config> ReadConfig(const DeviceName& name, const std::string& path) {
     for (auto call = calls->begin(); call != calls->end();) {
       TRY(PrepareCall(*call, path, config));
       std::vector<std::string> members = MirrorMembersIn(*call, name.target);
+      TRY(CheckSuperblock(*call));
       call = members.empty() ? call + 1 : calls->erase(call);
       if (!members.empty()) config.mirror_members = std::move(members);
     }

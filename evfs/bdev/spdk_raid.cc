@@ -2,6 +2,7 @@
 
 #include <spdk/bdev.h>
 #include <spdk/json.h>
+#include <strings.h>
 
 #include <nlohmann/json.hpp>
 #include <string>
@@ -29,16 +30,20 @@ std::string LevelOf(spdk_bdev* array) {
 
 }  // namespace
 
+Status RefuseIfRedundant(const std::string& name, const std::string& level) {
+  for (const char* plain : {"raid0", "0", "concat"}) {
+    if (strcasecmp(level.c_str(), plain) == 0) return {};
+  }
+  return Fail(ENOTSUP,
+              "SPDK's {} array {:?} could serve stale data after a crash; use a raid1 that has no "
+              "superblock and is itself the volume's device, as in conf/spdk/raid1.json",
+              level, name);
+}
+
 Status RefuseRedundantArrays() {
   for (spdk_bdev* bdev = spdk_bdev_first(); bdev != nullptr; bdev = spdk_bdev_next(bdev)) {
     if (spdk_bdev_get_module_name(bdev) != std::string_view("raid")) continue;
-    const std::string level = LevelOf(bdev);
-    if (level == "raid0" || level == "concat") continue;
-    return Fail(
-        ENOTSUP,
-        "SPDK's {} array {:?} could serve stale data after a crash; use a raid1 that has no "
-        "superblock and is itself the volume's device, as in conf/spdk/raid1.json",
-        level, spdk_bdev_get_name(bdev));
+    TRY(RefuseIfRedundant(spdk_bdev_get_name(bdev), LevelOf(bdev)));
   }
   return {};
 }

@@ -1,12 +1,17 @@
 #pragma once
 
+#include <string>
+
 #include "evfs/base/result.h"
 
 namespace evfs::spdk {
 
-// ENOTSUP, with its name, if SPDK runs an array that keeps data more than once, whether the
-// configuration made it or a label on its members. SPDK compares no members after a crash, and
-// without a superblock believes a stale one. Inside RunReactors() only.
+// ENOTSUP, with its name, for an array that keeps data more than once. SPDK compares no members
+// after a crash, and without a superblock believes a stale one.
+Status RefuseIfRedundant(const std::string& name, const std::string& level);
+
+// The same for each that SPDK runs, as it does when it finds superblocks. Inside RunReactors()
+// only.
 Status RefuseRedundantArrays();
 
 }  // namespace evfs::spdk

@@ -29,8 +29,8 @@ struct CheckReport {
   uint64_t total_bytes = 0;
 };
 
-// Inside any driver's Run(). It changes the volume only with `repair`, and only if there is a problem. Fails as
-// Load() does for a volume that it does not know.
+// Inside any driver's Run(). It changes the volume only with `repair`, and only if there is a
+// problem. Fails as Load() does for a volume that it does not know.
 Task<Result<CheckReport>> Check(Device& device, bool repair, const Progress& progress);
 
 // How far the volume on the device has come. It writes nothing, and fails if that is damaged.

@@ -141,6 +141,7 @@ TEST_F(ReactorDeathTest, AMirrorThatSpdkWouldRunIsRefusedByName) {
   ExpectRefusal(
       {"bdev:array", Config(members + Raid(R"("raid_level": "raid1", "superblock": true)"))},
       ENOTSUP, "raid1 array \"array\"");
+  EXPECT_EQ(std::ifstream(Path("a")).get(), 0) << "SPDK has written its superblock";
 }
 
 TEST_F(ReactorDeathTest, ThePmemBdevHoldsAStore) {
