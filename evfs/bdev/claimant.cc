@@ -54,7 +54,7 @@ std::string ClaimRecord::Holder() const {
 
 bool IsClaimKey(uint64_t key) { return key >> kKeyMarkShift == kKeyMark; }
 
-Result<Claimant> Claimant::Create() {
+Result<Claimant> Claimant::Create(uint64_t lock_id) {
   Claimant claimant;
   ClaimRecord& record = claimant.record_;
   record.key = kKeyMark << kKeyMarkShift | RandomId() >> (64 - kKeyMarkShift);
@@ -64,6 +64,7 @@ Result<Claimant> Claimant::Create() {
   record.network_namespace = NamespaceNumber("/proc/self/ns/net");
   record.pid_namespace = NamespaceNumber("/proc/self/ns/pid");
   record.pid = getpid();
+  record.lock_id = lock_id;
   TRY_ASSIGN(claimant.sign_of_life_, TakeName(record.key));
   return claimant;
 }
@@ -79,6 +80,7 @@ int64_t Claimant::KnownSilenceNs(const ClaimRecord& other) const {
   if (other.boot_id == record_.boot_id) {
     const auto shares = [](uint64_t ours, uint64_t theirs) { return ours != 0 && ours == theirs; };
     const bool ended =
+        shares(record_.lock_id, other.lock_id) ||
         (shares(record_.network_namespace, other.network_namespace) && TakeName(other.key).ok()) ||
         (shares(record_.pid_namespace, other.pid_namespace) &&
          kill(static_cast<pid_t>(other.pid), 0) != 0 && errno == ESRCH);

@@ -28,8 +28,10 @@ struct ClaimRecord {
   uint64_t network_namespace = 0;
   uint64_t pid_namespace = 0;
   uint64_t pid = 0;
+  // A lock of its machine's that the holder has for as long as it lives, or 0.
+  uint64_t lock_id = 0;
 };
-static_assert(sizeof(ClaimRecord) == 192);
+static_assert(sizeof(ClaimRecord) == 200);
 
 // Tells the reservations of EvFS from those of other programs.
 bool IsClaimKey(uint64_t key);
@@ -37,7 +39,7 @@ bool IsClaimKey(uint64_t key);
 // This process, as the holder of one claim.
 class Claimant {
  public:
-  static Result<Claimant> Create();
+  static Result<Claimant> Create(uint64_t lock_id);
 
   const ClaimRecord& record() const { return record_; }
   const ClaimRecord& Renew();

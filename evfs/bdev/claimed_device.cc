@@ -24,8 +24,8 @@ Status InUseBy(const ClaimRecord& holder) {
 
 class ClaimedDevice final : public ForwardingDevice {
  public:
-  ClaimedDevice(std::unique_ptr<Device> device, int64_t (*clock_ns)())
-      : ForwardingDevice(std::move(device)), clock_ns_(clock_ns) {
+  ClaimedDevice(std::unique_ptr<Device> device, uint64_t lock_id, int64_t (*clock_ns)())
+      : ForwardingDevice(std::move(device)), lock_id_(lock_id), clock_ns_(clock_ns) {
     device_->SetWriteCheck([this](uint64_t offset_bytes) {
       return has_lease() || offset_bytes == kClaimPage * kPageBytes ||
              offset_bytes == kContenderPage * kPageBytes;
@@ -35,7 +35,7 @@ class ClaimedDevice final : public ForwardingDevice {
   Task<Status> Connect() override {
     if (claimant_) co_return Status();
     CO_TRY(co_await device_->Connect());
-    CO_TRY_ASSIGN(Claimant claimant, Claimant::Create());
+    CO_TRY_ASSIGN(Claimant claimant, Claimant::Create(lock_id_));
     CO_TRY(co_await AwaitSilence(claimant, /*reserved=*/false));
     claimant_ = std::move(claimant);
     co_return Status();
@@ -47,7 +47,7 @@ class ClaimedDevice final : public ForwardingDevice {
       if (attempt == kMaxAttempts) {
         co_return Fail(EBUSY, "it is in use, or does not keep what is written to it; try again");
       }
-      CO_TRY_ASSIGN(claimant_, Claimant::Create());
+      CO_TRY_ASSIGN(claimant_, Claimant::Create(lock_id_));
       if (attempt != 0) CO_TRY(co_await AwaitSilence(*claimant_, /*reserved=*/false));
       const Status status = co_await Contend();
       if (!held_) co_await device_->Unreserve(key());
@@ -236,6 +236,7 @@ class ClaimedDevice final : public ForwardingDevice {
     co_return co_await device_->Read(offset_bytes, buffers);
   }
 
+  const uint64_t lock_id_;
   int64_t (*const clock_ns_)();
   std::optional<Claimant> claimant_;
   // The claim that was last found to have no live holder.
@@ -258,8 +259,9 @@ class ClaimedDevice final : public ForwardingDevice {
 
 int64_t BootTimeNs() { return ReadClockNs(CLOCK_BOOTTIME); }
 
-std::unique_ptr<Device> MakeClaimedDevice(std::unique_ptr<Device> device, int64_t (*clock_ns)()) {
-  return std::make_unique<ClaimedDevice>(std::move(device), clock_ns);
+std::unique_ptr<Device> MakeClaimedDevice(std::unique_ptr<Device> device, uint64_t lock_id,
+                                          int64_t (*clock_ns)()) {
+  return std::make_unique<ClaimedDevice>(std::move(device), lock_id, clock_ns);
 }
 
 }  // namespace evfs

@@ -18,8 +18,10 @@ inline constexpr int64_t kClaimTakeoverNs = 20 * kSecondNs;
 // A clock that goes on while the machine is suspended.
 int64_t BootTimeNs();
 
-// Poll() must be called at least once a second, even when nothing is in flight.
-std::unique_ptr<Device> MakeClaimedDevice(std::unique_ptr<Device> device,
+// Poll() must be called at least once a second, even when nothing is in flight. `lock_id` is as in
+// a ClaimRecord; with it, not even a new container waits for a holder that has died on this
+// machine.
+std::unique_ptr<Device> MakeClaimedDevice(std::unique_ptr<Device> device, uint64_t lock_id,
                                           int64_t (*clock_ns)() = BootTimeNs);
 
 }  // namespace evfs

@@ -126,6 +126,14 @@ Status SyncFolderOf(const std::string& name) {
 
 }  // namespace
 
+uint64_t LockedFile::LockId() const {
+  struct stat about = {};
+  if (fstat(fd.get(), &about) != 0) return 0;
+  const bool disk = S_ISBLK(about.st_mode);
+  return std::hash<std::string>()(
+      fmt::format("{} {}", disk ? about.st_rdev : about.st_dev, disk ? 0 : about.st_ino));
+}
+
 Result<LockedFile> OpenLocked(const DeviceName& name) {
   const std::string& text = name.text;
   struct stat about{};

@@ -17,6 +17,9 @@ inline constexpr uint64_t kSignatureZoneBytes = 8 * kMiB;
 
 // An image file, a block device or a DAX device, open for writing and held against other users.
 struct LockedFile {
+  // A number for the lock that no other on this machine has while it is held.
+  uint64_t LockId() const;
+
   UniqueFd fd;
   bool is_image = false;
   bool is_dax = false;

@@ -17,11 +17,12 @@ Result<std::unique_ptr<Device>> OnFile(const DeviceName& name, Result<LockedFile
   TRY(file.status());
   // A file's lock reaches all who can reach the file. A disk may be shared with other machines.
   const bool disk = !file->is_image && !file->is_dax;
+  const uint64_t lock_id = file->LockId();
   TRY_ASSIGN(std::unique_ptr<Device> device,
              name.kind == DeviceKind::kPmem
                  ? MakePmemDevice(name, std::move(*file))
                  : MakeUringDevice(std::move(file->fd), RoundDown(file->size_bytes, kPageBytes)));
-  if (disk) device = MakeClaimedDevice(std::move(device));
+  if (disk) device = MakeClaimedDevice(std::move(device), lock_id);
   return MakeLoneDevice(std::move(device), formatting);
 }
 
@@ -30,9 +31,11 @@ Result<std::unique_ptr<Device>> OnSpdk(const DeviceName& name,
                                        [[maybe_unused]] bool formatting,
                                        [[maybe_unused]] bool must_be_blank) {
 #ifdef EVFS_HAVE_SPDK
-  TRY_ASSIGN(std::vector<MirrorMember> members,
-             spdk::MakeSpdkDevices(name, options, must_be_blank));
-  for (MirrorMember& member : members) member.device = MakeClaimedDevice(std::move(member.device));
+  TRY_ASSIGN(spdk::SpdkDevices made, spdk::MakeSpdkDevices(name, options, must_be_blank));
+  std::vector<MirrorMember>& members = made.members;
+  for (MirrorMember& member : members) {
+    member.device = MakeClaimedDevice(std::move(member.device), made.lock_id);
+  }
   if (members.size() == 1) return MakeLoneDevice(std::move(members[0].device), formatting);
   return MakeMirror(std::move(members), options.read_age, formatting);
 #else

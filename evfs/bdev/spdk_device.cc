@@ -139,9 +139,8 @@ class SpdkDevice final : public Device {
 
 }  // namespace
 
-Result<std::vector<MirrorMember>> MakeSpdkDevices(const DeviceName& name,
-                                                  const DeviceOptions& options,
-                                                  bool must_be_blank) {
+Result<SpdkDevices> MakeSpdkDevices(const DeviceName& name, const DeviceOptions& options,
+                                    bool must_be_blank) {
   Config config;
   if (name.kind == DeviceKind::kBdev) {
     TRY_ASSIGN(config, ReadConfig(name, options.spdk_conf));
@@ -153,14 +152,20 @@ Result<std::vector<MirrorMember>> MakeSpdkDevices(const DeviceName& name,
   TRY(SetReactorNeeds(config.needs));
   if (config.mirror_members.empty()) config.mirror_members = {name.target};
   const auto shared = std::make_shared<const Config>(std::move(config));
-  std::vector<MirrorMember> members;
+  SpdkDevices made;
+  if (!shared->files.empty()) {
+    made.lock_id = shared->files[0].LockId();
+  } else if (!shared->needs.pci_addresses.empty() && !shared->needs.huge_pages) {
+    made.lock_id = std::hash<std::string>()(shared->needs.pci_addresses[0]);
+  }
   for (const std::string& target : shared->mirror_members) {
     DeviceName own = name;
     own.target = target;
-    members.push_back({target, std::make_unique<SpdkDevice>(std::move(own), shared,
-                                                            options.cache_is_safe, must_be_blank)});
+    made.members.push_back(
+        {target, std::make_unique<SpdkDevice>(std::move(own), shared, options.cache_is_safe,
+                                              must_be_blank)});
   }
-  return members;
+  return made;
 }
 
 }  // namespace evfs::spdk

@@ -104,6 +104,19 @@ TEST_P(SharingTest, AHolderThatDiedOnThisMachineIsNotWaitedFor) {
   EXPECT_EQ(other_.EngineLog().find("taking over"), std::string::npos);
 }
 
+class SharedDiskTest : public SharingTest {};
+INSTANTIATE_TEST_SUITE_P(, SharedDiskTest, testing::Values("disk"),
+                         [](const auto& way) { return way.param; });
+
+TEST_P(SharedDiskTest, AHolderThatDiedInAContainerIsNotWaitedFor) {
+  if (!Execute({{"unshare", "-npf", "true"}}).ok()) GTEST_SKIP() << "cannot make namespaces here";
+  ASSERT_NO_FATAL_FAILURE(Hold({"unshare", "-npf"}));
+  holder_.reset();
+  EXPECT_TRUE(Prints(Shell("cat $EVFS_MOUNT/first"), "first\n"));
+  EXPECT_EQ(EngineLog().find("taking over"), std::string::npos);
+  EXPECT_TRUE(Succeeds(Evfs({"stop"})));
+}
+
 // To the other place, a paused holder is like one on a machine that has died.
 TEST_P(SharingTest, APausedHolderIsTakenOverAndWritesNothingMore) {
   ASSERT_NO_FATAL_FAILURE(Hold());

@@ -22,7 +22,7 @@ struct Machine {
   explicit Machine(SharedDisk& disk) {
     auto made = std::make_unique<DiskPath>(disk);
     path = made.get();
-    device = MakeClaimedDevice(std::move(made), [] { return now_ns; });
+    device = MakeClaimedDevice(std::move(made), 0, [] { return now_ns; });
   }
 
   DiskPath* path;

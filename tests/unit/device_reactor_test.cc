@@ -247,7 +247,7 @@ TEST_F(NvmeTcpDeathTest, TheTargetRefusesTheWritesOfAllButTheHolder) {
 #ifdef EVFS_HAVE_SPDK
     const auto driver = MakeDriver("spdk");
     const auto devices = spdk::MakeSpdkDevices(*ParseDeviceName(target.device()), {}, false);
-    Device& device = *(*devices)[0].device;
+    Device& device = *devices->members[0].device;
     _exit(TryRunTask(**driver, device, ReserveAndWrite(device, key, stale_key)).code());
 #endif
   };
