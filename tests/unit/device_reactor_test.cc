@@ -232,7 +232,7 @@ TEST_F(NvmeTcpDeathTest, ARestartOfTheTargetFailsOnlyAFlushThatCouldBeALie) {
   }
 }
 
-Task<Status> ReserveAndWrite(Device& device, uint64_t key, uint64_t stale_key) {
+[[maybe_unused]] Task<Status> ReserveAndWrite(Device& device, uint64_t key, uint64_t stale_key) {
   CO_TRY(co_await device.Connect());
   CO_TRY_ASSIGN(const uint64_t holder, co_await device.Reserve(key, stale_key));
   Log("held by {}", holder);
@@ -243,7 +243,7 @@ Task<Status> ReserveAndWrite(Device& device, uint64_t key, uint64_t stale_key) {
 TEST_F(NvmeTcpDeathTest, TheTargetRefusesTheWritesOfAllButTheHolder) {
   test::NvmeTarget target(BlankFile("disk"), 4096);
   ASSERT_TRUE(target.Start());
-  const auto attempt = [&](uint64_t key, uint64_t stale_key) {
+  const auto attempt = [&]([[maybe_unused]] uint64_t key, [[maybe_unused]] uint64_t stale_key) {
 #ifdef EVFS_HAVE_SPDK
     const auto driver = MakeDriver("spdk");
     const auto devices = spdk::MakeSpdkDevices(*ParseDeviceName(target.device()), {}, false);
