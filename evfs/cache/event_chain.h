@@ -32,6 +32,10 @@ class EventChain {
 
   bool idle() const { return !turns_.locked(); }
   [[nodiscard]] Mutex::Locker Turn() { return turns_.Lock(); }
+  // Ends once the events that are in the chain now are done.
+  Task<> Drain() {
+    if (!idle()) const Mutex::Guard turn = co_await Turn();
+  }
 
  private:
   void Mark(bool chained) {

@@ -127,8 +127,6 @@ FrameId PageCache::Supersede(FrameId frame) {
   SetState(frame, State::kSuperseded);
   const FrameId copy = BeginFill(inode, page_number(frame));
   std::memcpy(bytes(copy), bytes(frame), kPageBytes);
-  pages_[copy].journalled = pages_[frame].journalled;
-  pages_[frame].journalled = false;
   EndFill(copy);
   return copy;
 }

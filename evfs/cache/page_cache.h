@@ -32,11 +32,10 @@ class PageCache {
 
   struct Page {
     State state = State::kFree;
-    // The journal holds bytes of this page that its place on the device does not.
-    bool journalled : 1 = false;
     // It waits for a copy of the batch, and its version stays odd until then.
-    bool in_batch : 1 = false;
-    // The bytes that are neither in the journal nor in their place. Empty if the end is 0.
+    bool in_batch = false;
+    // For DirtyPages: the bytes that are neither in the journal nor in their place. Empty if the
+    // end is 0.
     uint16_t unlogged_begin = 0;
     uint16_t unlogged_end = 0;
     // The other frames of the inode, or for `next` the free list.

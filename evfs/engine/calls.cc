@@ -7,14 +7,14 @@
 #include "evfs/base/huge_pages.h"
 #include "evfs/engine/poller.h"
 #include "evfs/fs/attributes.h"
+#include "evfs/fs/cached_reads.h"
 #include "evfs/fs/direct.h"
 #include "evfs/fs/extents.h"
 #include "evfs/fs/listing.h"
-#include "evfs/fs/map.h"
+#include "evfs/fs/mappings.h"
 #include "evfs/fs/names.h"
-#include "evfs/fs/persist.h"
-#include "evfs/fs/read.h"
-#include "evfs/fs/reclaim.h"
+#include "evfs/fs/reclaimer.h"
+#include "evfs/fs/sync.h"
 
 namespace evfs::engine {
 namespace {
@@ -65,8 +65,11 @@ Task<Status> ServeRead(fs::Volume& volume, fs::File& file, const Request& reques
                        shm::Reply& reply) {
   CO_TRY_ASSIGN(const Buffer buffer, BufferOf(request));
   if (request.has(shm::kCallDirect)) PrepareForDevice(request, buffer);
-  const auto read = request.has(shm::kCallDirect) ? fs::ReadDirect : fs::Read;
-  CO_TRY_ASSIGN(reply.value, co_await read(volume, file, request.descriptor.offset_bytes, buffer));
+  const uint64_t offset_bytes = request.descriptor.offset_bytes;
+  Task<Result<uint64_t>> read = request.has(shm::kCallDirect)
+                                    ? fs::ReadDirect(volume, file, offset_bytes, buffer)
+                                    : volume.reads.Read(file, offset_bytes, buffer);
+  CO_TRY_ASSIGN(reply.value, co_await read);
   co_return Status();
 }
 
@@ -102,7 +105,7 @@ Task<Status> ServeAppend(fs::Volume& volume, fs::File& file, const Request& requ
     co_return Status();
   }
   CO_TRY_ASSIGN(const Range written,
-                co_await fs::Append(volume, file, bytes, request.descriptor.time_ns));
+                co_await volume.writes.Append(file, bytes, request.descriptor.time_ns));
   reply.value = written.size();
   reply.second = written.end;
   if (request.has(shm::kCallSync)) CO_TRY(co_await Sync(volume, file, request));
@@ -139,14 +142,14 @@ Task<Status> ServeFileCall(Poller& poller, const Request& request, shm::Reply& r
 
   switch (call.kind) {
     case CallKind::kSettle:
-      co_await fs::Settle(file);
+      co_await file.chain.Drain();
       if (request.has(shm::kCallStores)) {
         co_await poller.NoticeDeaths();
-        co_await fs::HarvestForStat(volume, file);
+        co_await volume.mappings.ScanForStat(file);
       }
       co_return Status();
     case CallKind::kVerdict:
-      co_await fs::Settle(file);
+      co_await file.chain.Drain();
       co_return Status(request.channel->verdict);
     case CallKind::kRead:
       co_return co_await ServeRead(volume, file, request, reply);
@@ -160,7 +163,7 @@ Task<Status> ServeFileCall(Poller& poller, const Request& request, shm::Reply& r
       co_return co_await fs::Allocate(volume, file, call.mode, range, descriptor.time_ns);
     case CallKind::kAdvise:
       if (call.length_bytes == 0) range.end = UINT64_MAX;
-      co_return fs::Advise(volume, file, range, static_cast<int>(call.mode));
+      co_return volume.reads.Advise(file, range, static_cast<int>(call.mode));
     case CallKind::kSeek: {
       const auto whence = static_cast<int>(call.mode);
       CO_TRY_ASSIGN(reply.value, co_await fs::Seek(volume, file, range.begin, whence));
@@ -171,7 +174,7 @@ Task<Status> ServeFileCall(Poller& poller, const Request& request, shm::Reply& r
     case CallKind::kSyncRange:
       co_return co_await fs::SyncRange(volume, file, call.mode);
     case CallKind::kMap:
-      co_return co_await fs::Map(volume, file, range, request.has(shm::kCallWritable));
+      co_return co_await volume.mappings.Map(file, range, request.has(shm::kCallWritable));
     default:
       co_return Status(ENOSYS);
   }
@@ -215,7 +218,7 @@ Task<Status> ServeBufferCall(Poller& poller, const Request& request, shm::Reply&
   switch (request.call.kind) {
     case CallKind::kUsage: {
       co_await poller.NoticeDeaths();
-      const shm::VolumeUsage usage = co_await fs::MeasureUsage(volume);
+      const shm::VolumeUsage usage = co_await volume.reclaimer.MeasureUsage();
       co_return Deliver({reinterpret_cast<const char*>(&usage), sizeof(usage)}, buffer, reply);
     }
     case CallKind::kList: {

@@ -9,7 +9,7 @@
 
 #include "evfs/engine/control.h"
 #include "evfs/engine/socket.h"
-#include "evfs/fs/persist.h"
+#include "evfs/fs/sync.h"
 
 namespace evfs::engine {
 namespace {

@@ -46,7 +46,7 @@ void Pacer::Sleep(int64_t now_ns) {
   fs::Volume& volume = poller_.volume();
   ++volume.counters.sleeps;
   const int64_t sleep_ns =
-      std::clamp<int64_t>(volume.next_upkeep_ns - now_ns, 0, fs::kUpkeepIntervalNs);
+      std::clamp<int64_t>(volume.upkeep.next_round_ns() - now_ns, 0, fs::kUpkeepIntervalNs);
   listener_.Poll(DivideUp(sleep_ns, kMillisecondNs));
 }
 
@@ -71,7 +71,7 @@ void Pacer::Step() {
   const Rounds::Work work = poller_.Poll();
   const bool device_busy = PollDevice();
   const int64_t now_ns = MonotonicNs();
-  fs::Tick(volume, now_ns);
+  volume.upkeep.Tick(now_ns);
 
   if (work.calls + work.writes != 0 || device_busy) worked_ns_ = now_ns;
   // The kernel does flushes and ends writes in threads of its own, which may be on this processor.

@@ -9,10 +9,10 @@ namespace evfs::engine {
 
 Poller::Poller(fs::Volume& volume)
     : volume_(volume), life_(volume.view), rounds_(*this, volume, sessions_) {
-  volume_.clients = this;
+  volume_.clients.Set(this);
 }
 
-Poller::~Poller() { volume_.clients = &volume_.no_clients; }
+Poller::~Poller() { volume_.clients.Set(nullptr); }
 
 Result<Session*> Poller::Attach(uint64_t lock_owner) {
   TRY_ASSIGN(Region region,

@@ -126,9 +126,9 @@ void Rounds::Finish(const Taken& taken, const fs::Write& write, int error) {
 Task<Status> Rounds::ApplyChained(Taken taken, fs::FileUse file, fs::Write write) {
   // It lasts until Finish(), so that a settled file has its append offsets too.
   const EventChain::PendingChange pending(file->chain);
-  const Status status = co_await fs::WriteChained(volume_, *file, write);
+  const Status status = co_await volume_.writes.WriteChained(*file, write);
   // The writer has not waited to hear of it.
-  if (!status.ok() && taken.promised_pages) volume_.Latch(*file, status);
+  if (!status.ok() && taken.promised_pages) volume_.errors.Latch(*file, status);
   Finish(taken, write, status.code());
   taken.channel->GiveBack(file->chain.idle() ? 1 : kGiveBackBytes);
   co_return Status();
@@ -147,7 +147,7 @@ void Rounds::Apply(const Taken& taken) {
     return Finish(taken, write, ENOENT);
   }
   fs::File& file = volume_.files.Get(descriptor.node.inode);
-  if (fs::TryWrite(volume_, file, write)) return Finish(taken, write, 0);
+  if (volume_.writes.TryWrite(file, write)) return Finish(taken, write, 0);
   volume_.cache.EndBatch();
   ++taken.session->chained_writes;
   events_.Spawn(ApplyChained(taken, fs::FileUse(file), write));

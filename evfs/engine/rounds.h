@@ -7,8 +7,8 @@
 
 #include "evfs/engine/calls.h"
 #include "evfs/engine/session.h"
+#include "evfs/fs/cached_writes.h"
 #include "evfs/fs/volume.h"
-#include "evfs/fs/write.h"
 
 namespace evfs::engine {
 

@@ -14,7 +14,7 @@
 #include "evfs/engine/socket.h"
 #include "evfs/engine/status.h"
 #include "evfs/fs/mount.h"
-#include "evfs/fs/persist.h"
+#include "evfs/fs/sync.h"
 
 namespace evfs {
 namespace engine {
@@ -55,7 +55,7 @@ class Server {
   }
 
   bool Step() {
-    if (!pacer_ || volume_->unmounted) return false;
+    if (!pacer_ || volume_->upkeep.stopped()) return false;
     pacer_->Step();
     if (!stopping_ && ShouldStop()) {
       stopping_ = true;
@@ -114,7 +114,7 @@ class Server {
       volume_->background.Spawn(fs::FlushVolume(*volume_));
     }
     // Pages that could not be written get their retries for as long as the journal works.
-    const bool retrying = volume_->write_back.retry_ns && volume_->cache.dirty() != 0 &&
+    const bool retrying = volume_->write_back.failing() && volume_->cache.dirty() != 0 &&
                           volume_->journal.failure().ok();
     if (attached || retrying || host_.device().rebuilding()) unused_since_ns_ = now_ns;
     return listener_->stop_wanted() || host_.device().evicted() ||
@@ -124,8 +124,9 @@ class Server {
 
   // A mapping that outlasts its programs has stores for which there has been no room yet.
   bool HoldsStores() const {
-    return std::ranges::any_of(volume_->files.active(),
-                               [](const fs::File* file) { return file->mapping != nullptr; });
+    return std::ranges::any_of(volume_->files.active(), [](const fs::File* file) {
+      return static_cast<bool>(file->mapping);
+    });
   }
 
   const Settings& settings_;

@@ -8,7 +8,7 @@
 #include "evfs/base/percentile.h"
 #include "evfs/base/version.h"
 #include "evfs/bdev/reactor.h"
-#include "evfs/fs/reclaim.h"
+#include "evfs/fs/reclaimer.h"
 
 namespace evfs::engine {
 namespace {
@@ -82,7 +82,7 @@ Json DescribeTraffic(const DeviceTraffic& traffic) {
 
 std::string DescribeEngine(Poller& poller, std::string_view device, std::string_view driver) {
   fs::Volume& volume = poller.volume();
-  fs::ReapOrphans(volume);
+  volume.reclaimer.ReapOrphans();
   Json status;
   status["pid"] = getpid();
   status["device"] = device;

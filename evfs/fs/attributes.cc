@@ -3,10 +3,6 @@
 #include <linux/limits.h>
 #include <sys/xattr.h>
 
-#include "evfs/fs/map.h"
-#include "evfs/fs/read.h"
-#include "evfs/fs/reclaim.h"
-
 namespace evfs::fs {
 namespace {
 
@@ -23,7 +19,7 @@ void Apply(Volume& volume, uint32_t number, const NewAttributes& wanted, int64_t
   record.mtime_ns = wanted.mtime_ns.value_or(record.mtime_ns);
   record.ctime_ns = time_ns;
   EVFS_CHECK(volume.tree.Apply(record, {}).ok());
-  volume.journal.Append(volume.LoggedInode(number));
+  volume.journal.Append(volume.metadata.LoggedInode(number));
 }
 
 Status CheckXattrName(const Tree& tree, NodeId node, std::string_view name) {
@@ -38,11 +34,11 @@ Task<Status> SetAttributes(Volume& volume, NodeId node, NewAttributes wanted, in
   // A chained write would otherwise undo the times.
   if (File* active = volume.files.Find(node.inode)) {
     const FileUse file(*active);
-    co_await Settle(*file);
+    co_await file->chain.Drain();
     // So would a store through a mapping, once it is found.
-    if (wanted.mtime_ns) CO_TRY(co_await Harvest(volume, *file));
+    if (wanted.mtime_ns) CO_TRY(co_await volume.mappings.Scan(*file));
   }
-  CO_TRY(co_await AdmitChange(volume, Growth::kNone));
+  CO_TRY(co_await volume.reclaimer.AdmitChange(Growth::kNone));
   if (!volume.tree.Exists(node)) co_return Status(ENOENT);
   Apply(volume, node.inode, wanted, time_ns);
   co_return Status();
@@ -66,7 +62,7 @@ Result<std::string> ListXattrs(const Tree& tree, NodeId node) {
 Task<Status> SetXattr(Volume& volume, NodeId node, std::string name, std::string value,
                       uint32_t flags, int64_t time_ns) {
   if ((flags & ~(XATTR_CREATE | XATTR_REPLACE)) != 0) co_return Status(EINVAL);
-  const Status admitted = co_await AdmitChange(volume, Growth::kName);
+  const Status admitted = co_await volume.reclaimer.AdmitChange(Growth::kName);
   CO_TRY(CheckXattrName(volume.tree, node, name));
   if (value.size() > XATTR_SIZE_MAX) co_return Status(E2BIG);
   const Tree::Xattrs& all = volume.tree.xattrs(node.inode);
@@ -79,15 +75,16 @@ Task<Status> SetXattr(Volume& volume, NodeId node, std::string name, std::string
   }
   if (bytes > kMaxXattrBytes) co_return Status(ENOSPC);
   CO_TRY(admitted);
-  volume.Change(XattrRecord{node.inode, static_cast<uint16_t>(name.size()), 0}, name + value);
+  volume.metadata.Change(XattrRecord{node.inode, static_cast<uint16_t>(name.size()), 0},
+                         name + value);
   Apply(volume, node.inode, {}, time_ns);
   co_return Status();
 }
 
 Task<Status> RemoveXattr(Volume& volume, NodeId node, std::string_view name, int64_t time_ns) {
-  CO_TRY(co_await AdmitChange(volume, Growth::kNone));
+  CO_TRY(co_await volume.reclaimer.AdmitChange(Growth::kNone));
   CO_TRY(GetXattr(volume.tree, node, name));
-  volume.Change(XattrRecord{node.inode, static_cast<uint16_t>(name.size()), 1}, name);
+  volume.metadata.Change(XattrRecord{node.inode, static_cast<uint16_t>(name.size()), 1}, name);
   Apply(volume, node.inode, {}, time_ns);
   co_return Status();
 }

@@ -23,4 +23,19 @@ class Clients {
   virtual Task<> RevokeAllowances() { co_return; }
 };
 
+// Leads to the Clients of the moment.
+class CurrentClients {
+ public:
+  CurrentClients() = default;
+  CurrentClients(const CurrentClients&) = delete;
+
+  // Null for none.
+  void Set(Clients* clients) { current_ = clients != nullptr ? clients : &none_; }
+  Clients* operator->() const { return current_; }
+
+ private:
+  Clients none_;
+  Clients* current_ = &none_;
+};
+
 }  // namespace evfs::fs

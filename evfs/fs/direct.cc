@@ -4,10 +4,6 @@
 #include <cstring>
 #include <numeric>
 
-#include "evfs/fs/placement.h"
-#include "evfs/fs/read.h"
-#include "evfs/fs/reclaim.h"
-#include "evfs/fs/write_back.h"
 #include "evfs/shm/descriptor.h"
 
 namespace evfs::fs {
@@ -43,7 +39,8 @@ Task<Status> Transfer(Volume& volume, File& file, Direction direction, uint32_t 
   };
   const uint32_t pages = bytes.size() / kPageBytes;
   TaskGroup runs;
-  ++file.transfers;
+  const TransferGate::Pass pass = file.gate.Enter(
+      direction == Direction::kWrite ? TransferGate::kDirectWrite : TransferGate::kRead);
   for (uint32_t done = 0, count = 1; done < pages; done += std::exchange(count, 1)) {
     std::byte* const data = bytes.data() + done * kPageBytes;
     const uint32_t page = first + done;
@@ -51,16 +48,14 @@ Task<Status> Transfer(Volume& volume, File& file, Direction direction, uint32_t 
       std::memset(data, 0, kPageBytes);
       continue;
     }
-    const Place start = Locate(volume, file, page);
+    const Place start = volume.placement.Locate(file, page);
     while (done + count < pages && on_device(page + count) &&
-           Locate(volume, file, page + count).Continues(start, count)) {
+           volume.placement.Locate(file, page + count).Continues(start, count)) {
       ++count;
     }
     runs.Spawn(TransferRun(volume.store, direction, start, {data, count * kPageBytes}));
   }
   const Status status = co_await runs.Join();
-  --file.transfers;
-  file.progress.WakeAll();
   volume.counters.direct_pages += pages;
   co_return status;
 }
@@ -71,25 +66,25 @@ Task<Status> WriteThroughCache(Volume& volume, File& file, Write whole, Mutex::G
     piece.offset_bytes += done;
     piece.bytes =
         whole.bytes.subspan(done, std::min<size_t>(whole.bytes.size() - done, shm::kMaxWriteBytes));
-    CO_TRY(co_await WriteInTurn(volume, file, piece));
+    CO_TRY(co_await volume.writes.WriteInTurn(file, piece));
   }
   turn.Unlock();
   const Mutex::Guard held = co_await file.flush.Lock();
-  co_return co_await WriteBack(volume, file);
+  co_return co_await volume.write_back.Run(file);
 }
 
 }  // namespace
 
 Task<Result<uint64_t>> ReadDirect(Volume& volume, File& file, uint64_t offset_bytes,
                                   std::span<std::byte> buffer) {
-  co_await Settle(file);
+  co_await file.chain.Drain();
   const uint64_t size_bytes = file.inode.size_bytes;
   if (offset_bytes >= size_bytes) co_return 0;
   const uint64_t count = std::min<uint64_t>(buffer.size(), size_bytes - offset_bytes);
   const std::span pages =
       buffer.first(std::min<uint64_t>(buffer.size(), RoundUp(count, kPageBytes)));
-  if (file.moving || !CanBypass(volume, file, offset_bytes, pages)) {
-    co_return co_await Read(volume, file, offset_bytes, buffer);
+  if (file.gate.moving() || !CanBypass(volume, file, offset_bytes, pages)) {
+    co_return co_await volume.reads.Read(file, offset_bytes, buffer);
   }
   CO_TRY(co_await Transfer(volume, file, Direction::kRead, offset_bytes / kPageBytes, pages));
   std::ranges::fill(pages.subspan(count), std::byte{0});
@@ -100,7 +95,7 @@ Task<Status> WriteDirect(Volume& volume, File& file, Write& write) {
   Mutex::Guard turn = co_await file.chain.Turn();
   const bool append = write.offset_bytes == Write::kAppend;
   if (append) {
-    while (file.direct_writes != 0) co_await file.progress.Wait();
+    co_await file.gate.Await(TransferGate::kNoDirectWrites);
     write.offset_bytes = file.inode.size_bytes;
   }
   if (write.offset_bytes > shm::kMaxFileBytes - write.bytes.size()) co_return Status(EFBIG);
@@ -108,19 +103,19 @@ Task<Status> WriteDirect(Volume& volume, File& file, Write& write) {
   const uint32_t first = write.offset_bytes / kPageBytes;
   const uint32_t end = DivideUp(end_bytes, kPageBytes);
   if (write.bytes.empty()) co_return Status();
-  CO_TRY(co_await Back(volume, file, first, end));
+  CO_TRY(co_await volume.reclaimer.Back(file, first, end));
 
   // The cache sees to the gap in the file's last page.
   const uint64_t size_bytes = file.inode.size_bytes;
   if (first * kPageBytes > size_bytes && size_bytes % kPageBytes != 0) {
     Write extend{RoundUp(size_bytes, kPageBytes), {}, write.time_ns};
-    CO_TRY(co_await WriteInTurn(volume, file, extend));
+    CO_TRY(co_await volume.writes.WriteInTurn(file, extend));
   }
 
   Mutex::Guard held = co_await file.flush.Lock();
   std::vector<uint32_t> pages(end - first);
   std::iota(pages.begin(), pages.end(), first);
-  CO_TRY(co_await AssignPlaces(volume, file, pages));
+  CO_TRY(co_await volume.placement.AssignPlaces(file, pages));
   if (!CanBypass(volume, file, write.offset_bytes, write.bytes)) {
     held.Unlock();
     co_return co_await WriteThroughCache(volume, file, write, std::move(turn));
@@ -131,12 +126,9 @@ Task<Status> WriteDirect(Volume& volume, File& file, Write& write) {
   if (!append) turn.Unlock();
 
   const std::span bytes(const_cast<std::byte*>(write.bytes.data()), write.bytes.size());
-  ++file.direct_writes;
-  const Status status = co_await Transfer(volume, file, Direction::kWrite, first, bytes);
-  --file.direct_writes;
-  CO_TRY(status);
-  NoteWritten(volume, file, first, end);
-  NoteModified(volume, file, end_bytes, write.time_ns);
+  CO_TRY(co_await Transfer(volume, file, Direction::kWrite, first, bytes));
+  volume.placement.NoteWritten(file, first, end);
+  volume.writes.NoteModified(file, end_bytes, write.time_ns);
   co_return Status();
 }
 

@@ -7,7 +7,6 @@
 #include <span>
 
 #include "evfs/fs/volume.h"
-#include "evfs/fs/write.h"
 
 namespace evfs::fs {
 

@@ -6,12 +6,7 @@
 #include <algorithm>
 
 #include "evfs/base/zeroes.h"
-#include "evfs/fs/map.h"
-#include "evfs/fs/persist.h"
-#include "evfs/fs/placement.h"
-#include "evfs/fs/read.h"
-#include "evfs/fs/reclaim.h"
-#include "evfs/fs/write.h"
+#include "evfs/fs/sync.h"
 
 namespace evfs::fs {
 namespace {
@@ -23,13 +18,13 @@ class PendingCut {
  public:
   PendingCut(Volume& volume, File& file) : volume_(volume), file_(file) {
     ++file.cuts_pending;
-    PublishDensePages(volume, file);
+    volume.placement.PublishDensePages(file);
     if (file.inode.backed_pages != 0 || !file.chain.idle()) volume.view.RevokeGrants();
   }
   PendingCut(const PendingCut&) = delete;
   ~PendingCut() {
     --file_.cuts_pending;
-    PublishDensePages(volume_, file_);
+    volume_.placement.PublishDensePages(file_);
   }
 
  private:
@@ -46,13 +41,13 @@ bool HoldsData(Volume& volume, const File& file, uint32_t page) {
 // Gives `flush`, once nothing of the file is on its way to or from the device.
 Task<Mutex::Guard> Quiesce(File& file) {
   Mutex::Guard held = co_await file.flush.Lock();
-  while (file.transfers != 0) co_await file.progress.Wait();
+  co_await file.gate.Await(TransferGate::kNoTransfers);
   co_return held;
 }
 
 Task<Status> Extend(Volume& volume, File& file, uint64_t size_bytes, int64_t time_ns) {
   Write nothing{size_bytes, {}, time_ns};
-  co_return co_await WriteInTurn(volume, file, nothing);
+  co_return co_await volume.writes.WriteInTurn(file, nothing);
 }
 
 Task<Status> Shrink(Volume& volume, File& file, uint64_t size_bytes, int64_t time_ns) {
@@ -63,12 +58,12 @@ Task<Status> Shrink(Volume& volume, File& file, uint64_t size_bytes, int64_t tim
     file.inode.size_bytes = size_bytes;
     file.inode.cuts += 1;
   }
-  NoteModified(volume, file, 0, time_ns);
+  volume.writes.NoteModified(file, 0, time_ns);
   if (const FrameId last = volume.cache.Find(file.number, size_bytes / kPageBytes); last != 0) {
     volume.cache.ZeroFrom(last, size_bytes % kPageBytes);
   }
-  CutPages(volume, file, DivideUp(size_bytes, kPageBytes), UINT32_MAX);
-  LogSize(volume, file, std::min(size_bytes, file.logged_size_bytes));
+  volume.placement.CutPages(file, DivideUp(size_bytes, kPageBytes), UINT32_MAX);
+  volume.metadata.LogSize(file, std::min(size_bytes, file.logged_size_bytes));
   // The last page must not lose its end on the device while the old size could come back.
   if (file.inode.backed_pages != 0) file.barrier = volume.journal.appended();
   co_return Status();
@@ -81,11 +76,11 @@ Task<Status> ZeroPart(Volume& volume, File& file, Range range) {
     co_return Status();
   }
   Write zeroes{range.begin, Zeroes(range.size()), kKeepTimes};
-  co_return co_await WriteInTurn(volume, file, zeroes);
+  co_return co_await volume.writes.WriteInTurn(file, zeroes);
 }
 
 Task<Status> Punch(Volume& volume, File& file, Range range) {
-  while (file.direct_writes != 0) co_await file.progress.Wait();
+  co_await file.gate.Await(TransferGate::kNoDirectWrites);
   const Range whole{RoundUp(range.begin, kPageBytes), RoundDown(range.end, kPageBytes)};
   const Range before{range.begin, std::min(whole.begin, range.end)};
   const Range after{std::max(whole.end, before.end), range.end};
@@ -93,7 +88,7 @@ Task<Status> Punch(Volume& volume, File& file, Range range) {
   CO_TRY(co_await ZeroPart(volume, file, after));
   const Mutex::Guard held = co_await Quiesce(file);
   if (file.mapping) CO_TRY(file.mapping->Punch(range));
-  CutPages(volume, file, whole.begin / kPageBytes, whole.end / kPageBytes);
+  volume.placement.CutPages(file, whole.begin / kPageBytes, whole.end / kPageBytes);
   co_return Status();
 }
 
@@ -101,7 +96,7 @@ Task<Status> Punch(Volume& volume, File& file, Range range) {
 Task<Status> Reserve(Volume& volume, File& file, Range range) {
   const uint32_t first = range.begin / kPageBytes;
   const uint32_t end = DivideUp(range.end, kPageBytes);
-  CO_TRY(co_await Back(volume, file, first, end));
+  CO_TRY(co_await volume.reclaimer.Back(file, first, end));
   if (first < kHeadPages) {
     const auto pages = static_cast<uint16_t>(std::min(end, kHeadPages) - first);
     volume.journal.Append(HeadRecord{file.number, 0, static_cast<uint16_t>(first), pages});
@@ -129,10 +124,10 @@ uint64_t NextDataPage(Volume& volume, const File& file, uint32_t page) {
 
 Task<Status> Truncate(Volume& volume, File& file, uint64_t size_bytes, int64_t time_ns) {
   if (size_bytes > shm::kMaxFileBytes) co_return Status(EFBIG);
-  CO_TRY(co_await AdmitChange(volume, Growth::kNone));
+  CO_TRY(co_await volume.reclaimer.AdmitChange(Growth::kNone));
   const PendingCut pending(volume, file);
   const Mutex::Guard turn = co_await file.chain.Turn();
-  while (file.direct_writes != 0) co_await file.progress.Wait();
+  co_await file.gate.Await(TransferGate::kNoDirectWrites);
   if (size_bytes > file.inode.size_bytes)
     co_return co_await Extend(volume, file, size_bytes, time_ns);
   co_return co_await Shrink(volume, file, size_bytes, time_ns);
@@ -145,7 +140,7 @@ Task<Status> Allocate(Volume& volume, File& file, uint32_t mode, Range range, in
   if (action != 0 && action != FALLOC_FL_ZERO_RANGE && !punch) co_return Status(EOPNOTSUPP);
   if (range.begin >= range.end) co_return Status(EINVAL);
   if (range.end > shm::kMaxFileBytes) co_return Status(EFBIG);
-  CO_TRY(co_await AdmitChange(volume, Growth::kNone));
+  CO_TRY(co_await volume.reclaimer.AdmitChange(Growth::kNone));
 
   std::optional<PendingCut> pending;
   if (action != 0) pending.emplace(volume, file);
@@ -154,18 +149,18 @@ Task<Status> Allocate(Volume& volume, File& file, uint32_t mode, Range range, in
   if (!punch) CO_TRY(co_await Reserve(volume, file, range));
   if (action != 0) CO_TRY(co_await Punch(volume, file, range));
   if (action == FALLOC_FL_ZERO_RANGE) CO_TRY(co_await Reserve(volume, file, range));
-  while (file.direct_writes != 0) co_await file.progress.Wait();
+  co_await file.gate.Await(TransferGate::kNoDirectWrites);
   if (!keep_size && range.end > file.inode.size_bytes) {
     co_return co_await Extend(volume, file, range.end, time_ns);
   }
-  NoteModified(volume, file, 0, time_ns);
+  volume.writes.NoteModified(file, 0, time_ns);
   co_return Status();
 }
 
 Task<Result<uint64_t>> Seek(Volume& volume, File& file, uint64_t offset_bytes, int whence) {
   if (whence != SEEK_DATA && whence != SEEK_HOLE) co_return Status(EINVAL);
-  co_await Settle(file);
-  if (file.mapping) CO_TRY(co_await Harvest(volume, file));
+  co_await file.chain.Drain();
+  if (file.mapping) CO_TRY(co_await volume.mappings.Scan(file));
   const uint64_t size_bytes = file.inode.size_bytes;
   if (offset_bytes >= size_bytes) co_return Status(ENXIO);
   uint64_t page = offset_bytes / kPageBytes;

@@ -11,57 +11,86 @@
 #include "evfs/cache/mapping.h"
 #include "evfs/cache/read_ahead.h"
 #include "evfs/fs/journal.h"
+#include "evfs/fs/transfer_gate.h"
 
 namespace evfs::fs {
 
-// Locks are taken in this order: `mapping_lock`, `chain`, Volume::reclaiming, `flush`. Nobody waits
-// for room in the cache while holding `flush`, since write-back needs it to make room.
+// Each of the next four is one file's part of an owner's state, and only that owner changes it.
+
+class FileDirtyPages {
+ public:
+  bool empty() const { return pages_.empty(); }
+
+ private:
+  friend class DirtyPages;
+  // Page numbers, in no order: all dirty ones, and those with bytes that the journal lacks.
+  std::vector<uint32_t> pages_;
+  std::vector<uint32_t> unlogged_;
+  // `unlogged_` is incomplete, so only write-back can persist the file.
+  bool overflow_ = false;
+};
+
+class FileWriteBack {
+ public:
+  bool queued() const { return queued_; }
+
+ private:
+  friend class WriteBack;
+  bool queued_ = false;
+  int64_t since_ns_ = 0;
+};
+
+class FileError {
+ public:
+  const Status& status() const { return status_; }
+
+ private:
+  friend class WriteErrors;
+  Status status_;
+};
+
+// Leads to the file's Mapping, if it has one.
+class FileMapping {
+ public:
+  explicit operator bool() const { return memfd_ != nullptr; }
+  Mapping* operator->() const { return memfd_.get(); }
+  Mapping& operator*() const { return *memfd_; }
+
+ private:
+  friend class Mappings;
+  std::unique_ptr<Mapping> memfd_;
+  Mutex lock_;
+  // Some program had or wanted a mapping when they were last reviewed, or since.
+  bool wanted_ = false;
+  // Its lane's count of unmaps when the last whole scan began.
+  uint32_t unmaps_seen_ = 0;
+};
+
+// Locks are taken in this order: the mapping's, `chain`, the Reclaimer's, `flush`. Nobody waits for
+// room in the cache while holding `flush`, since write-back needs it to make room.
 struct File {
   File(uint32_t inode_number, shm::Inode& shared)
       : number(inode_number), inode(shared), chain(shared), logged_size_bytes(shared.size_bytes) {}
-
-  // Whether pages may be read from the device into the cache.
-  bool may_fill() const { return direct_writes == 0 && !moving; }
 
   const uint32_t number;
   shm::Inode& inode;
   EventChain chain;
   // Held to write pages back, to put them in the journal, and to change where they lie.
   Mutex flush;
+  TransferGate gate;
+  FileDirtyPages dirty;
+  FileWriteBack write_back;
+  FileError error;
+  FileMapping mapping;
+  ReadAhead read_ahead;
 
   // The size that the journal has. It grows only once the data below it is there too.
   uint64_t logged_size_bytes;
+  bool times_unlogged = false;
   // Must be durable before the next write to the device, which may reuse a place that was cut.
   Journal::Mark barrier = 0;
-  // Page numbers, in no order.
-  std::vector<uint32_t> dirty_pages;
-  std::vector<uint32_t> unlogged_pages;
-  // `unlogged_pages` is incomplete, so only write-back can persist the file.
-  bool unlogged_overflow = false;
-  bool times_unlogged = false;
-  // Waits for write-back, since `dirty_since_ns`.
-  bool queued = false;
-  int64_t dirty_since_ns = 0;
-  // For the next fsync.
-  Status error;
-
-  // Fills and direct I/O in flight, and the direct writes among them.
-  uint32_t transfers = 0;
-  uint32_t direct_writes = 0;
-  // Clusters are being copied to other slots.
-  bool moving = false;
-  // Woken when any of those ends.
-  WaitQueue progress;
-  ReadAhead read_ahead;
   // Truncations and hole punches that have been asked for and are not done.
   uint32_t cuts_pending = 0;
-
-  Mutex mapping_lock;
-  std::unique_ptr<Mapping> mapping;
-  // Some program had or wanted a mapping when they were last reviewed, or since.
-  bool mapping_wanted = false;
-  // Its lane's count of unmaps when the last whole harvest began.
-  uint32_t unmaps_seen = 0;
 
   // It has no name and nobody holds it, so its data is of no more use.
   bool doomed = false;

@@ -1,7 +1,7 @@
 // Making a whole volume of what a salvage has loaded, and saying what is wrong with it.
 #pragma once
 
-#include "evfs/fs/check.h"
+#include "evfs/fs/check_report.h"
 #include "evfs/fs/load.h"
 
 namespace evfs::fs {

@@ -3,12 +3,7 @@
 #include <algorithm>
 
 #include "evfs/base/page_buffer.h"
-#include "evfs/fs/map.h"
-#include "evfs/fs/persist.h"
-#include "evfs/fs/placement.h"
-#include "evfs/fs/reclaim.h"
-#include "evfs/fs/write.h"
-#include "evfs/fs/write_back.h"
+#include "evfs/fs/sync.h"
 
 namespace evfs::fs {
 namespace {
@@ -27,16 +22,15 @@ Task<Status> RestoreData(Volume& volume, const Replay::Data& data) {
       const uint64_t offset_bytes = key.second * kPageBytes + piece.offset_bytes;
       if (offset_bytes >= size_bytes || piece.bytes.empty()) continue;
       const auto bytes = std::as_bytes(std::span(piece.bytes));
-      if (!TryBack(volume, *file, key.second, key.second + 1, Space::Claim::kPromised)) {
+      if (!volume.placement.TryBack(*file, key.second, key.second + 1, Space::Claim::kPromised)) {
         co_return Status(ENOSPC, "the journal holds more data than there is room for");
       }
       if (!volume.cache.HasRoomToDirty(1)) CO_TRY(co_await WriteAllBack(volume));
       Write write{offset_bytes, bytes.first(std::min(bytes.size(), size_bytes - offset_bytes)),
                   kKeepTimes};
-      CO_TRY(co_await WriteInTurn(volume, *file, write));
+      CO_TRY(co_await volume.writes.WriteInTurn(*file, write));
       // So that its write-back revokes the record, which may be one that stays in the checkpoint.
-      volume.cache.page(volume.cache.Find(key.first, key.second)).journalled = true;
-      volume.journalled_pages.insert(key);
+      volume.dirty.NoteInJournal(key.first, key.second);
     }
   }
   co_return co_await WriteAllBack(volume);
@@ -46,12 +40,12 @@ void TidyInodes(Volume& volume) {
   for (uint32_t number = 1; number < volume.tree.end(); ++number) {
     if (!volume.tree.Exists(number)) continue;
     shm::Inode& inode = volume.tree.inode(number);
-    if (inode.links == 0) volume.orphans.push_back(volume.tree.IdOf(number));
+    volume.reclaimer.NoteIfOrphan(number);
     if (!S_ISREG(inode.mode)) continue;
     const Layout& layout = volume.layouts[number];
     // These were written, but the size that covers them did not become durable.
     const uint32_t end = DivideUp(inode.size_bytes, kPageBytes);
-    if (layout.NextValid(end)) CutPages(volume, volume.files.Get(number), end, UINT32_MAX);
+    if (layout.NextValid(end)) volume.placement.CutPages(volume.files.Get(number), end, UINT32_MAX);
     // An idle File gets trimmed.
     if (layout.has_slack()) volume.files.Get(number);
     volume.layouts.edit(number)->Compact();
@@ -61,14 +55,14 @@ void TidyInodes(Volume& volume) {
 
 Task<Status> Quiesce(Volume& volume) {
   TaskGroup mappings;
-  ReviewMappings(volume, true, mappings);
-  const Status harvested = co_await mappings.Join();
+  volume.mappings.Review(true, mappings);
+  const Status scanned = co_await mappings.Join();
   const Status synced = co_await SyncVolume(volume);
-  CO_TRY(co_await Reclaim(volume));
-  const bool snapshot =
-      volume.journal.changed_since_snapshot() && volume.SnapshotBytes() <= kQuickSnapshotBytes;
+  CO_TRY(co_await volume.reclaimer.Reclaim());
+  const bool snapshot = volume.journal.changed_since_snapshot() &&
+                        volume.metadata.SnapshotBytes() <= kQuickSnapshotBytes;
   if (snapshot || !volume.journal.empty()) CO_TRY(co_await volume.journal.Checkpoint(snapshot));
-  co_return synced.ok() ? harvested : synced;
+  co_return synced.ok() ? scanned : synced;
 }
 
 }  // namespace
@@ -124,10 +118,10 @@ Task<Status> Recover(Loaded& loaded, bool from_scratch) {
 
   CO_TRY(co_await RestoreData(volume, loaded.data));
   TidyInodes(volume);
-  ReapOrphans(volume);
+  volume.reclaimer.ReapOrphans();
   if (from_scratch) CO_TRY(co_await volume.journal.Checkpoint(true));
   CO_TRY(co_await volume.journal.Commit());
-  co_return co_await ReleaseSpace(volume);
+  co_return co_await volume.releases.ReleaseDurable();
 }
 
 Task<Result<std::unique_ptr<Volume>>> Mount(BlobStore& store, VolumeOptions options) {
@@ -141,10 +135,10 @@ Task<Result<std::unique_ptr<Volume>>> Mount(BlobStore& store, VolumeOptions opti
 }
 
 Task<Status> Unmount(Volume& volume) {
-  volume.next_upkeep_ns = INT64_MAX;
+  volume.upkeep.StopTimers();
   co_await volume.background.WaitForFewerThan(1);
   const Status status = co_await Quiesce(volume);
-  volume.unmounted = true;
+  volume.upkeep.Stop();
   co_await volume.background.WaitForFewerThan(1);
   co_return status;
 }

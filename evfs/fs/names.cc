@@ -4,8 +4,7 @@
 #include <cstdio>
 #include <string>
 
-#include "evfs/fs/persist.h"
-#include "evfs/fs/reclaim.h"
+#include "evfs/fs/sync.h"
 
 namespace evfs::fs {
 namespace {
@@ -38,10 +37,6 @@ Status CheckNewNode(const Tree& tree, Name name, const NewNode& node) {
   return CheckUnused(tree, name);
 }
 
-void NoteIfOrphan(Volume& volume, uint32_t number) {
-  if (volume.tree.inode(number).links == 0) volume.orphans.push_back(volume.tree.IdOf(number));
-}
-
 // A program that syncs a file and then removes or renames it is committing, as SQLite does with its
 // journal. On a kernel's file system only a power cut could undo that, but an engine can die alone.
 void CommitIfSynced(Volume& volume, uint32_t number) {
@@ -49,14 +44,14 @@ void CommitIfSynced(Volume& volume, uint32_t number) {
 }
 
 Task<Status> Remove(Volume& volume, Name name, bool directory, int64_t time_ns) {
-  CO_TRY(co_await AdmitChange(volume, Growth::kNone));
+  CO_TRY(co_await volume.reclaimer.AdmitChange(Growth::kNone));
   const Tree& tree = volume.tree;
   CO_TRY_ASSIGN(const uint32_t number, Resolve(tree, name));
   if (number == 0) co_return Status(ENOENT);
   if (tree.IsDirectory(number) != directory) co_return Status(directory ? ENOTDIR : EISDIR);
   if (tree.inode(number).first_child != 0) co_return Status(ENOTEMPTY);
-  volume.Change(UnlinkRecord{{name.directory.inode, number, time_ns}}, name.text);
-  NoteIfOrphan(volume, number);
+  volume.metadata.Change(UnlinkRecord{{name.directory.inode, number, time_ns}}, name.text);
+  volume.reclaimer.NoteIfOrphan(number);
   CommitIfSynced(volume, number);
   co_return Status();
 }
@@ -103,8 +98,8 @@ Task<Status> PersistIfActive(Volume& volume, NodeId node) {
 Task<Result<NodeId>> Make(Volume& volume, Name name, NewNode node, int64_t time_ns) {
   Tree& tree = volume.tree;
   // Other failures come before ENOSPC.
-  const Status admitted = co_await AdmitChange(volume, Growth::kNameAndInode,
-                                               std::max(name.text.size(), node.target.size()));
+  const Status admitted = co_await volume.reclaimer.AdmitChange(
+      Growth::kNameAndInode, std::max(name.text.size(), node.target.size()));
   CO_TRY(CheckNewNode(tree, name, node));
   CO_TRY(admitted);
 
@@ -115,15 +110,14 @@ Task<Result<NodeId>> Make(Volume& volume, Name name, NewNode node, int64_t time_
   }
   const NodeId id = tree.UnusedId();
   const uint64_t size_bytes = S_ISDIR(node.mode) ? kDirectoryBytes : node.target.size();
-  volume.Change(InodeRecord{id.inode, id.generation, node.mode, node.uid, node.gid, node.device,
-                            size_bytes, time_ns, time_ns, time_ns},
-                node.target);
+  volume.metadata.Change(InodeRecord{id.inode, id.generation, node.mode, node.uid, node.gid,
+                                     node.device, size_bytes, time_ns, time_ns, time_ns},
+                         node.target);
   tree.SetMayBeSynced(id.inode, false);
   if (name.text.empty()) {
-    volume.orphans.push_back(id);
-    volume.linkable.insert(id.inode);
+    volume.reclaimer.NoteUnnamed(id);
   } else {
-    volume.Change(LinkRecord{name.directory.inode, id.inode, time_ns}, name.text);
+    volume.metadata.Change(LinkRecord{name.directory.inode, id.inode, time_ns}, name.text);
   }
   co_return id;
 }
@@ -131,20 +125,21 @@ Task<Result<NodeId>> Make(Volume& volume, Name name, NewNode node, int64_t time_
 Task<Status> Link(Volume& volume, Name name, NodeId node, int64_t time_ns) {
   const Tree& tree = volume.tree;
   // A file that is written first and named afterwards must not appear without its data.
-  if (volume.linkable.contains(node.inode)) CO_TRY(co_await PersistIfActive(volume, node));
-  const Status admitted = co_await AdmitChange(volume, Growth::kName, name.text.size());
+  if (volume.reclaimer.IsUnnamed(node.inode)) CO_TRY(co_await PersistIfActive(volume, node));
+  const Status admitted = co_await volume.reclaimer.AdmitChange(Growth::kName, name.text.size());
   if (!tree.Exists(node)) co_return Status(ENOENT);
   CO_TRY(CheckUnused(tree, name));
   if (tree.IsDirectory(node.inode)) co_return Status(EPERM);
   const uint32_t links = tree.inode(node.inode).links;
   const File* file = volume.files.Find(node.inode);
-  if (links == 0 && (!volume.linkable.contains(node.inode) || (file != nullptr && file->doomed))) {
+  if (links == 0 &&
+      (!volume.reclaimer.IsUnnamed(node.inode) || (file != nullptr && file->doomed))) {
     co_return Status(ENOENT);
   }
   if (links >= shm::kMaxLinks) co_return Status(EMLINK);
   CO_TRY(admitted);
-  if (volume.linkable.erase(node.inode) != 0) volume.journal.NoteDataExposed();
-  volume.Change(LinkRecord{name.directory.inode, node.inode, time_ns}, name.text);
+  if (volume.reclaimer.NoteNamed(node.inode)) volume.journal.NoteDataExposed();
+  volume.metadata.Change(LinkRecord{name.directory.inode, node.inode, time_ns}, name.text);
   co_return Status();
 }
 
@@ -161,7 +156,7 @@ Task<Status> Rename(Volume& volume, Name from, Name to, uint32_t flags, int64_t 
   RenamePair pair;
   // The names may come to mean other files while this waits.
   for (RenamePair persisted;; persisted = pair) {
-    const Status admitted = co_await AdmitChange(volume, Growth::kSlight, to.text.size());
+    const Status admitted = co_await volume.reclaimer.AdmitChange(Growth::kSlight, to.text.size());
     CO_TRY_ASSIGN(pair, CheckRename(volume.tree, from, to, flags));
     if (pair.moved == pair.other) co_return Status();
     CO_TRY(admitted);
@@ -171,10 +166,10 @@ Task<Status> Rename(Volume& volume, Name from, Name to, uint32_t flags, int64_t 
   }
   const RenameRecord record{from.directory.inode, to.directory.inode, time_ns,
                             static_cast<uint32_t>(from.text.size()), exchange};
-  volume.Change(record, std::string(from.text).append(to.text));
+  volume.metadata.Change(record, std::string(from.text).append(to.text));
   if (pair.other.inode != 0) {
     volume.journal.NoteDataExposed();
-    NoteIfOrphan(volume, pair.other.inode);
+    volume.reclaimer.NoteIfOrphan(pair.other.inode);
     CommitIfSynced(volume, pair.other.inode);
   }
   CommitIfSynced(volume, pair.moved.inode);

@@ -1,10 +1,15 @@
-// Where a file's pages lie on the device: giving them places, finding those, and giving them up.
 #pragma once
 
-#include <cstdint>
 #include <span>
 
-#include "evfs/fs/volume.h"
+#include "evfs/blob/blob_store.h"
+#include "evfs/fs/dirty_pages.h"
+#include "evfs/fs/file.h"
+#include "evfs/fs/journal.h"
+#include "evfs/fs/layouts.h"
+#include "evfs/fs/packs.h"
+#include "evfs/fs/release_queue.h"
+#include "evfs/fs/space.h"
 
 namespace evfs::fs {
 
@@ -18,27 +23,55 @@ struct Place {
   }
 };
 
-// The page must be valid, or have been through AssignPlaces().
-Place Locate(Volume& volume, const File& file, uint32_t page);
+// Where files' pages lie on the device: giving them places, finding those, and giving them up. A
+// record says that a page is valid only once it has been written, and no place is written to again
+// until the record that gave it up is durable. Owning poller only.
+class Placement {
+ public:
+  // All that it touches.
+  struct Parts {
+    BlobStore& store;
+    Layouts& layouts;
+    Packs& packs;
+    Journal& journal;
+    Space& space;
+    DirtyPages& dirty;
+    ReleaseQueue& releases;
+  };
 
-// Sets space aside for the pages [first, end). False, with nothing changed, if it does not fit.
-[[nodiscard]] bool TryBack(Volume& volume, File& file, uint32_t first, uint32_t end,
-                           Space::Claim claim);
-// Tells writers which pages they may overwrite without paying.
-void PublishDensePages(Volume& volume, File& file);
+  explicit Placement(const Parts& parts) : parts_(parts) {}
 
-// Hold `flush` for the rest.
+  // The page must be valid, or have been through AssignPlaces().
+  Place Locate(const File& file, uint32_t page);
 
-// Makes it safe to write these backed pages, which are in order, to the device.
-Task<Status> AssignPlaces(Volume& volume, File& file, std::span<const uint32_t> pages);
+  // Sets space aside for the pages [first, end). False, with nothing changed, if it does not fit.
+  [[nodiscard]] bool TryBack(File& file, uint32_t first, uint32_t end, Space::Claim claim);
+  // Tells writers which pages they may overwrite without paying.
+  void PublishDensePages(File& file);
+  // The pages [first, end) have been written to their places.
+  void NoteWritten(File& file, uint32_t first, uint32_t end);
+  // Gives up all pages of an inode that has just been freed.
+  void FreeAll(uint32_t inode);
 
-// The pages [first, end) have been written to their places. This one needs no lock.
-void NoteWritten(Volume& volume, File& file, uint32_t first, uint32_t end);
+  // Hold `flush` for the rest.
 
-// Makes holes of the pages, in the cache and in the journal too. No transfer may be in flight.
-void CutPages(Volume& volume, File& file, uint32_t first, uint32_t end);
+  // Makes it safe to write these backed pages, which are in order, to the device.
+  Task<Status> AssignPlaces(File& file, std::span<const uint32_t> pages);
+  // Makes holes of the pages, in the cache and in the journal too. No transfer may be in flight.
+  void CutPages(File& file, uint32_t first, uint32_t end);
+  // Makes the file's blob no larger than its clusters need.
+  Task<Status> Trim(File& file);
 
-// Makes the file's blob no larger than its clusters need.
-Task<Status> Trim(Volume& volume, File& file);
+ private:
+  Task<Status> AssignBlocks(File& file, std::span<const uint32_t> pages);
+  Task<Status> ResizeBlob(File& file, uint32_t clusters);
+  Task<Status> GrowBlob(File& file);
+  void NoteHeadWritten(File& file, uint32_t first, uint32_t end);
+  void NoteClusterWritten(File& file, uint32_t first, uint32_t end);
+  Task<Status> CopyCluster(BlobId blob, uint32_t from, uint32_t to);
+  Task<Status> FillUnusedSlots(File& file);
+
+  const Parts parts_;
+};
 
 }  // namespace evfs::fs

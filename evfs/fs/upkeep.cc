@@ -1,71 +1,65 @@
 #include "evfs/fs/upkeep.h"
 
-#include "evfs/fs/map.h"
-#include "evfs/fs/placement.h"
-#include "evfs/fs/reclaim.h"
-#include "evfs/fs/write_back.h"
-
 namespace evfs::fs {
 namespace {
 
 // Half a frame, so that what gathers during a commit still fits in one.
 constexpr size_t kCommitBytes = kMaxFrameBytes / 2;
-constexpr size_t kReapBatch = 256;
-constexpr int64_t kHarvestIntervalNs = 2 * kSecondNs;
+constexpr int64_t kScanIntervalNs = 2 * kSecondNs;
 constexpr uint32_t kIdleTicks = 2;
 // A file that grows in bursts keeps its slack between them.
 constexpr uint32_t kIdleTicksToTrim = 10;
 
-Task<Status> CommitAndRelease(Volume& volume) {
-  CO_TRY(co_await volume.journal.Commit());
-  if (volume.releasing.locked()) co_return Status();
-  co_return co_await ReleaseSpace(volume);
+}  // namespace
+
+Task<Status> Upkeep::CommitAndRelease() {
+  CO_TRY(co_await parts_.journal.Commit());
+  if (parts_.releases.running()) co_return Status();
+  co_return co_await parts_.releases.ReleaseDurable();
 }
 
-Task<Status> TrimIdle(Volume& volume, FileUse file) {
+Task<Status> Upkeep::TrimIdle(FileUse file) {
   const Mutex::Guard held = co_await file->flush.Lock();
-  co_return co_await Trim(volume, *file);
+  co_return co_await parts_.placement.Trim(*file);
 }
 
-void RetireIdleFiles(Volume& volume) {
-  for (size_t index = volume.files.active().size(); index-- != 0;) {
-    File& file = *volume.files.active()[index];
-    if (file.users != 0 || file.queued || file.doomed || file.mapping) continue;
+void Upkeep::RetireIdleFiles() {
+  for (size_t index = parts_.files.active().size(); index-- != 0;) {
+    File& file = *parts_.files.active()[index];
+    if (file.users != 0 || file.write_back.queued() || file.doomed || file.mapping) continue;
     if (++file.idle_ticks < kIdleTicks) continue;
-    if (volume.layouts[file.number].has_slack()) {
+    if (parts_.layouts[file.number].has_slack()) {
       if (file.idle_ticks % kIdleTicksToTrim == 0) {
-        volume.background.Spawn(TrimIdle(volume, FileUse(file)));
+        parts_.background.Spawn(TrimIdle(FileUse(file)));
       }
-    } else if (file.error.ok() && file.barrier <= volume.journal.durable()) {
-      volume.layouts.edit(file.number)->Compact();
-      volume.files.Erase(file);
+    } else if (file.error.status().ok() && file.barrier <= parts_.journal.durable()) {
+      parts_.layouts.edit(file.number)->Compact();
+      parts_.files.Erase(file);
     }
   }
 }
 
-}  // namespace
-
-void Tick(Volume& volume, int64_t now_ns) {
-  if (volume.unmounted) return;
-  volume.now_ns = now_ns;
-  const bool due = now_ns >= volume.next_upkeep_ns;
+void Upkeep::Tick(int64_t now_ns) {
+  if (stopped_) return;
+  clock_ns_ = now_ns;
+  const bool due = now_ns >= next_round_ns_;
   if (due) {
-    volume.next_upkeep_ns = now_ns + kUpkeepIntervalNs;
-    const bool harvest = now_ns >= volume.next_harvest_ns;
-    if (harvest) volume.next_harvest_ns = now_ns + kHarvestIntervalNs;
-    ReviewMappings(volume, harvest, volume.background);
-    RetireIdleFiles(volume);
+    next_round_ns_ = now_ns + kUpkeepIntervalNs;
+    const bool scan = now_ns >= next_scan_ns_;
+    if (scan) next_scan_ns_ = now_ns + kScanIntervalNs;
+    parts_.mappings.Review(scan, parts_.background);
+    RetireIdleFiles();
   }
   // A doomed file's dirty pages are never written, so only this frees their frames.
-  const bool cache_full = !volume.cache.room().empty();
-  if (due || cache_full || volume.orphans.size() > 2 * volume.held_orphans + kReapBatch) {
-    ReapOrphans(volume);
+  const bool cache_full = !parts_.cache.room().empty();
+  if (due || cache_full || parts_.reclaimer.has_many_new_orphans()) {
+    parts_.reclaimer.ReapOrphans();
   }
-  PumpWriteBack(volume);
-  const Journal& journal = volume.journal;
+  parts_.write_back.Pump();
+  const Journal& journal = parts_.journal;
   if (journal.failure().ok() &&
       (due || (journal.pending_bytes() > kCommitBytes && !journal.committing()))) {
-    volume.background.Spawn(CommitAndRelease(volume));
+    parts_.background.Spawn(CommitAndRelease());
   }
 }
 

@@ -1,17 +1,61 @@
-// The work that time brings: write-back, commits, and letting go of what is no longer used.
 #pragma once
 
-#include <cstdint>
-
-#include "evfs/fs/volume.h"
+#include "evfs/cache/page_cache.h"
+#include "evfs/fs/file.h"
+#include "evfs/fs/journal.h"
+#include "evfs/fs/layouts.h"
+#include "evfs/fs/mappings.h"
+#include "evfs/fs/placement.h"
+#include "evfs/fs/reclaimer.h"
+#include "evfs/fs/release_queue.h"
+#include "evfs/fs/write_back.h"
 
 namespace evfs::fs {
 
 // The promise that changes reach the device within 5 seconds needs a Tick() this often.
 inline constexpr int64_t kUpkeepIntervalNs = 500 * kMillisecondNs;
 
-// Starts whatever is due. It is cheap, and belongs after every batch of events too. `now_ns` is
-// from any monotonic clock.
-void Tick(Volume& volume, int64_t now_ns);
+// The work that time brings: write-back, commits, and letting go of what is no longer used. Owning
+// poller only.
+class Upkeep {
+ public:
+  // All that it touches.
+  struct Parts {
+    PageCache& cache;
+    TaskGroup& background;
+    FileTable& files;
+    Layouts& layouts;
+    Journal& journal;
+    ReleaseQueue& releases;
+    Placement& placement;
+    WriteBack& write_back;
+    Reclaimer& reclaimer;
+    Mappings& mappings;
+  };
+
+  Upkeep(const Parts& parts, int64_t& clock_ns) : parts_(parts), clock_ns_(clock_ns) {}
+
+  // Starts whatever is due. It is cheap, and belongs after every batch of events too. `now_ns` is
+  // from any monotonic clock.
+  void Tick(int64_t now_ns);
+  int64_t next_round_ns() const { return next_round_ns_; }
+
+  // For an unmount: after the first, a tick starts only what others wait for, and after the second
+  // nothing.
+  void StopTimers() { next_round_ns_ = INT64_MAX; }
+  void Stop() { stopped_ = true; }
+  bool stopped() const { return stopped_; }
+
+ private:
+  Task<Status> CommitAndRelease();
+  Task<Status> TrimIdle(FileUse file);
+  void RetireIdleFiles();
+
+  const Parts parts_;
+  int64_t& clock_ns_;
+  int64_t next_round_ns_ = 0;
+  int64_t next_scan_ns_ = 0;
+  bool stopped_ = false;
+};
 
 }  // namespace evfs::fs

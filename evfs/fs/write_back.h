@@ -1,28 +1,71 @@
-// Writing dirty pages to their places, and deciding when to.
 #pragma once
 
-#include "evfs/fs/volume.h"
+#include <deque>
+#include <optional>
+
+#include "evfs/base/counters.h"
+#include "evfs/cache/page_cache.h"
+#include "evfs/fs/dirty_pages.h"
+#include "evfs/fs/file.h"
+#include "evfs/fs/metadata.h"
+#include "evfs/fs/placement.h"
+#include "evfs/fs/write_errors.h"
+#include "evfs/fs/write_merger.h"
 
 namespace evfs::fs {
 
 // Enough small files to make a few large requests of.
 inline constexpr uint32_t kMaxFilesAtOnce = 512;
 
-// The file has changes that neither the journal nor the device has.
-void QueueForWriteBack(Volume& volume, File& file);
+// Writes dirty pages to their places, and decides when to. Each file that has changes is queued or
+// being written, until they are on the device. Owning poller only.
+class WriteBack {
+ public:
+  // All that it touches.
+  struct Parts {
+    PageCache& cache;
+    Counters& counters;
+    TaskGroup& background;
+    const int64_t& now_ns;
+    FileTable& files;
+    DirtyPages& dirty;
+    Metadata& metadata;
+    WriteErrors& errors;
+    Placement& placement;
+  };
 
-// Starts write-back for the files that are due: the old ones, or all while the cache or the journal
-// is filling.
-void PumpWriteBack(Volume& volume);
+  WriteBack(const Parts& parts, BlobStore& store, uint32_t dirty_percent)
+      : parts_(parts), dirty_percent_(dirty_percent), merger_(store) {}
 
-// Starts it for one file now, unless it is running already.
-void StartWriteBack(Volume& volume, File& file);
+  // The file has changes that neither the journal nor the device has.
+  void Queue(File& file);
+  // Starts on the files that are due: the old ones, or all while the cache or the journal is
+  // filling.
+  void Pump();
+  // Starts on one file now, unless that is running already.
+  void Start(File& file);
+  // Writes all that is dirty, then logs the size. Hold `flush`. Success means that the next commit
+  // makes it durable. After a failure, which is latched, the pages are still dirty.
+  Task<Status> Run(File& file);
 
-// Writes all that is dirty, then logs the size. Hold `flush`. Success means that the next commit
-// makes it durable. After a failure, which is latched, the pages are still dirty.
-Task<Status> WriteBack(Volume& volume, File& file);
+  // Ends when frames may have come free. EIO if none will, because write-back is failing.
+  Task<Status> WaitForRoom();
+  bool failing() const { return retry_ns_.has_value(); }
 
-// Ends when frames may have come free. EIO if none will, because write-back is failing.
-Task<Status> WaitForRoom(Volume& volume);
+ private:
+  Task<Status> WriteRun(File& file, Place place, std::span<const uint32_t> pages);
+  Task<Status> WritePages(File& file, std::span<const uint32_t>& pages);
+  Task<Status> BackgroundPass(FileUse file);
+  bool IsUrgent();
+
+  const Parts parts_;
+  const uint32_t dirty_percent_;
+  WriteMerger merger_;
+  // Oldest first. It may name files that are no longer queued.
+  std::deque<uint32_t> queue_;
+  uint32_t passes_ = 0;
+  // While the latest pass has failed: when to try again.
+  std::optional<int64_t> retry_ns_;
+};
 
 }  // namespace evfs::fs

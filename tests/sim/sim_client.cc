@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "evfs/fs/write.h"
+#include "evfs/fs/cached_writes.h"
 
 namespace evfs {
 

@@ -75,7 +75,7 @@ void SimEngine::StepOnce() {
     busy = work.writes + work.calls != 0 || poller_->wants_poll();
   }
   busy |= RunScheduled();
-  if (volume_) fs::Tick(*volume_, now_ns_);
+  if (volume_) volume_->upkeep.Tick(now_ns_);
   for (uint32_t polls = 1 + random_() % 4; polls != 0; --polls) busy |= device_.Poll();
   busy |= RunScheduled();
   idle_steps_ = busy || !driver_.idle() ? 0 : idle_steps_ + 1;

@@ -2,7 +2,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 
-#include "evfs/fs/write.h"
+#include "evfs/fs/cached_writes.h"
 #include "tests/sim/crash/power_cuts.h"
 #include "tests/sim/garbage.h"
 #include "tests/support/effort.h"

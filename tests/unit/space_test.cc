@@ -1,7 +1,7 @@
 // Full volumes.
 #include <fcntl.h>
 
-#include "evfs/fs/write.h"
+#include "evfs/fs/cached_writes.h"
 #include "tests/sim/crash/power_cuts.h"
 #include "tests/unit/engine_fixture.h"
 

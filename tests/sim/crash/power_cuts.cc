@@ -1,12 +1,13 @@
 #include "tests/sim/crash/power_cuts.h"
 
-#include "evfs/fs/reclaim.h"
+#include "evfs/fs/reclaimer.h"
 
 namespace evfs::crash {
 
 std::string FindLeak(SimEngine& engine) {
   fs::Volume& volume = engine.volume();
-  if (const Status status = engine.Run(fs::Reclaim(volume)); !status.ok()) return status.message();
+  if (const Status status = engine.Run(volume.reclaimer.Reclaim()); !status.ok())
+    return status.message();
   uint64_t clusters = volume.journal.place().journal_pages / kClusterPages +
                       volume.journal.place().checkpoint_clusters +
                       volume.packs.count() * fs::kPackClusters;

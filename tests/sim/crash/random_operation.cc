@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdio>
 
-#include "evfs/fs/write.h"
+#include "evfs/fs/cached_writes.h"
 #include "tests/sim/crash/workload.h"
 
 namespace evfs::crash {

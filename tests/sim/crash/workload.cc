@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "evfs/fs/write.h"
+#include "evfs/fs/cached_writes.h"
 
 namespace evfs::crash {
 namespace {

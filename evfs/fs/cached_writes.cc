@@ -1,22 +1,19 @@
-#include "evfs/fs/write.h"
+#include "evfs/fs/cached_writes.h"
 
 #include <algorithm>
 #include <cstring>
 
 #include "evfs/base/zeroes.h"
-#include "evfs/fs/persist.h"
-#include "evfs/fs/placement.h"
-#include "evfs/fs/read.h"
-#include "evfs/fs/reclaim.h"
-#include "evfs/fs/write_back.h"
 
 namespace evfs::fs {
 namespace {
 
 using State = PageCache::State;
 
+}  // namespace
+
 // Why a write cannot be done now.
-struct Obstacle {
+struct CachedWrites::Obstacle {
   enum Kind : uint8_t { kNone, kTooLarge, kTransfer, kMissingPage, kNoRoom, kNoSpace };
 
   Kind kind = kNone;
@@ -27,15 +24,15 @@ struct Obstacle {
 //
 // The device may hold anything past the end of the file in its last page. So a write that leaves a
 // gap there also writes the gap, as zeroes.
-class Pieces {
+class CachedWrites::Pieces {
  public:
-  Pieces(Volume& volume, const File& file, uint64_t offset_bytes, std::span<const std::byte> bytes)
+  Pieces(const PageCache& cache, const Layout& layout, const File& file, uint64_t offset_bytes,
+         std::span<const std::byte> bytes)
       : size_bytes_(file.inode.size_bytes), offset_bytes_(offset_bytes), bytes_(bytes) {
     if (offset_bytes <= size_bytes_ || size_bytes_ % kPageBytes == 0) return;
     const uint32_t page = size_bytes_ / kPageBytes;
-    const FrameId frame = volume.cache.Find(file.number, page);
-    if (volume.layouts[file.number].IsValid(page) ||
-        (frame != 0 && volume.cache.state(frame) != State::kClean)) {
+    const FrameId frame = cache.Find(file.number, page);
+    if (layout.IsValid(page) || (frame != 0 && cache.state(frame) != State::kClean)) {
       gap_bytes_ = std::min(offset_bytes, RoundUp(size_bytes_, kPageBytes)) - size_bytes_;
     }
   }
@@ -67,108 +64,99 @@ class Pieces {
   size_t gap_bytes_ = 0;
 };
 
-void MarkDirty(Volume& volume, File& file, FrameId frame) {
-  volume.cache.SetState(frame, State::kDirty);
-  file.dirty_pages.push_back(volume.cache.page_number(frame));
-}
-
-void Put(Volume& volume, File& file, uint32_t page, size_t within,
-         std::span<const std::byte> bytes) {
-  PageCache& cache = volume.cache;
-  FrameId frame = cache.Find(file.number, page);
+void CachedWrites::Put(File& file, uint32_t page, size_t within, std::span<const std::byte> bytes) {
+  FrameId frame = parts_.cache.Find(file.number, page);
   if (frame == 0) {
-    frame = cache.StoreNew(file.number, page, within, bytes);
+    frame = parts_.cache.StoreNew(file.number, page, within, bytes);
   } else {
-    if (cache.state(frame) == State::kWriting) frame = cache.Supersede(frame);
-    cache.Store(frame, within, bytes);
+    if (parts_.cache.state(frame) == State::kWriting) frame = parts_.cache.Supersede(frame);
+    parts_.cache.Store(frame, within, bytes);
   }
-  if (cache.state(frame) != State::kDirty) MarkDirty(volume, file, frame);
-  NoteUnlogged(file, cache.page(frame), page, within, bytes.size());
+  if (parts_.cache.state(frame) != State::kDirty) parts_.dirty.Add(file, frame);
+  parts_.dirty.NoteChanged(file, frame, page, within, bytes.size());
 }
 
-Obstacle FindObstacle(Volume& volume, const File& file, const Pieces& pieces) {
-  if (!file.may_fill()) return {Obstacle::kTransfer};
+CachedWrites::Obstacle CachedWrites::FindObstacle(const File& file, const Pieces& pieces) {
+  if (!file.gate.may_fill()) return {Obstacle::kTransfer};
   Obstacle obstacle;
   uint32_t frames = 0;
   pieces.ForEach([&](uint32_t page, size_t within, std::span<const std::byte> bytes) {
-    const FrameId frame = volume.cache.Find(file.number, page);
-    const State state = frame != 0 ? volume.cache.state(frame) : State::kFree;
+    const FrameId frame = parts_.cache.Find(file.number, page);
+    const State state = frame != 0 ? parts_.cache.state(frame) : State::kFree;
     frames += state != State::kDirty;
     if (state == State::kFilling) obstacle = {Obstacle::kTransfer};
     if (frame == 0 && pieces.KeepsBytes(page, within, bytes.size()) &&
-        volume.layouts[file.number].IsValid(page)) {
+        parts_.layouts[file.number].IsValid(page)) {
       obstacle = {Obstacle::kMissingPage, page};
     }
   });
-  if (frames != 0 && !volume.cache.HasRoomToDirty(frames)) return {Obstacle::kNoRoom};
+  if (frames != 0 && !parts_.cache.HasRoomToDirty(frames)) return {Obstacle::kNoRoom};
   return obstacle;
 }
 
-Obstacle Attempt(Volume& volume, File& file, Write& write) {
+CachedWrites::Obstacle CachedWrites::Attempt(File& file, Write& write) {
   const uint64_t size_bytes = file.inode.size_bytes;
   const uint64_t offset = write.offset_bytes == Write::kAppend ? size_bytes : write.offset_bytes;
   if (offset > shm::kMaxFileBytes - write.bytes.size()) return {Obstacle::kTooLarge};
   const uint64_t end = offset + write.bytes.size();
 
-  const Pieces pieces(volume, file, offset, write.bytes);
-  if (const Obstacle found = FindObstacle(volume, file, pieces); found.kind != Obstacle::kNone) {
+  const Pieces pieces(parts_.cache, parts_.layouts[file.number], file, offset, write.bytes);
+  if (const Obstacle found = FindObstacle(file, pieces); found.kind != Obstacle::kNone) {
     return found;
   }
-  if (!write.bytes.empty() &&
-      !TryBack(volume, file, offset / kPageBytes, DivideUp(end, kPageBytes), write.claim)) {
+  if (!write.bytes.empty() && !parts_.placement.TryBack(file, offset / kPageBytes,
+                                                        DivideUp(end, kPageBytes), write.claim)) {
     return {Obstacle::kNoSpace};
   }
   // Taking a frame for one page must not evict another.
   pieces.ForEach([&](uint32_t page, size_t /*within*/, std::span<const std::byte> /*bytes*/) {
-    const FrameId frame = volume.cache.Find(file.number, page);
-    if (frame != 0 && volume.cache.state(frame) == State::kClean) MarkDirty(volume, file, frame);
+    const FrameId frame = parts_.cache.Find(file.number, page);
+    if (frame != 0 && parts_.cache.state(frame) == State::kClean) parts_.dirty.Add(file, frame);
   });
   pieces.ForEach([&](uint32_t page, size_t within, std::span<const std::byte> bytes) {
-    Put(volume, file, page, within, bytes);
+    Put(file, page, within, bytes);
   });
 
   write.offset_bytes = offset;
   if (file.mapping && !write.from_mapping) {
     Status mirrored = end > size_bytes ? file.mapping->Resize(end) : Status();
     if (mirrored.ok()) mirrored = file.mapping->Store(offset, write.bytes);
-    if (!mirrored.ok()) volume.Latch(file, mirrored);
+    if (!mirrored.ok()) parts_.errors.Latch(file, mirrored);
   }
-  NoteModified(volume, file, end, write.time_ns);
+  NoteModified(file, end, write.time_ns);
   return {};
 }
 
 // Most small writes land in one page that is dirty already, and so is backed and stays put.
-bool TryOverwriteDirty(Volume& volume, File& file, Write& write) {
+bool CachedWrites::TryOverwriteDirty(File& file, Write& write) {
   const uint64_t size_bytes = file.inode.size_bytes;
   const uint64_t offset = write.offset_bytes == Write::kAppend ? size_bytes : write.offset_bytes;
   const size_t within = offset % kPageBytes;
   if (offset > size_bytes || within + write.bytes.size() > kPageBytes || file.mapping) return false;
   const uint32_t page = offset / kPageBytes;
-  const FrameId frame = volume.cache.Find(file.number, page);
-  if (frame == 0 || volume.cache.state(frame) != State::kDirty) return false;
-  volume.cache.Store(frame, within, write.bytes);
-  NoteUnlogged(file, volume.cache.page(frame), page, within, write.bytes.size());
+  const FrameId frame = parts_.cache.Find(file.number, page);
+  if (frame == 0 || parts_.cache.state(frame) != State::kDirty) return false;
+  parts_.cache.Store(frame, within, write.bytes);
+  parts_.dirty.NoteChanged(file, frame, page, within, write.bytes.size());
   write.offset_bytes = offset;
-  NoteModified(volume, file, offset + write.bytes.size(), write.time_ns);
+  NoteModified(file, offset + write.bytes.size(), write.time_ns);
   return true;
 }
 
 // Lets the reads that chained writes need overlap, although the writes go one by one.
-void Prefetch(Volume& volume, File& file, const Write& write) {
+void CachedWrites::Prefetch(File& file, const Write& write) {
   constexpr uint32_t kMaxTransfers = 128;
-  if (file.transfers >= kMaxTransfers || write.offset_bytes >= file.inode.size_bytes) return;
+  if (file.gate.transfers() >= kMaxTransfers || write.offset_bytes >= file.inode.size_bytes) return;
   for (const uint64_t edge : {write.offset_bytes, write.offset_bytes + write.bytes.size()}) {
     if (edge % kPageBytes == 0 || edge >= shm::kMaxFileBytes) continue;
     const uint32_t page = edge / kPageBytes;
-    if (volume.layouts[file.number].IsValid(page)) {
-      StartFills(volume, file, page, uint64_t{page} + 1, volume.background);
+    if (parts_.layouts[file.number].IsValid(page)) {
+      parts_.reads.StartFills(file, page, uint64_t{page} + 1, parts_.background);
     }
   }
 }
 
-}  // namespace
-
-void NoteModified(Volume& volume, File& file, uint64_t end_bytes, int64_t time_ns) {
+void CachedWrites::NoteModified(File& file, uint64_t end_bytes, int64_t time_ns) {
   shm::Inode& inode = file.inode;
   const bool new_time =
       time_ns != kKeepTimes && (inode.mtime_ns != time_ns || inode.ctime_ns != time_ns);
@@ -183,33 +171,33 @@ void NoteModified(Volume& volume, File& file, uint64_t end_bytes, int64_t time_n
       file.times_unlogged = true;
     }
   }
-  if (end_bytes > shm::kVastFileBytes && !was_vast) volume.view.RevokeGrants();
-  if (!file.queued) QueueForWriteBack(volume, file);
+  if (end_bytes > shm::kVastFileBytes && !was_vast) parts_.view.RevokeGrants();
+  if (!file.write_back.queued()) parts_.write_back.Queue(file);
 }
 
-bool TryWrite(Volume& volume, File& file, Write& write) {
-  return file.chain.idle() && (TryOverwriteDirty(volume, file, write) ||
-                               Attempt(volume, file, write).kind == Obstacle::kNone);
+bool CachedWrites::TryWrite(File& file, Write& write) {
+  return file.chain.idle() &&
+         (TryOverwriteDirty(file, write) || Attempt(file, write).kind == Obstacle::kNone);
 }
 
-Task<Status> WriteChained(Volume& volume, File& file, Write& write) {
-  ++volume.counters.chained_events;
-  if (!file.chain.idle()) Prefetch(volume, file, write);
+Task<Status> CachedWrites::WriteChained(File& file, Write& write) {
+  ++parts_.counters.chained_events;
+  if (!file.chain.idle()) Prefetch(file, write);
   const Mutex::Guard turn = co_await file.chain.Turn();
-  co_return co_await WriteInTurn(volume, file, write);
+  co_return co_await WriteInTurn(file, write);
 }
 
-Task<Result<Range>> Append(Volume& volume, File& file, std::span<const std::byte> bytes,
-                           int64_t time_ns) {
+Task<Result<Range>> CachedWrites::Append(File& file, std::span<const std::byte> bytes,
+                                         int64_t time_ns) {
   const Mutex::Guard turn = co_await file.chain.Turn();
-  while (file.direct_writes != 0) co_await file.progress.Wait();
+  co_await file.gate.Await(TransferGate::kNoDirectWrites);
   Range written{file.inode.size_bytes, file.inode.size_bytes};
   if (written.begin == shm::kMaxFileBytes) co_return Status(EFBIG);
   bytes = bytes.first(std::min(bytes.size(), shm::kMaxFileBytes - written.begin));
   while (written.size() < bytes.size()) {
     const size_t count = std::min<size_t>(bytes.size() - written.size(), shm::kMaxWriteBytes);
     Write write{written.end, bytes.subspan(written.size(), count), time_ns};
-    const Status status = co_await WriteInTurn(volume, file, write);
+    const Status status = co_await WriteInTurn(file, write);
     if (!status.ok() && written.size() == 0) co_return status;
     if (!status.ok()) break;
     written.end += count;
@@ -217,23 +205,23 @@ Task<Result<Range>> Append(Volume& volume, File& file, std::span<const std::byte
   co_return written;
 }
 
-Task<Status> WriteInTurn(Volume& volume, File& file, Write& write) {
+Task<Status> CachedWrites::WriteInTurn(File& file, Write& write) {
   bool reclaimed = false;
   while (true) {
     // Its dirty pages are not written back, so room for more might never come.
     if (file.doomed) co_return Status();
-    const Obstacle obstacle = Attempt(volume, file, write);
+    const Obstacle obstacle = Attempt(file, write);
     if (obstacle.kind == Obstacle::kNone) co_return Status();
     if (obstacle.kind == Obstacle::kTooLarge) co_return Status(EFBIG);
     if (obstacle.kind == Obstacle::kTransfer) {
-      co_await file.progress.Wait();
+      co_await file.gate.AwaitAnyEnd();
     } else if (obstacle.kind == Obstacle::kNoSpace) {
       if (std::exchange(reclaimed, true)) co_return Status(ENOSPC);
-      CO_TRY(co_await Reclaim(volume));
+      CO_TRY(co_await parts_.reclaimer.Reclaim());
     } else if (obstacle.kind == Obstacle::kNoRoom) {
-      CO_TRY(co_await WaitForRoom(volume));
+      CO_TRY(co_await parts_.write_back.WaitForRoom());
     } else {
-      CO_TRY(co_await FetchPage(volume, file, obstacle.page));
+      CO_TRY(co_await parts_.reads.FetchPage(file, obstacle.page));
     }
   }
 }
