@@ -9,7 +9,7 @@
 #include "bench/case.h"
 #include "bench/measure.h"
 #include "evfs/base/units.h"
-#include "evfs/client/kernel.h"
+#include "evfs/client/runtime/kernel.h"
 
 namespace evfs::bench {
 namespace {

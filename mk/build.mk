@@ -86,7 +86,8 @@ $(foreach name,engine preload spdk link chosen,$(call stamp,$(name))): $(call st
 # Compiling
 
 SPDK_SOURCES := $(call spdk_named,$(ENGINE_SOURCES) $(UNIT_SOURCES))
-SPDK_AWARE_SOURCES := evfs/bdev/open_device.cc evfs/blob/driver.cc $(UNIT_SOURCES) $(SUPPORT_SOURCES)
+SPDK_AWARE_SOURCES := evfs/bdev/open_device.cc evfs/blob/drivers.cc $(UNIT_SOURCES) \
+  $(SUPPORT_SOURCES)
 $(call objects,$(SPDK_SOURCES) $(SPDK_AWARE_SOURCES)): $(call stamp,spdk)
 
 # Flags that the source file $1 needs beyond those of its kind.

@@ -1,5 +1,6 @@
 #!/bin/bash
-# Checks that includes point down the layers, and that SPDK's headers stay in files named for it.
+# Checks that includes point down the layers and form no cycle, and that SPDK's headers stay in files
+# named for it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -41,4 +42,10 @@ while IFS=: read -r file line text; do
     complain "evfs/$layer may not include $header"
   fi
 done < <(scripts/sources.sh | xargs grep -Hn '^ *# *include *["<]')
+
+# A header and its source count as one. So do an Attachment and the parts of it that point back.
+scripts/sources.sh | grep '^evfs/' | xargs grep -H '^#include "' |
+  sed -E 's/\.(h|cc):#include "/ /; s/\.h".*//' |
+  sed -E 's,client/session/(queue_pair|file_table|file|lock_fence)\b,client/session/attachment,g' |
+  tsort >/dev/null || status=1
 exit $status

@@ -53,7 +53,7 @@ class Mirror final : public Device {
     const bool claimed = std::exchange(claimed_, false);
     co_await rebuild_.WaitForFewerThan(1);
     // After a failure the next engine compares more.
-    if (claimed) std::ignore = co_await members_.Settle();
+    if (claimed) std::ignore = co_await members_.MarkClean();
     for (size_t index = 0; index < members_.size(); ++index) co_await members_[index].Release();
   }
 

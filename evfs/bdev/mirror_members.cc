@@ -66,7 +66,7 @@ Task<Status> MirrorMembers::Begin() {
     LogAt(must_fork_ ? LogLevel::kWarning : LogLevel::kDebug, "{}", warning());
   }
   // It marks those that are behind before any is written to.
-  co_return co_await Settle();
+  co_return co_await MarkClean();
 }
 
 bool MirrorMembers::Has(size_t index, Range range) const {
@@ -203,7 +203,7 @@ Task<Status> MirrorMembers::Flush(const std::function<std::vector<Range>()>& wri
   co_return Status();
 }
 
-Task<Status> MirrorMembers::Settle() {
+Task<Status> MirrorMembers::MarkClean() {
   const std::function<std::vector<Range>()> none = [] { return std::vector<Range>(); };
   CO_TRY(co_await Flush(none));
   if (label_.unsure.none()) co_return Status();

@@ -49,7 +49,7 @@ class MirrorMembers {
   // flight or about to be.
   Task<Status> Flush(const std::function<std::vector<Range>()>& writing);
   // The same with no write in flight, after which the labels warn of none.
-  Task<Status> Settle();
+  Task<Status> MarkClean();
 
  private:
   struct Standing {

@@ -8,18 +8,9 @@
 
 #include "evfs/base/result.h"
 #include "evfs/bdev/device.h"
-#include "evfs/bdev/mirror_label.h"
+#include "evfs/bdev/device_options.h"
 
 namespace evfs {
-
-struct DeviceOptions {
-  // The path of SPDK's JSON configuration, for "bdev:NAME".
-  std::string spdk_conf = {};
-  // The user's word that a bdev which cannot flush keeps its cache through a power cut.
-  bool cache_is_safe = false;
-  // For a mirror whose members have no labels yet.
-  AgeReader read_age = [](Device&) { return Finished(Result<VolumeAge>(Status(ENOTSUP))); };
-};
 
 // Opens a device of any kind and locks it until the Device is destroyed. EBUSY if another process
 // holds it. Never creates anything. Call it before Driver::Run(). A device of SPDK's is only

@@ -29,19 +29,19 @@ bool Pin(int cpu) {
 
 }  // namespace
 
-Placement::Placement(std::span<const Reactor> reactors) : reactors_(reactors) {
+CpuAffinity::CpuAffinity(std::span<const Reactor> reactors) : reactors_(reactors) {
   sched_getaffinity(0, sizeof(allowed_), &allowed_);
 }
 
-Placement::~Placement() {
+CpuAffinity::~CpuAffinity() {
   Unpin();
   const std::lock_guard held(clocks_mutex);
   clocks.clear();
 }
 
-void Placement::Unpin() const { sched_setaffinity(0, sizeof(allowed_), &allowed_); }
+void CpuAffinity::Unpin() const { sched_setaffinity(0, sizeof(allowed_), &allowed_); }
 
-Status Placement::Check() const {
+Status CpuAffinity::Check() const {
   for (const Reactor& reactor : reactors_) {
     if (reactor.cpu < 0) continue;
     if (!Pin(reactor.cpu)) {
@@ -54,7 +54,7 @@ Status Placement::Check() const {
   return {};
 }
 
-void Placement::Enter(size_t index) const {
+void CpuAffinity::Enter(size_t index) const {
   if (reactors_[index].cpu < 0 || !Pin(reactors_[index].cpu)) Unpin();
   if (index != 0) prctl(PR_SET_NAME, fmt::format("evfs-poller-{}", index).c_str());
   const std::lock_guard held(clocks_mutex);
@@ -69,7 +69,7 @@ std::vector<int64_t> ReactorCpuNs() {
 }
 
 Status RunOnThreads(std::span<const Reactor> reactors) {
-  const Placement placement(reactors);
+  const CpuAffinity placement(reactors);
   TRY(placement.Check());
   // Pollers may wait for each other, so either all of them start or none does.
   std::latch decided(1);

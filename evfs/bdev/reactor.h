@@ -20,12 +20,12 @@ struct Reactor {
 };
 
 // Where reactors may run. It notes the calling thread's processors, and gives them back at its end.
-class Placement {
+class CpuAffinity {
  public:
-  explicit Placement(std::span<const Reactor> reactors);
-  Placement(const Placement&) = delete;
-  Placement& operator=(const Placement&) = delete;
-  ~Placement();
+  explicit CpuAffinity(std::span<const Reactor> reactors);
+  CpuAffinity(const CpuAffinity&) = delete;
+  CpuAffinity& operator=(const CpuAffinity&) = delete;
+  ~CpuAffinity();
 
   // EINVAL if a reactor wants a processor that this process cannot have.
   Status Check() const;

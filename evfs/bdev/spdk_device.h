@@ -4,7 +4,7 @@
 
 #include "evfs/bdev/device.h"
 #include "evfs/bdev/device_name.h"
-#include "evfs/bdev/open_device.h"
+#include "evfs/bdev/device_options.h"
 
 namespace evfs::spdk {
 

@@ -113,7 +113,7 @@ struct Worker {
 
 struct Application {
   std::span<const Reactor> reactors;
-  const Placement& placement;
+  const CpuAffinity& placement;
   Surroundings surroundings = {};
   std::vector<Worker> workers = {};
   std::atomic<size_t> running = reactors.size();
@@ -198,7 +198,7 @@ Status SetReactorNeeds(ReactorNeeds wanted) {
 }
 
 Status RunReactors(std::span<const Reactor> reactors) {
-  const Placement placement(reactors);
+  const CpuAffinity placement(reactors);
   TRY(placement.Check());
   EVFS_CHECK(!std::exchange(started, true));
   CaptureLogs();

@@ -82,7 +82,7 @@ Task<Status> BuiltinStore::TransferPiece(IoDirection direction, BlobId id, uint6
   return evfs::Transfer(guard(), direction, at, buffers);
 }
 
-BuiltinStore::Place BuiltinStore::Locate(BlobId id, uint64_t offset_bytes) const {
+BuiltinStore::DeviceExtent BuiltinStore::Locate(BlobId id, uint64_t offset_bytes) const {
   const Blob& blob = blobs_[RootOfId(id)];
   const auto end = std::ranges::upper_bound(blob.run_end_bytes, offset_bytes);
   const ClusterRun& run = blob.record.runs[end - blob.run_end_bytes.begin()];

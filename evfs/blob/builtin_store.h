@@ -28,7 +28,7 @@ class BuiltinStore final : public GuardedStore {
     // For each run, the offset in the blob at which it ends.
     std::vector<uint64_t> run_end_bytes;
   };
-  struct Place {
+  struct DeviceExtent {
     uint64_t device_offset_bytes;
     uint64_t contiguous_bytes;
   };
@@ -45,7 +45,7 @@ class BuiltinStore final : public GuardedStore {
   // The masks are never written, so there is nothing to save.
   Task<Status> Unload() override { return Finished(Status()); }
 
-  Place Locate(BlobId id, uint64_t offset_bytes) const;
+  DeviceExtent Locate(BlobId id, uint64_t offset_bytes) const;
   Task<Status> Persist(BlobRecord record);
   Task<Status> WriteMetadataPage(uint32_t index, Page page);
   void Publish(BlobRecord record);

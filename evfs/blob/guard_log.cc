@@ -77,12 +77,12 @@ Task<Status> GuardLog::Commit(std::vector<uint32_t> numbers, const MetadataImage
 
   // The old record may be the only whole copy of its pages until they are durable in place. If it
   // was loaded, it may not even be durable itself.
-  if (!settling_flush_) {
+  if (!in_place_flush_) {
     if (torn_) CO_TRY(co_await Spoil());
     if (!numbers_.empty()) CO_TRY(co_await Flush());
     CO_TRY(co_await WriteInPlace());
   }
-  CO_TRY(co_await FlushThrough(settling_flush_.value_or(0)));
+  CO_TRY(co_await FlushThrough(in_place_flush_.value_or(0)));
 
   record_ = std::move(record);
   numbers_ = std::move(numbers);
@@ -110,7 +110,7 @@ Task<Status> GuardLog::WriteInPlace() {
     writes.Spawn(device_.Write(numbers_[first] * kPageBytes, std::span(&buffers[first], 1)));
   }
   CO_TRY(co_await writes.Join());
-  settling_flush_ = flushes_started_ + 1;
+  in_place_flush_ = flushes_started_ + 1;
   co_return Status();
 }
 

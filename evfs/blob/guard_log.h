@@ -51,7 +51,7 @@ class GuardLog {
   std::optional<uint32_t> blank_from_;
   bool torn_ = false;
   // The flush after which the record is no longer needed. Unknown for one that was loaded.
-  std::optional<uint64_t> settling_flush_;
+  std::optional<uint64_t> in_place_flush_;
 
   uint64_t flushes_started_ = 0;
   uint64_t flushes_finished_ = 0;

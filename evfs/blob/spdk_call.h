@@ -14,17 +14,17 @@ inline size_t pending_calls = 0;
 
 // The callback of one call to Blobstore: pass `Done` or `DoneWith` and the address, then Wait().
 template <typename T = bool>
-class Call {
+class SpdkOperation {
  public:
-  Call() { ++pending_calls; }
-  Call(const Call&) = delete;
-  Call& operator=(const Call&) = delete;
-  ~Call() { --pending_calls; }
+  SpdkOperation() { ++pending_calls; }
+  SpdkOperation(const SpdkOperation&) = delete;
+  SpdkOperation& operator=(const SpdkOperation&) = delete;
+  ~SpdkOperation() { --pending_calls; }
 
   static void Done(void* self, int error) { DoneWith(self, T(), error); }
   static void DoneWith(void* self, T value, int error) {
-    static_cast<Call*>(self)->value_ = value;
-    static_cast<Call*>(self)->error_.Set(-error);
+    static_cast<SpdkOperation*>(self)->value_ = value;
+    static_cast<SpdkOperation*>(self)->error_.Set(-error);
   }
 
   Task<Result<T>> Wait(std::string_view action) {

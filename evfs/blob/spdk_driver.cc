@@ -66,7 +66,7 @@ class SpdkStore final : public GuardedStore {
       if (blob != nullptr) CO_TRY(co_await CloseHandle(std::exchange(blob, nullptr)));
     }
     if (channel_ != nullptr) spdk_bs_free_io_channel(channel_);
-    Call call;
+    SpdkOperation call;
     spdk_bs_unload(std::exchange(store_, nullptr), call.Done, &call);
     const Result<bool> unloaded = co_await call.Wait("unload");
     co_await device_.WaitForRelease();
@@ -78,7 +78,7 @@ class SpdkStore final : public GuardedStore {
 
   Task<Status> Start(decltype(&spdk_bs_load) start, std::string_view action) {
     spdk_bs_opts options = StoreOptions(guard().geometry());
-    Call<spdk_blob_store*> call;
+    SpdkOperation<spdk_blob_store*> call;
     start(&device_, &options, call.DoneWith, &call);
     const Result<spdk_blob_store*> store = co_await call.Wait(action);
     if (!store.ok()) {
@@ -91,7 +91,7 @@ class SpdkStore final : public GuardedStore {
   }
 
   Task<Status> Open(BlobId id) {
-    Call<spdk_blob*> call;
+    SpdkOperation<spdk_blob*> call;
     spdk_bs_open_blob(store_, id, call.DoneWith, &call);
     CO_TRY_ASSIGN(spdk_blob* const blob, co_await call.Wait("open a blob"));
     if (RootOfId(id) >= handles_.size()) handles_.resize(RootOfId(id) + 1);
@@ -100,14 +100,14 @@ class SpdkStore final : public GuardedStore {
   }
 
   static Task<Status> CloseHandle(spdk_blob* blob) {
-    Call call;
+    SpdkOperation call;
     spdk_blob_close(blob, call.Done, &call);
     co_return (co_await call.Wait("close a blob")).status();
   }
 
   Task<Status> StoreSuperBlob(BlobId id) override {
     const Slots::Held slot = co_await changes_.Take();
-    Call call;
+    SpdkOperation call;
     spdk_bs_set_super(store_, id, call.Done, &call);
     co_return (co_await call.Wait("set the super blob")).status();
   }
@@ -127,7 +127,7 @@ class SpdkStore final : public GuardedStore {
       *value = static_cast<std::string*>(context)->data();
       *size = static_cast<std::string*>(context)->size();
     };
-    Call<spdk_blob_id> call;
+    SpdkOperation<spdk_blob_id> call;
     spdk_bs_create_blob_ext(store_, &options, call.DoneWith, &call);
     CO_TRY_ASSIGN(const BlobId id, co_await call.Wait("create a blob"));
     CO_TRY(co_await Open(id));
@@ -136,10 +136,10 @@ class SpdkStore final : public GuardedStore {
 
   Task<Status> ResizeBlob(BlobId id, uint64_t clusters) override {
     const Slots::Held slot = co_await changes_.Take();
-    Call resize;
+    SpdkOperation resize;
     spdk_blob_resize(Handle(id), clusters, resize.Done, &resize);
     CO_TRY(co_await resize.Wait("resize a blob"));
-    Call sync;
+    SpdkOperation sync;
     spdk_blob_sync_md(Handle(id), sync.Done, &sync);
     co_return (co_await sync.Wait("save a blob")).status();
   }
@@ -147,7 +147,7 @@ class SpdkStore final : public GuardedStore {
   Task<Status> DeleteBlob(BlobId id) override {
     const Slots::Held slot = co_await changes_.Take();
     CO_TRY(co_await CloseHandle(std::exchange(Handle(id), nullptr)));
-    Call call;
+    SpdkOperation call;
     spdk_bs_delete_blob(store_, id, call.Done, &call);
     co_return (co_await call.Wait("delete a blob")).status();
   }

@@ -7,6 +7,7 @@
 #include "evfs/base/log.h"
 #include "evfs/bdev/pcie_access.h"
 #include "evfs/bdev/pmem_device.h"
+#include "evfs/blob/drivers.h"
 #include "evfs/cli/commands.h"
 #include "evfs/cli/engine_lock.h"
 #include "evfs/cli/paths.h"

@@ -14,13 +14,13 @@ namespace {
 
 constexpr std::chrono::milliseconds kRetryInterval{5};
 // Long enough to write back a large cache, or to recover a large volume.
-constexpr std::chrono::minutes kPatience{10};
+constexpr std::chrono::minutes kTimeout{10};
 
 }  // namespace
 
 Result<std::optional<EngineLock>> EngineLock::AskOrTake(const std::string& device,
                                                         const std::function<Status()>& ask) {
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  const auto deadline = std::chrono::steady_clock::now() + kTimeout;
   while (true) {
     const Status answer = ask();
     if (answer.ok()) return std::optional<EngineLock>();

@@ -5,7 +5,7 @@
 #include <cstdio>
 
 #include "evfs/base/log.h"
-#include "evfs/blob/driver.h"
+#include "evfs/blob/drivers.h"
 #include "evfs/cli/commands.h"
 #include "evfs/cli/paths.h"
 

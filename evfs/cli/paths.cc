@@ -12,8 +12,8 @@
 #include "evfs/base/version.h"
 #include "evfs/bdev/device_name.h"
 #include "evfs/bdev/open_device.h"
-#include "evfs/blob/driver.h"
-#include "evfs/fs/format.h"
+#include "evfs/blob/drivers.h"
+#include "evfs/fs/log/format.h"
 
 namespace evfs::cli {
 namespace {

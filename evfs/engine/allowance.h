@@ -1,4 +1,5 @@
-// Promising space to threads ahead of their writes, so that those need not wait to hear of ENOSPC.
+// Allowances: space that is set aside for threads ahead of their writes, so that those need not
+// wait to hear of ENOSPC.
 //
 // A channel's `allowed_pages` counts from its first write, so the thread and the engine each keep a
 // running sum and never write the same word.
@@ -8,25 +9,25 @@
 #include <optional>
 
 #include "evfs/engine/session.h"
-#include "evfs/fs/space.h"
+#include "evfs/fs/space/space.h"
 
 namespace evfs::engine {
 
-// For each write that is taken from the ring. Gives the pages to redeem once it is done, or nothing
-// if the write is not covered.
+// For each write that is taken from the ring. Gives the pages for EndAllowance() once it is done,
+// or nothing if the write is not in the allowance.
 inline std::optional<uint32_t> Spend(Allowance& allowance, const shm::Descriptor& write) {
   allowance.taken_pages += write.cost_pages;
-  if ((write.flags & shm::kWriteCovered) == 0 || write.cost_pages > allowance.credit_pages) {
+  if ((write.flags & shm::kWriteInAllowance) == 0 || write.cost_pages > allowance.left_pages) {
     return std::nullopt;
   }
-  allowance.credit_pages -= write.cost_pages;
+  allowance.left_pages -= write.cost_pages;
   return write.cost_pages;
 }
 
-// Renews the credit of a channel that writes, as far as the volume has space to spare.
+// Renews the allowance of a channel that writes, as far as the volume has space to spare.
 void TopUp(fs::Space& space, Channel& channel);
 
-// Takes the credit back. The thread must be gone, or have been told a round ago.
+// Takes the allowance back. The thread must be gone, or have been told a round ago.
 void Cancel(fs::Space& space, Channel& channel);
 
 }  // namespace evfs::engine

@@ -5,16 +5,15 @@
 #include <span>
 
 #include "evfs/base/huge_pages.h"
-#include "evfs/engine/poller.h"
-#include "evfs/fs/attributes.h"
-#include "evfs/fs/cached_reads.h"
-#include "evfs/fs/direct.h"
-#include "evfs/fs/extents.h"
-#include "evfs/fs/listing.h"
-#include "evfs/fs/mappings.h"
-#include "evfs/fs/names.h"
-#include "evfs/fs/reclaimer.h"
-#include "evfs/fs/sync.h"
+#include "evfs/fs/data/cached_reads.h"
+#include "evfs/fs/data/direct.h"
+#include "evfs/fs/data/extents.h"
+#include "evfs/fs/data/mappings.h"
+#include "evfs/fs/data/sync.h"
+#include "evfs/fs/names/attributes.h"
+#include "evfs/fs/names/listing.h"
+#include "evfs/fs/names/names.h"
+#include "evfs/fs/space/reclaimer.h"
 
 namespace evfs::engine {
 namespace {
@@ -22,19 +21,20 @@ namespace {
 using shm::CallKind;
 using Buffer = std::span<std::byte>;
 
-Result<Buffer> BufferOf(const Request& request) {
-  const shm::Call& call = request.call;
+Result<Buffer> BufferOf(const IncomingCall& incoming) {
+  const shm::Call& call = incoming.call;
   if (call.length_bytes > shm::kMaxTransferBytes ||
       call.buffer_offset > shm::kBufferBytes - call.length_bytes) {
     return Status(EINVAL);
   }
-  return Buffer(request.channel->consumer.channel().buffer + call.buffer_offset, call.length_bytes);
+  return Buffer(incoming.channel->consumer.channel().buffer + call.buffer_offset,
+                call.length_bytes);
 }
 
 // A drive takes a large transfer far faster in one piece than in many scattered pages.
-void PrepareForDevice(const Request& request, Buffer buffer) {
+void PrepareForDevice(const IncomingCall& incoming, Buffer buffer) {
   constexpr size_t kLargeBytes = 128 * kKiB;
-  Channel& channel = *request.channel;
+  Channel& channel = *incoming.channel;
   if (buffer.size() < kLargeBytes || channel.calls_in_flight != 1 ||
       std::exchange(channel.buffer_tried, true))
     return;
@@ -43,120 +43,121 @@ void PrepareForDevice(const Request& request, Buffer buffer) {
   MakeHugePage(whole);
 }
 
-Range RangeOf(const Request& request) {
-  const uint64_t begin = request.descriptor.offset_bytes;
-  return {begin, begin + std::min(request.call.length_bytes, UINT64_MAX - begin)};
+Range RangeOf(const IncomingCall& incoming) {
+  const uint64_t begin = incoming.descriptor.offset_bytes;
+  return {begin, begin + std::min(incoming.call.length_bytes, UINT64_MAX - begin)};
 }
 
-Task<Status> Sync(fs::Volume& volume, fs::File& file, const Request& request) {
+Task<Status> Sync(fs::Volume& volume, fs::File& file, const IncomingCall& incoming) {
   const fs::SyncScope scope =
-      request.has(shm::kCallDataOnly) ? fs::SyncScope::kData : fs::SyncScope::kDataAndTimes;
+      incoming.has(shm::kCallDataOnly) ? fs::SyncScope::kData : fs::SyncScope::kDataAndTimes;
   const Status synced = co_await fs::SyncFile(volume, file, scope);
-  if (request.descriptor.description >= shm::kMaxDescriptions) co_return synced;
+  if (incoming.descriptor.description >= shm::kMaxDescriptions) co_return synced;
   // Another open of the file may have taken the failure that was latched.
   shm::Cell<int32_t>& error =
-      volume.commons.descriptions[request.descriptor.description].write_error;
+      volume.commons.descriptions[incoming.descriptor.description].write_error;
   const int missed = error;
   if (missed != 0) error = 0;
   co_return synced.ok() ? Status(missed) : synced;
 }
 
-Task<Status> ServeRead(fs::Volume& volume, fs::File& file, const Request& request,
+Task<Status> ServeRead(fs::Volume& volume, fs::File& file, const IncomingCall& incoming,
                        shm::Reply& reply) {
-  CO_TRY_ASSIGN(const Buffer buffer, BufferOf(request));
-  if (request.has(shm::kCallDirect)) PrepareForDevice(request, buffer);
-  const uint64_t offset_bytes = request.descriptor.offset_bytes;
-  Task<Result<uint64_t>> read = request.has(shm::kCallDirect)
+  CO_TRY_ASSIGN(const Buffer buffer, BufferOf(incoming));
+  if (incoming.has(shm::kCallDirect)) PrepareForDevice(incoming, buffer);
+  const uint64_t offset_bytes = incoming.descriptor.offset_bytes;
+  Task<Result<uint64_t>> read = incoming.has(shm::kCallDirect)
                                     ? fs::ReadDirect(volume, file, offset_bytes, buffer)
                                     : volume.reads.Read(file, offset_bytes, buffer);
   CO_TRY_ASSIGN(reply.value, co_await read);
   co_return Status();
 }
 
-Task<Status> ServeWriteDirect(fs::Volume& volume, fs::File& file, const Request& request,
+Task<Status> ServeWriteDirect(fs::Volume& volume, fs::File& file, const IncomingCall& incoming,
                               shm::Reply& reply) {
-  CO_TRY_ASSIGN(const Buffer buffer, BufferOf(request));
-  PrepareForDevice(request, buffer);
-  fs::Write write{std::min(request.descriptor.offset_bytes, shm::kMaxFileBytes), buffer,
-                  request.descriptor.time_ns};
-  if (request.has(shm::kCallAppend)) write.offset_bytes = fs::Write::kAppend;
+  CO_TRY_ASSIGN(const Buffer buffer, BufferOf(incoming));
+  PrepareForDevice(incoming, buffer);
+  fs::Write write{std::min(incoming.descriptor.offset_bytes, shm::kMaxFileBytes), buffer,
+                  incoming.descriptor.time_ns};
+  if (incoming.has(shm::kCallAppend)) write.offset_bytes = fs::Write::kAppend;
   CO_TRY(co_await fs::WriteDirect(volume, file, write));
   reply.value = write.offset_bytes + buffer.size();
-  if (request.has(shm::kCallSync)) CO_TRY(co_await Sync(volume, file, request));
+  if (incoming.has(shm::kCallSync)) CO_TRY(co_await Sync(volume, file, incoming));
   co_return Status();
 }
 
-Task<Status> ServeAppend(fs::Volume& volume, fs::File& file, const Request& request,
+Task<Status> ServeAppend(fs::Volume& volume, fs::File& file, const IncomingCall& incoming,
                          shm::Reply& reply) {
-  CO_TRY_ASSIGN(Buffer bytes, BufferOf(request));
-  std::vector<std::byte> parts = std::exchange(request.channel->append_parts, {});
-  const uint64_t offset_bytes = request.descriptor.offset_bytes;
+  CO_TRY_ASSIGN(Buffer bytes, BufferOf(incoming));
+  std::vector<std::byte> parts = std::exchange(incoming.channel->append_parts, {});
+  const uint64_t offset_bytes = incoming.descriptor.offset_bytes;
   // A thread may have abandoned an earlier one.
   if (offset_bytes == 0) parts.clear();
   if (offset_bytes != parts.size() || offset_bytes + bytes.size() > shm::kMaxAppendBytes) {
     co_return Status(EINVAL);
   }
-  if (offset_bytes != 0 || request.has(shm::kCallMore)) {
+  if (offset_bytes != 0 || incoming.has(shm::kCallMore)) {
     parts.insert(parts.end(), bytes.begin(), bytes.end());
     bytes = parts;
   }
-  if (request.has(shm::kCallMore)) {
-    request.channel->append_parts = std::move(parts);
+  if (incoming.has(shm::kCallMore)) {
+    incoming.channel->append_parts = std::move(parts);
     co_return Status();
   }
   CO_TRY_ASSIGN(const Range written,
-                co_await volume.writes.Append(file, bytes, request.descriptor.time_ns));
+                co_await volume.writes.Append(file, bytes, incoming.descriptor.time_ns));
   reply.value = written.size();
   reply.second = written.end;
-  if (request.has(shm::kCallSync)) CO_TRY(co_await Sync(volume, file, request));
+  if (incoming.has(shm::kCallSync)) CO_TRY(co_await Sync(volume, file, incoming));
   co_return Status();
 }
 
 // What a call that is meant for regular files gives on anything else.
-Task<Status> ServeOnSpecial(fs::Volume& volume, const Request& request) {
-  const CallKind kind = request.call.kind;
+Task<Status> ServeOnSpecial(fs::Volume& volume, const IncomingCall& incoming) {
+  const CallKind kind = incoming.call.kind;
   if (kind == CallKind::kSync) {
-    volume.tree.SetMayBeSynced(request.descriptor.node.inode, true);
+    volume.tree.SetMayBeSynced(incoming.descriptor.node.inode, true);
     co_return co_await volume.journal.Commit();
   }
-  if (kind == CallKind::kSettle || kind == CallKind::kAdvise || kind == CallKind::kSyncRange) {
+  if (kind == CallKind::kAwaitWrites || kind == CallKind::kAdvise || kind == CallKind::kSyncRange) {
     co_return Status();
   }
   if (kind == CallKind::kMap) co_return Status(ENODEV);
-  co_return Status(volume.tree.IsDirectory(request.descriptor.node.inode) ? EISDIR : EINVAL);
+  co_return Status(volume.tree.IsDirectory(incoming.descriptor.node.inode) ? EISDIR : EINVAL);
 }
 
-Task<Status> ServeFileCall(Poller& poller, const Request& request, shm::Reply& reply) {
-  fs::Volume& volume = poller.volume();
-  const shm::Descriptor& descriptor = request.descriptor;
-  const shm::Call& call = request.call;
+Task<Status> ServeFileCall(const CallContext& context, const IncomingCall& incoming,
+                           shm::Reply& reply) {
+  fs::Volume& volume = context.volume;
+  const shm::Descriptor& descriptor = incoming.descriptor;
+  const shm::Call& call = incoming.call;
   if (!volume.tree.Exists(descriptor.node)) co_return Status(ENOENT);
   if (!volume.tree.IsRegular(descriptor.node.inode))
-    co_return co_await ServeOnSpecial(volume, request);
-  if (call.kind == CallKind::kSettle && volume.files.Find(descriptor.node.inode) == nullptr) {
+    co_return co_await ServeOnSpecial(volume, incoming);
+  if (call.kind == CallKind::kAwaitWrites && volume.files.Find(descriptor.node.inode) == nullptr) {
     co_return Status();
   }
   const fs::FileUse use(volume.files.Get(descriptor.node.inode));
   fs::File& file = *use;
-  Range range = RangeOf(request);
+  Range range = RangeOf(incoming);
 
   switch (call.kind) {
-    case CallKind::kSettle:
+    case CallKind::kAwaitWrites:
       co_await file.chain.Drain();
-      if (request.has(shm::kCallStores)) {
-        co_await poller.NoticeDeaths();
+      if (incoming.has(shm::kCallStores)) {
+        co_await context.notice_deaths();
         co_await volume.mappings.ScanForStat(file);
       }
       co_return Status();
     case CallKind::kVerdict:
       co_await file.chain.Drain();
-      co_return Status(request.channel->verdict);
+      co_return Status(incoming.channel->verdict);
     case CallKind::kRead:
-      co_return co_await ServeRead(volume, file, request, reply);
+      co_return co_await ServeRead(volume, file, incoming, reply);
     case CallKind::kWriteDirect:
-      co_return co_await ServeWriteDirect(volume, file, request, reply);
+      co_return co_await ServeWriteDirect(volume, file, incoming, reply);
     case CallKind::kAppend:
-      co_return co_await ServeAppend(volume, file, request, reply);
+      co_return co_await ServeAppend(volume, file, incoming, reply);
     case CallKind::kTruncate:
       co_return co_await fs::Truncate(volume, file, descriptor.offset_bytes, descriptor.time_ns);
     case CallKind::kAllocate:
@@ -170,35 +171,35 @@ Task<Status> ServeFileCall(Poller& poller, const Request& request, shm::Reply& r
       co_return Status();
     }
     case CallKind::kSync:
-      co_return co_await Sync(volume, file, request);
+      co_return co_await Sync(volume, file, incoming);
     case CallKind::kSyncRange:
       co_return co_await fs::SyncRange(volume, file, call.mode);
     case CallKind::kMap:
-      co_return co_await volume.mappings.Map(file, range, request.has(shm::kCallWritable));
+      co_return co_await volume.mappings.Map(file, range, incoming.has(shm::kCallWritable));
     default:
       co_return Status(ENOSYS);
   }
 }
 
-Task<Status> ServeMake(fs::Volume& volume, const Request& request, shm::Reply& reply) {
-  const shm::Call& call = request.call;
-  const bool open = request.has(shm::kCallOpen);
+Task<Status> ServeMake(fs::Volume& volume, const IncomingCall& incoming, shm::Reply& reply) {
+  const shm::Call& call = incoming.call;
+  const bool open = incoming.has(shm::kCallOpen);
   if (open ? call.reference >= shm::kMaxReferences : call.name_bytes == 0) co_return Status(EINVAL);
-  const fs::Name name{request.descriptor.node, request.name()};
-  const fs::NewNode node{call.mode, call.uid, call.gid, call.device, request.other_name()};
-  CO_TRY_ASSIGN(reply.node, co_await fs::Make(volume, name, node, request.descriptor.time_ns));
-  if (open) request.session->shared.references[call.reference].Hold(reply.node);
+  const fs::Name name{incoming.descriptor.node, incoming.name()};
+  const fs::NewNode node{call.mode, call.uid, call.gid, call.device, incoming.other_name()};
+  CO_TRY_ASSIGN(reply.node, co_await fs::Make(volume, name, node, incoming.descriptor.time_ns));
+  if (open) incoming.session->shared.references[call.reference].Hold(reply.node);
   co_return Status();
 }
 
-fs::NewAttributes AttributesOf(const Request& request) {
-  const shm::Call& call = request.call;
+fs::NewAttributes AttributesOf(const IncomingCall& incoming) {
+  const shm::Call& call = incoming.call;
   fs::NewAttributes wanted;
-  if (request.has(shm::kSetMode)) wanted.permissions = call.mode;
-  if (request.has(shm::kSetUid)) wanted.uid = call.uid;
-  if (request.has(shm::kSetGid)) wanted.gid = call.gid;
-  if (request.has(shm::kSetAtime)) wanted.atime_ns = call.atime_ns;
-  if (request.has(shm::kSetMtime)) wanted.mtime_ns = call.mtime_ns;
+  if (incoming.has(shm::kSetMode)) wanted.permissions = call.mode;
+  if (incoming.has(shm::kSetUid)) wanted.uid = call.uid;
+  if (incoming.has(shm::kSetGid)) wanted.gid = call.gid;
+  if (incoming.has(shm::kSetAtime)) wanted.atime_ns = call.atime_ns;
+  if (incoming.has(shm::kSetMtime)) wanted.mtime_ns = call.mtime_ns;
   return wanted;
 }
 
@@ -211,23 +212,24 @@ Status Deliver(std::string_view bytes, Buffer buffer, shm::Reply& reply) {
   return {};
 }
 
-Task<Status> ServeBufferCall(Poller& poller, const Request& request, shm::Reply& reply) {
-  fs::Volume& volume = poller.volume();
-  const shm::NodeId node = request.descriptor.node;
-  CO_TRY_ASSIGN(const Buffer buffer, BufferOf(request));
-  switch (request.call.kind) {
+Task<Status> ServeBufferCall(const CallContext& context, const IncomingCall& incoming,
+                             shm::Reply& reply) {
+  fs::Volume& volume = context.volume;
+  const shm::NodeId node = incoming.descriptor.node;
+  CO_TRY_ASSIGN(const Buffer buffer, BufferOf(incoming));
+  switch (incoming.call.kind) {
     case CallKind::kUsage: {
-      co_await poller.NoticeDeaths();
+      co_await context.notice_deaths();
       const shm::VolumeUsage usage = co_await volume.reclaimer.MeasureUsage();
       co_return Deliver({reinterpret_cast<const char*>(&usage), sizeof(usage)}, buffer, reply);
     }
     case CallKind::kList: {
-      reply.second = request.descriptor.offset_bytes;
+      reply.second = incoming.descriptor.offset_bytes;
       CO_TRY_ASSIGN(reply.value, fs::List(volume.tree, node, reply.second, buffer));
       co_return Status();
     }
     case CallKind::kGetXattr: {
-      CO_TRY_ASSIGN(const std::string_view value, fs::GetXattr(volume.tree, node, request.name()));
+      CO_TRY_ASSIGN(const std::string_view value, fs::GetXattr(volume.tree, node, incoming.name()));
       co_return Deliver(value, buffer, reply);
     }
     case CallKind::kListXattrs: {
@@ -235,10 +237,10 @@ Task<Status> ServeBufferCall(Poller& poller, const Request& request, shm::Reply&
       co_return Deliver(names, buffer, reply);
     }
     case CallKind::kSetXattr: {
-      std::string name(request.name());
+      std::string name(incoming.name());
       std::string value(reinterpret_cast<const char*>(buffer.data()), buffer.size());
       co_return co_await fs::SetXattr(volume, node, std::move(name), std::move(value),
-                                      request.call.mode, request.descriptor.time_ns);
+                                      incoming.call.mode, incoming.descriptor.time_ns);
     }
     default:
       co_return Status(ENOSYS);
@@ -247,13 +249,14 @@ Task<Status> ServeBufferCall(Poller& poller, const Request& request, shm::Reply&
 
 }  // namespace
 
-Task<Status> ServeCall(Poller& poller, const Request& request, shm::Reply& reply) {
-  fs::Volume& volume = poller.volume();
-  const shm::Call& call = request.call;
-  const fs::Name name{request.descriptor.node, request.name()};
-  const int64_t time_ns = request.descriptor.time_ns;
+Task<Status> ServeCall(const CallContext& context, const IncomingCall& incoming,
+                       shm::Reply& reply) {
+  fs::Volume& volume = context.volume;
+  const shm::Call& call = incoming.call;
+  const fs::Name name{incoming.descriptor.node, incoming.name()};
+  const int64_t time_ns = incoming.descriptor.time_ns;
   switch (call.kind) {
-    case CallKind::kSettle:
+    case CallKind::kAwaitWrites:
     case CallKind::kVerdict:
     case CallKind::kRead:
     case CallKind::kWriteDirect:
@@ -265,7 +268,7 @@ Task<Status> ServeCall(Poller& poller, const Request& request, shm::Reply& reply
     case CallKind::kSync:
     case CallKind::kSyncRange:
     case CallKind::kMap:
-      return ServeFileCall(poller, request, reply);
+      return ServeFileCall(context, incoming, reply);
     case CallKind::kSyncVolume:
       return fs::SyncVolume(volume);
     case CallKind::kUsage:
@@ -273,9 +276,9 @@ Task<Status> ServeCall(Poller& poller, const Request& request, shm::Reply& reply
     case CallKind::kGetXattr:
     case CallKind::kSetXattr:
     case CallKind::kListXattrs:
-      return ServeBufferCall(poller, request, reply);
+      return ServeBufferCall(context, incoming, reply);
     case CallKind::kMake:
-      return ServeMake(volume, request, reply);
+      return ServeMake(volume, incoming, reply);
     case CallKind::kLink:
       return fs::Link(volume, name, call.other, time_ns);
     case CallKind::kUnlink:
@@ -283,19 +286,19 @@ Task<Status> ServeCall(Poller& poller, const Request& request, shm::Reply& reply
     case CallKind::kRemoveDirectory:
       return fs::RemoveDirectory(volume, name, time_ns);
     case CallKind::kRename:
-      return fs::Rename(volume, name, {call.other, request.other_name()}, call.mode, time_ns);
+      return fs::Rename(volume, name, {call.other, incoming.other_name()}, call.mode, time_ns);
     case CallKind::kSetAttributes:
-      return fs::SetAttributes(volume, name.directory, AttributesOf(request), time_ns);
+      return fs::SetAttributes(volume, name.directory, AttributesOf(incoming), time_ns);
     case CallKind::kRemoveXattr:
       return fs::RemoveXattr(volume, name.directory, name.text, time_ns);
     case CallKind::kLock:
     case CallKind::kTestLock:
     case CallKind::kReleaseLocks:
     case CallKind::kCancel:
-      return ServeLockCall(poller, request, reply);
-    case CallKind::kGrantDescriptions:
+      return ServeLockCall(context, incoming, reply);
+    case CallKind::kAssignDescriptions:
       return Finished(
-          poller.descriptions().Grant(*request.session, call.reference, call.length_bytes));
+          context.descriptions.Assign(*incoming.session, call.reference, call.length_bytes));
   }
   return Finished(Status(ENOSYS));
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "evfs/base/settings.h"
-#include "evfs/fs/check.h"
+#include "evfs/fs/repair/check.h"
 
 namespace evfs {
 

@@ -28,7 +28,7 @@ void Descriptions::Collect() {
   collect_at_ = std::min(2 * live + kMinGrowth, shm::kMaxDescriptions);
 }
 
-Status Descriptions::Grant(Session& session, uint32_t first_reference, uint64_t count) {
+Status Descriptions::Assign(Session& session, uint32_t first_reference, uint64_t count) {
   if (count > shm::kMaxReferences || first_reference > shm::kMaxReferences - count)
     return Status(EINVAL);
   for (uint32_t index = first_reference; index < first_reference + count; ++index) {
@@ -39,9 +39,9 @@ Status Descriptions::Grant(Session& session, uint32_t first_reference, uint64_t 
       if (end_ == shm::kMaxDescriptions) return Status(ENFILE);
       unused_.push_back(end_++);
     }
-    shm::Description& granted = commons_.descriptions[unused_.back()];
-    granted.own_locks = 0;
-    granted.process_locks = 0;
+    shm::Description& assigned = commons_.descriptions[unused_.back()];
+    assigned.own_locks = 0;
+    assigned.process_locks = 0;
     reference.description = unused_.back();
     unused_.pop_back();
   }

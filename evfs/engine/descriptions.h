@@ -16,8 +16,8 @@ class Descriptions {
   Descriptions(const Sessions& sessions, shm::Commons& commons)
       : sessions_(sessions), commons_(commons) {}
 
-  // See CallKind::kGrantDescriptions.
-  Status Grant(Session& session, uint32_t first_reference, uint64_t count);
+  // See CallKind::kAssignDescriptions.
+  Status Assign(Session& session, uint32_t first_reference, uint64_t count);
 
   // By number: whether some Reference has it, for a file that is open.
   std::vector<bool> FindOpen() const { return Mark(true); }

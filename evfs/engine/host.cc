@@ -4,7 +4,8 @@
 
 #include <optional>
 
-#include "evfs/fs/check.h"
+#include "evfs/blob/drivers.h"
+#include "evfs/fs/repair/check.h"
 
 namespace evfs::engine {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "evfs/engine/control.h"
 #include "evfs/engine/socket.h"
-#include "evfs/fs/sync.h"
+#include "evfs/fs/data/sync.h"
 
 namespace evfs::engine {
 namespace {

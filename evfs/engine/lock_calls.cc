@@ -1,34 +1,33 @@
 #include <fcntl.h>
 
 #include "evfs/engine/calls.h"
-#include "evfs/engine/poller.h"
 
 namespace evfs::engine {
 namespace {
 
 using shm::CallKind;
 
-Result<Lock> LockOf(const Request& request) {
-  const shm::Call& call = request.call;
-  const uint64_t begin = request.descriptor.offset_bytes;
+Result<Lock> LockOf(const IncomingCall& incoming) {
+  const shm::Call& call = incoming.call;
+  const uint64_t begin = incoming.descriptor.offset_bytes;
   if (call.mode != F_RDLCK && call.mode != F_WRLCK && call.mode != F_UNLCK) return Status(EINVAL);
   if (begin > INT64_MAX || call.length_bytes > uint64_t{INT64_MAX} + 1 - begin)
     return Status(EOVERFLOW);
   // The last byte that a file can have stands for infinity, as on Linux.
   const bool endless = call.length_bytes == 0 || begin + call.length_bytes > INT64_MAX;
   const Range range{begin, endless ? UINT64_MAX : begin + call.length_bytes};
-  const uint32_t description = request.descriptor.description;
-  if (request.has(shm::kCallFlock)) {
+  const uint32_t description = incoming.descriptor.description;
+  if (incoming.has(shm::kCallFlock)) {
     return Lock{{LockOwner::kFlock, description}, call.mode, {0, UINT64_MAX}, 0, description};
   }
-  if (request.has(shm::kCallOfdLock)) {
+  if (incoming.has(shm::kCallOfdLock)) {
     const int32_t pid = call.uid != 0 ? static_cast<int32_t>(call.uid) : -1;
     return Lock{{LockOwner::kDescription, description}, call.mode, range, pid, description};
   }
-  return Lock{{LockOwner::kProcess, request.session->lock_owner},
+  return Lock{{LockOwner::kProcess, incoming.session->lock_owner},
               call.mode,
               range,
-              request.session->shared.pid,
+              incoming.session->shared.pid,
               description};
 }
 
@@ -40,39 +39,40 @@ void Describe(const std::optional<Lock>& conflict, shm::Reply& reply) {
   reply.pid = conflict->pid;
 }
 
-void ReleaseIfClosed(Poller& poller, shm::NodeId node, uint32_t description) {
-  const std::vector<bool> open = poller.descriptions().FindOpen();
+void ReleaseIfClosed(const CallContext& context, shm::NodeId node, uint32_t description) {
+  const std::vector<bool> open = context.descriptions.FindOpen();
   if (description < open.size() && open[description]) return;
-  poller.locks().Release(node, description);
+  context.locks.Release(node, description);
 }
 
 }  // namespace
 
-Task<Status> ServeLockCall(Poller& poller, const Request& request, shm::Reply& reply) {
-  Locks& locks = poller.locks();
-  const shm::NodeId node = request.descriptor.node;
-  const shm::Call& call = request.call;
+Task<Status> ServeLockCall(const CallContext& context, const IncomingCall& incoming,
+                           shm::Reply& reply) {
+  Locks& locks = context.locks;
+  const shm::NodeId node = incoming.descriptor.node;
+  const shm::Call& call = incoming.call;
   if (call.kind == CallKind::kReleaseLocks) {
-    ReleaseIfClosed(poller, node, request.descriptor.description);
+    ReleaseIfClosed(context, node, incoming.descriptor.description);
     co_return Status();
   }
-  const Locks::Waiter waiter{&request.session->shared, call.reference};
+  const Locks::Waiter waiter{&incoming.session->shared, call.reference};
   if (call.kind == CallKind::kCancel) {
     locks.Cancel(node, waiter);
     co_return Status();
   }
 
-  if (!poller.volume().tree.Exists(node)) co_return Status(ENOENT);
-  CO_TRY_ASSIGN(const Lock wanted, LockOf(request));
+  if (!context.volume.tree.Exists(node)) co_return Status(ENOENT);
+  CO_TRY_ASSIGN(const Lock wanted, LockOf(incoming));
   if (call.kind == CallKind::kLock && wanted.type == F_UNLCK) co_return locks.TrySet(node, wanted);
   // The caller may know that the holder has died before the poller does.
-  if (!request.has(shm::kCallWait) && locks.FindConflict(node, wanted)) {
-    co_await poller.NoticeDeaths();
+  if (!incoming.has(shm::kCallWait) && locks.FindConflict(node, wanted)) {
+    co_await context.notice_deaths();
   }
   // The last round of a process that is gone must not leave a lock, or a wish for one, behind.
-  if (request.session->detached) co_return Status(EIO);
-  if (call.kind == CallKind::kLock && request.has(shm::kCallWait)) {
-    co_return locks.SetOrWish(node, wanted, waiter, poller.volume().now_ns);
+  if (incoming.session->detached) co_return Status(EIO);
+  if (call.kind == CallKind::kLock && incoming.has(shm::kCallWait)) {
+    co_return locks.SetOrWish(node, wanted, waiter, context.volume.now_ns);
   }
   if (call.kind == CallKind::kLock) co_return locks.TrySet(node, wanted);
   Describe(locks.FindConflict(node, wanted), reply);

@@ -131,7 +131,7 @@ void Locks::Cancel(shm::NodeId node, Waiter waiter) {
   WakeWaiters(node);
 }
 
-void Locks::CancelAll(const shm::Session& session) {
+void Locks::CancelAll(const shm::SessionMemory& session) {
   wishes_.remove_if([&session](const Wish& wish) { return wish.waiter.session == &session; });
 }
 

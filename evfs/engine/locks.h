@@ -43,7 +43,7 @@ struct Lock {
 class Locks {
  public:
   struct Waiter {
-    shm::Session* session = nullptr;
+    shm::SessionMemory* session = nullptr;
     uint32_t thread = 0;
 
     friend bool operator==(Waiter, Waiter) = default;
@@ -61,7 +61,7 @@ class Locks {
 
   // The thread waits no longer. If its bell had rung, the turn passes on.
   void Cancel(shm::NodeId node, Waiter waiter);
-  void CancelAll(const shm::Session& session);
+  void CancelAll(const shm::SessionMemory& session);
   // For a description that has been closed.
   void Release(shm::NodeId node, uint32_t description);
   // For owners that were cut off. Their counts stay, since they may not know.

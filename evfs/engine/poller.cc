@@ -8,15 +8,20 @@
 namespace evfs::engine {
 
 Poller::Poller(fs::Volume& volume)
-    : volume_(volume), life_(volume.view), rounds_(*this, volume, sessions_) {
+    : volume_(volume),
+      life_(volume.view),
+      rounds_({volume, locks_, descriptions_, [this] { return NoticeDeaths(); }}, sessions_,
+              [this](Session& session) {
+                if (on_broken) on_broken(session);
+              }) {
   volume_.clients.Set(this);
 }
 
 Poller::~Poller() { volume_.clients.Set(nullptr); }
 
 Result<Session*> Poller::Attach(uint64_t lock_owner) {
-  TRY_ASSIGN(Region region,
-             Region::Create("evfs-session", sizeof(shm::Session), Region::Others::kReadAndWrite));
+  TRY_ASSIGN(Region region, Region::Create("evfs-session", sizeof(shm::SessionMemory),
+                                           Region::Others::kReadAndWrite));
   // An owner that this engine never gave out is from one that has died.
   if (lock_owner == 0 || !std::ranges::any_of(sessions_, [&](const Session& other) {
         return other.lock_owner == lock_owner;
@@ -68,7 +73,7 @@ Rounds::Work Poller::Poll() {
     }
   }
   ++rounds_started_;
-  const Rounds::Work work = rounds_.Run();
+  const Rounds::Work work = rounds_.Run(crew);
   for (const Sessions::iterator session : leaving) Retire(session);
   if (!retired_.empty())
     retired_.remove_if([](const Session& session) { return session.users == 0; });
@@ -108,22 +113,22 @@ void Poller::NoteWriteError(shm::NodeId node, int error) {
 }
 
 Task<> Poller::RevokeAllowances() {
-  rounds_.set_granting(false);
+  rounds_.set_renewing(false);
   for (Session& session : sessions_) {
     for (Channel& channel : session.channels) channel.consumer.channel().allowed_pages = 0;
   }
-  volume_.view.RevokeGrants();
+  volume_.view.BumpWriterEpoch();
   if (find_dead_sessions) find_dead_sessions();
   co_await AwaitRound();
   for (Session& session : sessions_) {
     for (Channel& channel : session.channels) Cancel(volume_.space, channel);
   }
-  rounds_.set_granting(true);
+  rounds_.set_renewing(true);
 }
 
 Task<> Poller::Stop() {
   life_.End();
-  volume_.view.RevokeGrants();
+  volume_.view.BumpWriterEpoch();
   for (Session& session : sessions_) Detach(session);
   co_await AwaitRound();
   // For what came too late for that one.

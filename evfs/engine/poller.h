@@ -50,12 +50,8 @@ class Poller final : public fs::Clients {
   // If set, the engine's other pollers share the copying of writes.
   CopyCrew* crew = nullptr;
 
-  // For calls.
   fs::Volume& volume() { return volume_; }
   Locks& locks() { return locks_; }
-  Descriptions& descriptions() { return descriptions_; }
-  // Ends once the processes that are dead by now hold nothing.
-  Task<> NoticeDeaths();
 
   void ForEachHeld(const std::function<void(shm::NodeId, bool mapped)>& visit) override;
   void NoteWriteError(shm::NodeId node, int error) override;
@@ -63,12 +59,13 @@ class Poller final : public fs::Clients {
   Task<> RevokeAllowances() override;
 
  private:
+  Task<> NoticeDeaths();
   void Retire(Sessions::iterator session);
 
   fs::Volume& volume_;
   shm::Life life_;
   Sessions sessions_;
-  // Detached, but with requests in flight.
+  // Detached, but with events in flight.
   Sessions retired_;
   uint64_t sessions_ever_ = 0;
   ActivityTotals departed_;

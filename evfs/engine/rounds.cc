@@ -6,7 +6,6 @@
 #include <cstring>
 
 #include "evfs/engine/allowance.h"
-#include "evfs/engine/poller.h"
 
 namespace evfs::engine {
 namespace {
@@ -88,8 +87,8 @@ void Rounds::Break(Session& session) {
     channel.consumer.channel().allowed_pages = 0;
     Cancel(volume_.space, channel);
   }
-  volume_.view.RevokeGrants();
-  if (poller_.on_broken) poller_.on_broken(session);
+  volume_.view.BumpWriterEpoch();
+  on_broken_(session);
 }
 
 void Rounds::Scan() {
@@ -118,17 +117,17 @@ void Rounds::Finish(const Taken& taken, const fs::Write& write, int error) {
   }
   Channel& channel = *taken.channel;
   if (taken.number == channel.latest_write()) channel.verdict = error;
-  volume_.space.Redeem(taken.promised_pages.value_or(0));
+  volume_.space.EndAllowance(taken.allowance_pages.value_or(0));
   channel.Finish(taken.number);
   --taken.session->users;
 }
 
 Task<Status> Rounds::ApplyChained(Taken taken, fs::FileUse file, fs::Write write) {
-  // It lasts until Finish(), so that a settled file has its append offsets too.
+  // It lasts until Finish(), so that a file whose chain has drained has its append offsets too.
   const EventChain::PendingChange pending(file->chain);
   const Status status = co_await volume_.writes.WriteChained(*file, write);
   // The writer has not waited to hear of it.
-  if (!status.ok() && taken.promised_pages) volume_.errors.Latch(*file, status);
+  if (!status.ok() && taken.allowance_pages) volume_.errors.Latch(*file, status);
   Finish(taken, write, status.code());
   taken.channel->GiveBack(file->chain.idle() ? 1 : kGiveBackBytes);
   co_return Status();
@@ -141,7 +140,7 @@ void Rounds::Apply(const Taken& taken) {
       append ? fs::Write::kAppend : std::min(descriptor.offset_bytes, shm::kMaxFileBytes),
       {taken.payload, descriptor.payload_bytes},
       descriptor.time_ns,
-      taken.promised_pages ? fs::Space::Claim::kPromised : fs::Space::Claim::kNew};
+      taken.allowance_pages ? fs::Space::Claim::kAllowance : fs::Space::Claim::kNew};
   // The file may have been closed and freed since.
   if (!volume_.tree.Exists(descriptor.node) || !volume_.tree.IsRegular(descriptor.node.inode)) {
     return Finish(taken, write, ENOENT);
@@ -151,7 +150,7 @@ void Rounds::Apply(const Taken& taken) {
   volume_.cache.EndBatch();
   ++taken.session->chained_writes;
   events_.Spawn(ApplyChained(taken, fs::FileUse(file), write));
-  volume_.cache.BeginBatch(poller_.crew);
+  volume_.cache.BeginBatch(crew_);
 }
 
 void Rounds::ApplyWrites(size_t count) {
@@ -165,7 +164,7 @@ void Rounds::ApplyWrites(size_t count) {
   if (std::ranges::any_of(batch, elsewhere)) std::ranges::stable_sort(batch, in_order);
 
   PageCache& cache = volume_.cache;
-  cache.BeginBatch(poller_.crew);
+  cache.BeginBatch(crew_);
   for (size_t index = 0; index < count; ++index) {
     // Each step of a lookup is fetched a few writes before the next one needs it.
     const auto fetch = [&](size_t steps, void (PageCache::*step)(uint32_t, uint64_t) const) {
@@ -179,7 +178,7 @@ void Rounds::ApplyWrites(size_t count) {
     Apply(batch[index]);
     if (cache.batch_bytes() >= kBatchBytes) {
       cache.EndBatch();
-      cache.BeginBatch(poller_.crew);
+      cache.BeginBatch(crew_);
     }
     if (cache.batch_bytes() == 0) batch[index].channel->GiveBack(kGiveBackBytes, kWakeBytes);
   }
@@ -194,20 +193,21 @@ void Rounds::PublishWatermarks() {
   });
 }
 
-Task<Status> Rounds::Serve(Request request) {
+Task<Status> Rounds::Serve(IncomingCall incoming) {
   shm::Reply reply;
-  const Status status = co_await ServeCall(poller_, request, reply);
+  const Status status = co_await ServeCall(context_, incoming, reply);
   reply.error = status.code();
-  Channel& channel = *request.channel;
-  channel.consumer.Answer(request.call.slot, request.call.serial, reply);
+  Channel& channel = *incoming.channel;
+  channel.consumer.Answer(incoming.call.slot, incoming.call.serial, reply);
   answered_afar_ |= IsAfar(channel);
   channel.consumer.WakeIfAsleep();
   --channel.calls_in_flight;
-  --request.session->users;
+  --incoming.session->users;
   co_return Status();
 }
 
-Rounds::Work Rounds::Run() {
+Rounds::Work Rounds::Run(CopyCrew* crew) {
+  crew_ = crew;
   for (const Taken& late : writes_) MarkBusy(*late.session, *late.channel);
   Scan();
   if (busy_.empty() && !has_leftovers()) return {};
@@ -216,9 +216,10 @@ Rounds::Work Rounds::Run() {
 
   for (const Taken& taken : writes_) Heat(taken.descriptor.node.inode);
   for (size_t index = 0; index < calls; ++index) {
-    // A writer that stopped between its two bumps leaves a lane that only a reader's call settles.
+    // A writer that stopped between its two bumps leaves a lane that only a reader's call brings up
+    // to date.
     const shm::CallKind kind = calls_[index].call.kind;
-    if (kind == shm::CallKind::kSettle || kind == shm::CallKind::kRead) {
+    if (kind == shm::CallKind::kAwaitWrites || kind == shm::CallKind::kRead) {
       Heat(calls_[index].descriptor.node.inode);
     }
   }
@@ -244,7 +245,7 @@ Rounds::Work Rounds::Run() {
 
   // A thread that waits for a verdict should find its allowance renewed when it goes on.
   for (const auto& [session, channel] : busy_) {
-    if (granting_ && channel->latest_write() != 0 && !session->broken && !session->detached)
+    if (renewing_ && channel->latest_write() != 0 && !session->broken && !session->detached)
       TopUp(volume_.space, *channel);
   }
   for (size_t index = 0; index < calls; ++index) events_.Spawn(Serve(std::move(calls_[index])));

@@ -7,7 +7,7 @@
 
 #include "evfs/engine/calls.h"
 #include "evfs/engine/session.h"
-#include "evfs/fs/cached_writes.h"
+#include "evfs/fs/data/cached_writes.h"
 #include "evfs/fs/volume.h"
 
 namespace evfs::engine {
@@ -35,15 +35,20 @@ class Rounds {
     bool from_afar = false;
   };
 
-  Rounds(Poller& poller, fs::Volume& volume, Sessions& sessions)
-      : poller_(poller), volume_(volume), sessions_(sessions) {}
+  // `on_broken` is called when a session's ring turns out to hold garbage.
+  Rounds(CallContext context, Sessions& sessions, std::function<void(Session&)> on_broken)
+      : context_(std::move(context)),
+        volume_(context_.volume),
+        sessions_(sessions),
+        on_broken_(std::move(on_broken)) {}
 
-  Work Run();
+  // With a `crew`, the other pollers share the copying.
+  Work Run(CopyCrew* crew);
   bool has_leftovers() const { return !writes_.empty() || !calls_.empty() || !hot_lanes_.empty(); }
   // Whether a thread on another processor has had an answer since this was last asked.
   bool TakeAnsweredAfar() { return std::exchange(answered_afar_, false); }
   // Whether channels get new allowances.
-  void set_granting(bool granting) { granting_ = granting; }
+  void set_renewing(bool renewing) { renewing_ = renewing; }
   // Ends once no event is in flight.
   Task<> Drain() { return events_.WaitForFewerThan(1); }
 
@@ -55,7 +60,7 @@ class Rounds {
     const std::byte* payload;
     shm::Descriptor descriptor;
     // As Spend() gave it.
-    std::optional<uint32_t> promised_pages;
+    std::optional<uint32_t> allowance_pages;
   };
 
   struct Lane {
@@ -79,18 +84,20 @@ class Rounds {
   Task<Status> ApplyChained(Taken taken, fs::FileUse file, fs::Write write);
   void Finish(const Taken& taken, const fs::Write& write, int error);
   void PublishWatermarks();
-  Task<Status> Serve(Request request);
+  Task<Status> Serve(IncomingCall incoming);
 
-  Poller& poller_;
+  const CallContext context_;
   fs::Volume& volume_;
   Sessions& sessions_;
+  const std::function<void(Session&)> on_broken_;
+  CopyCrew* crew_ = nullptr;
   std::vector<Taken> writes_;
-  std::vector<Request> calls_;
+  std::vector<IncomingCall> calls_;
   std::vector<std::pair<Session*, Channel*>> busy_;
   std::array<Lane, shm::kLanes> lanes_;
   std::vector<uint32_t> hot_lanes_;
   TaskGroup events_;
-  bool granting_ = true;
+  bool renewing_ = true;
   bool answered_afar_ = false;
 };
 

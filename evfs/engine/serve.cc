@@ -13,8 +13,8 @@
 #include "evfs/engine/pacer.h"
 #include "evfs/engine/socket.h"
 #include "evfs/engine/status.h"
+#include "evfs/fs/data/sync.h"
 #include "evfs/fs/mount.h"
-#include "evfs/fs/sync.h"
 
 namespace evfs {
 namespace engine {

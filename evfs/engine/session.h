@@ -19,7 +19,7 @@ namespace evfs::engine {
 struct Allowance {
   // The costs of all writes taken from the ring so far.
   uint64_t taken_pages = 0;
-  uint64_t credit_pages = 0;
+  uint64_t left_pages = 0;
   bool has_slack = false;
 };
 
@@ -74,7 +74,7 @@ class Channel {
 struct Session {
   Session(Region memory, uint64_t owner)
       : region(std::move(memory)),
-        shared(*static_cast<shm::Session*>(region.base())),
+        shared(*static_cast<shm::SessionMemory*>(region.base())),
         lock_owner(owner) {}
 
   template <typename Visit>
@@ -84,7 +84,7 @@ struct Session {
   }
 
   Region region;
-  shm::Session& shared;
+  shm::SessionMemory& shared;
   std::optional<RegisteredMemory> registered;
   const uint64_t lock_owner;
   std::deque<Channel> channels;
@@ -92,7 +92,7 @@ struct Session {
   bool broken = false;
   // The process is gone, and its rings get one more round.
   bool detached = false;
-  // Requests that still refer to it.
+  // Events that still refer to it.
   uint32_t users = 0;
   // For the status. Sessions are numbered from 1.
   uint64_t number = 0;

@@ -8,7 +8,7 @@
 #include "evfs/base/percentile.h"
 #include "evfs/base/version.h"
 #include "evfs/bdev/reactor.h"
-#include "evfs/fs/reclaimer.h"
+#include "evfs/fs/space/reclaimer.h"
 
 namespace evfs::engine {
 namespace {

@@ -19,7 +19,7 @@ class Clients {
   // Ends once every write that has been published is applied or chained. Other events run
   // meanwhile.
   virtual Task<> AwaitRound() { co_return; }
-  // Takes back the space that was promised for writes still to come.
+  // Takes back the space that was set aside for writes still to come.
   virtual Task<> RevokeAllowances() { co_return; }
 };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "evfs/base/page_buffer.h"
-#include "evfs/fs/sync.h"
+#include "evfs/fs/data/sync.h"
 
 namespace evfs::fs {
 namespace {
@@ -22,7 +22,7 @@ Task<Status> RestoreData(Volume& volume, const Replay::Data& data) {
       const uint64_t offset_bytes = key.second * kPageBytes + piece.offset_bytes;
       if (offset_bytes >= size_bytes || piece.bytes.empty()) continue;
       const auto bytes = std::as_bytes(std::span(piece.bytes));
-      if (!volume.placement.TryBack(*file, key.second, key.second + 1, Space::Claim::kPromised)) {
+      if (!volume.placement.TryBack(*file, key.second, key.second + 1, Space::Claim::kAllowance)) {
         co_return Status(ENOSPC, "the journal holds more data than there is room for");
       }
       if (!volume.cache.HasRoomToDirty(1)) CO_TRY(co_await WriteAllBack(volume));
@@ -49,7 +49,7 @@ void TidyInodes(Volume& volume) {
     // An idle File gets trimmed.
     if (layout.has_slack()) volume.files.Get(number);
     volume.layouts.edit(number)->Compact();
-    inode.dense_pages = layout.dense_pages();
+    inode.backed_prefix_pages = layout.backed_prefix_pages();
   }
 }
 
@@ -67,7 +67,7 @@ Task<Status> Quiesce(Volume& volume) {
 
 }  // namespace
 
-Task<Status> CreateJournal(BlobStore& store, LogPlace& place) {
+Task<Status> CreateJournal(BlobStore& store, LogLocation& place) {
   const uint64_t clusters = JournalClustersFor(store.total_clusters());
   const Label label{.kind = BlobKind::kJournal};
   CO_TRY_ASSIGN(place.journal, co_await store.Create(label.Encode(), clusters));
@@ -94,7 +94,7 @@ InodeRecord RootRecord(const NewVolume& wanted) {
 }
 
 Task<Status> Format(BlobStore& store, NewVolume wanted) {
-  LogPlace place;
+  LogLocation place;
   place.volume_id = wanted.volume_id;
   CO_TRY(co_await CreateJournal(store, place));
   std::string snapshot;

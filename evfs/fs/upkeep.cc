@@ -3,8 +3,8 @@
 namespace evfs::fs {
 namespace {
 
-// Half a frame, so that what gathers during a commit still fits in one.
-constexpr size_t kCommitBytes = kMaxFrameBytes / 2;
+// Half a segment, so that what gathers during a commit still fits in one.
+constexpr size_t kCommitBytes = kMaxSegmentBytes / 2;
 constexpr int64_t kScanIntervalNs = 2 * kSecondNs;
 constexpr uint32_t kIdleTicks = 2;
 // A file that grows in bursts keeps its slack between them.

@@ -1,14 +1,14 @@
 #pragma once
 
 #include "evfs/cache/page_cache.h"
-#include "evfs/fs/file.h"
-#include "evfs/fs/journal.h"
-#include "evfs/fs/layouts.h"
-#include "evfs/fs/mappings.h"
-#include "evfs/fs/placement.h"
-#include "evfs/fs/reclaimer.h"
-#include "evfs/fs/release_queue.h"
-#include "evfs/fs/write_back.h"
+#include "evfs/fs/data/file.h"
+#include "evfs/fs/data/mappings.h"
+#include "evfs/fs/data/write_back.h"
+#include "evfs/fs/log/journal.h"
+#include "evfs/fs/space/layouts.h"
+#include "evfs/fs/space/placement.h"
+#include "evfs/fs/space/reclaimer.h"
+#include "evfs/fs/space/release_queue.h"
 
 namespace evfs::fs {
 

@@ -4,11 +4,11 @@
 #include <memory>
 
 #include "evfs/base/region.h"
-#include "evfs/fs/cached_reads.h"
-#include "evfs/fs/cached_writes.h"
-#include "evfs/fs/mappings.h"
-#include "evfs/fs/metadata.h"
-#include "evfs/fs/reclaimer.h"
+#include "evfs/fs/data/cached_reads.h"
+#include "evfs/fs/data/cached_writes.h"
+#include "evfs/fs/data/mappings.h"
+#include "evfs/fs/log/metadata.h"
+#include "evfs/fs/space/reclaimer.h"
 #include "evfs/fs/upkeep.h"
 
 namespace evfs::fs {

@@ -14,7 +14,7 @@ namespace evfs::shm {
 inline constexpr uint32_t kMaxDescriptions = 1 << 20;
 
 // What dup() and fork() share of an open file. Numbered from 1, and handed out with
-// CallKind::kGrantDescriptions.
+// CallKind::kAssignDescriptions.
 struct alignas(kCacheLineBytes) Description {
   // These four are the clients' alone.
   std::atomic<uint64_t> offset_bytes;
@@ -25,7 +25,8 @@ struct alignas(kCacheLineBytes) Description {
   Cell<uint32_t> serial;
 
   // Where the latest applied append with this description and serial ended. The engine stores it;
-  // read it once the file is settled. On a line of its own, so that it does not slow the writer.
+  // read it once the file's writes are applied. On a line of its own, so that it does not slow the
+  // writer.
   alignas(kCacheLineBytes) Cell<uint64_t> append_end_bytes;
   // The errno of a write to the file that failed while this was open, for its next sync.
   Cell<int32_t> write_error;

@@ -42,7 +42,7 @@ void Consumer::WakeIfAsleep() {
   syscall(SYS_futex, &channel_->asleep, FUTEX_WAKE, 1, nullptr, nullptr, 0);
 }
 
-void RingLockBell(Session& session, uint32_t thread) {
+void RingLockBell(SessionMemory& session, uint32_t thread) {
   std::atomic<uint32_t>& bell = session.lock_bell(thread);
   ++bell;
   syscall(SYS_futex, &bell, FUTEX_WAKE, INT32_MAX);

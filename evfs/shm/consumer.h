@@ -62,7 +62,7 @@ class Consumer {
 };
 
 // Has the thread ask again for the lock that it waits for.
-void RingLockBell(Session& session, uint32_t thread);
+void RingLockBell(SessionMemory& session, uint32_t thread);
 
 // Shows programs that an engine serves the view, until End() or the death of the calling thread.
 class Life {
@@ -87,7 +87,7 @@ inline void PublishWatermark(const View& view, uint32_t lane, uint64_t count) {
   std::atomic<uint64_t>& watermark = view.header().watermarks[lane].value;
   // Readers keep their copy of the line while nothing changes.
   if (watermark.load(std::memory_order_relaxed) == count) return;
-  // Pairs with the acquire in Reader::Settled().
+  // Pairs with the acquire in Reader::IsCurrent().
   watermark.store(count, std::memory_order_release);
 }
 

@@ -29,7 +29,7 @@ inline constexpr uint64_t kMaxAppendBytes = 64 * kMiB;
 // kWrite: the engine picks the offset, and stores where it ended in the Description.
 inline constexpr uint8_t kWriteAppend = 1;
 // kWrite: `cost_pages` came out of the channel's allowance, so it must not fail for space.
-inline constexpr uint8_t kWriteCovered = 2;
+inline constexpr uint8_t kWriteInAllowance = 2;
 
 struct Descriptor {
   Op op = Op::kCall;
@@ -50,9 +50,10 @@ static_assert(sizeof(Descriptor) == 48);
 // Below, `node`, `offset` and `description` are the Descriptor's, "the buffer" is `length_bytes` of
 // the channel's buffer from `buffer_offset`, and "gives" names Reply::value.
 enum class CallKind : uint16_t {
-  // Returns once `node` is settled. With kCallStores, its times and blocks also show the stores
+  // Returns once the writes to `node` are applied. With kCallStores, its times and blocks also show
+  // the stores
   // through its mappings.
-  kSettle = 1,
+  kAwaitWrites = 1,
   // The outcome of the channel's latest kWrite, which was to `node`.
   kVerdict,
   // Fills the buffer from `offset`; gives the byte count, short only at the end of the file. With
@@ -125,8 +126,8 @@ enum class CallKind : uint16_t {
   // is kSync.
   kMap,
   // Gives a Description to each of the `length_bytes` References from number `reference` that has
-  // none. They must lie below Session::reference_count. ENFILE if there are too few.
-  kGrantDescriptions,
+  // none. They must lie below SessionMemory::reference_count. ENFILE if there are too few.
+  kAssignDescriptions,
   // An append that is too long for one kWrite. The buffer is its part from `offset` on. The engine
   // keeps the parts that have kCallMore, and then lets no other write come between them. The last
   // gives how many bytes of all were written, with the offset at which they end in Reply::second.
@@ -151,7 +152,7 @@ inline constexpr uint32_t kCallStores = 1 << 14;
 inline constexpr uint32_t kCallMore = 1 << 15;
 
 struct Call {
-  CallKind kind = CallKind::kSettle;
+  CallKind kind = CallKind::kAwaitWrites;
   // Which of the channel's replies to fill, and the serial that marks it done.
   uint16_t slot = 0;
   uint32_t serial = 0;

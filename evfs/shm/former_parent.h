@@ -7,13 +7,13 @@
 namespace evfs::shm {
 
 inline void SetFormerParent(Inode& directory, NodeId parent) {
-  directory.dense_pages = parent.inode;
+  directory.backed_prefix_pages = parent.inode;
   directory.cuts = parent.generation;
 }
 
 // It may have been freed since.
 inline NodeId FormerParent(const Inode& directory) {
-  return {directory.dense_pages, directory.cuts};
+  return {directory.backed_prefix_pages, directory.cuts};
 }
 
 }  // namespace evfs::shm

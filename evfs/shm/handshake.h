@@ -30,7 +30,7 @@ inline constexpr uint32_t kProtocolVersion =
 
 enum class HelloKind : uint32_t {
   // The Welcome carries three descriptors, to be mapped whole and MAP_SHARED: the view (PROT_READ),
-  // the commons and a new Session. The connection then stays open as the session's socket.
+  // the commons and a new SessionMemory. The connection then stays open as the session's socket.
   kAttach = 1,
   // The Welcome carries the memfd of `node`, which a kMap call has filled. Its offsets and size are
   // the file's.

@@ -17,7 +17,7 @@ inline constexpr uint32_t kMaxLinks = 65000;
 inline constexpr uint64_t kMaxFileBytes = uint64_t{UINT32_MAX} * kPageBytes;
 // An append to a larger file might not fit, so it waits for the engine's verdict. So does a write
 // that might make a file this large, or the next append could not know.
-inline constexpr uint64_t kVastFileBytes = kMaxFileBytes / 2;
+inline constexpr uint64_t kNearSizeLimitBytes = kMaxFileBytes / 2;
 
 // An inode number is reused; the pair is not. Number 0 is no inode.
 struct NodeId {
@@ -55,7 +55,7 @@ struct Inode {
   Cell<uint32_t> cuts;
   // Pages that have space set aside, and how many of them are in a row from the file's start.
   Cell<uint32_t> backed_pages;
-  Cell<uint32_t> dense_pages;
+  Cell<uint32_t> backed_prefix_pages;
   // Of a device file, in the kernel's 32-bit encoding.
   Cell<uint32_t> device;
   // Of a directory. The root is its own parent.

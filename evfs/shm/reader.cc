@@ -114,7 +114,7 @@ bool Reader::CopyFromPage(uint32_t inode, uint64_t offset_bytes, std::span<std::
   return frame.version.Unchanged(seen);
 }
 
-bool Reader::PagesSettled(uint32_t inode, uint64_t offset_bytes, size_t bytes) const {
+bool Reader::PagesCurrent(uint32_t inode, uint64_t offset_bytes, size_t bytes) const {
   const uint32_t lane = LaneOf(inode);
   // Pairs with the release in PublishWatermark(): what was applied or chained is visible.
   const uint64_t watermark = view_.header().watermarks[lane].value.load(std::memory_order_acquire);
@@ -130,8 +130,8 @@ bool Reader::PagesSettled(uint32_t inode, uint64_t offset_bytes, size_t bytes) c
 
 Reader::Copied Reader::ReadCached(uint32_t inode, uint64_t offset_bytes,
                                   std::span<std::byte> buffer) const {
-  const bool settled = Settled(inode);
-  if (!settled && !PagesSettled(inode, offset_bytes, buffer.size())) return {};
+  const bool settled = IsCurrent(inode);
+  if (!settled && !PagesCurrent(inode, offset_bytes, buffer.size())) return {};
   const Inode& file = view_.inode(inode);
   const uint32_t seen = file.version.BeginRead();
   const uint64_t size_bytes = file.size_bytes;

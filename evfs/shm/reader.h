@@ -57,11 +57,11 @@ class Reader {
                 size_t& length) const;
 
   // Mode, owner and links are always current. A regular file's size, times and pages are current
-  // if Settled() was true, or a kSettle call returned, beforehand.
+  // if IsCurrent() was true, or a kAwaitWrites call returned, beforehand.
   Answer ReadAttributes(NodeId node, Attributes& attributes) const;
 
   // Whether every write to the inode that has returned is applied.
-  bool Settled(uint32_t inode) const {
+  bool IsCurrent(uint32_t inode) const {
     const uint32_t lane = LaneOf(inode);
     const uint64_t counter = commons_->counters[lane].value.load(std::memory_order_acquire);
     // Pairs with the release in PublishWatermark(): what was applied or chained is visible.
@@ -85,7 +85,7 @@ class Reader {
   Copied ReadCached(uint32_t inode, uint64_t offset_bytes, std::span<std::byte> buffer) const;
 
  private:
-  bool PagesSettled(uint32_t inode, uint64_t offset_bytes, size_t bytes) const;
+  bool PagesCurrent(uint32_t inode, uint64_t offset_bytes, size_t bytes) const;
   bool CopyFromPage(uint32_t inode, uint64_t offset_bytes, std::span<std::byte> piece) const;
 
   View view_;

@@ -60,7 +60,7 @@ struct Channel {
 
   // Bytes ever consumed.
   alignas(kCacheLineBytes) std::atomic<uint64_t> head;
-  // Writes are covered while the sum of their costs stays within this.
+  // Writes are in the allowance while the sum of their costs stays within this.
   Cell<uint64_t> allowed_pages;
 
   // A futex: the thread sets it to 1 before it sleeps, and the engine clears it and wakes it.
@@ -78,7 +78,7 @@ struct Channel {
   alignas(kHugePageBytes) std::byte buffer[kBufferBytes];
 };
 
-struct Session {
+struct SessionMemory {
   // Raises a count below to at least `count`. Do so before using a reference or a channel.
   static void Raise(std::atomic<uint32_t>& counter, uint32_t count) {
     uint32_t seen = counter.load();

@@ -23,12 +23,12 @@ uint32_t Submitter::CostPages(const Descriptor& write) {
     return memo_.append_paid ? pages : pages + kClusterPages;
   }
   const uint64_t end_bytes = write.offset_bytes + write.payload_bytes;
-  if (end_bytes <= memo_.dense_bytes) return 0;
+  if (end_bytes <= memo_.backed_prefix_bytes) return 0;
   const uint64_t first = write.offset_bytes / kClusterBytes;
   const uint64_t last = (end_bytes - 1) / kClusterBytes;
   if (first != 0 && first == last && first == memo_.paid_cluster) return 0;
-  memo_.dense_bytes = view_.inode(write.node.inode).dense_pages * kPageBytes;
-  if (end_bytes <= memo_.dense_bytes) return 0;
+  memo_.backed_prefix_bytes = view_.inode(write.node.inode).backed_prefix_pages * kPageBytes;
+  if (end_bytes <= memo_.backed_prefix_bytes) return 0;
 
   uint32_t pages = 0;
   if (first == 0) {
@@ -47,34 +47,34 @@ void Submitter::Mark(const Descriptor& write, uint64_t count) {
   for (uint64_t page = write.offset_bytes / kPageBytes; page < end; ++page) {
     std::atomic<uint64_t>& mark = marks[page % Commons::kMarks];
     uint64_t seen = mark.load(std::memory_order_relaxed);
-    // Pairs with the acquire in Reader::PagesSettled(). A mark never goes back.
+    // Pairs with the acquire in Reader::PagesCurrent(). A mark never goes back.
     while (seen < count && !mark.compare_exchange_weak(seen, count, std::memory_order_release)) {
     }
   }
 }
 
 bool Submitter::PublishWrite(Descriptor write) {
-  // Pairs with View::RevokeGrants(): all that is read below is at least as new as this epoch.
-  const uint32_t epoch = view_.header().grant_epoch.load(std::memory_order_acquire);
+  // Pairs with View::BumpWriterEpoch(): all that is read below is at least as new as this epoch.
+  const uint32_t epoch = view_.header().writer_epoch.load(std::memory_order_acquire);
   if (epoch != memo_.epoch) allowed_pages_ = 0;
   if (epoch != memo_.epoch || write.node != memo_.node) {
     const Inode& inode = view_.inode(write.node.inode);
     memo_ = {.node = write.node,
              .epoch = epoch,
              .mapped = (inode.flags & kInodeMapped) != 0,
-             .vast = inode.size_bytes > kVastFileBytes};
+             .near_limit = inode.size_bytes > kNearSizeLimitBytes};
   }
-  const bool vast = (write.flags & kWriteAppend) != 0
-                        ? memo_.vast
-                        : write.offset_bytes + write.payload_bytes > kVastFileBytes;
+  const bool near_limit = (write.flags & kWriteAppend) != 0
+                              ? memo_.near_limit
+                              : write.offset_bytes + write.payload_bytes > kNearSizeLimitBytes;
 
   const uint32_t cost = CostPages(write);
   if (cost != 0 && spent_pages_ + cost > allowed_pages_) allowed_pages_ = channel_->allowed_pages;
-  const bool covered = !vast && (cost == 0 || spent_pages_ + cost <= allowed_pages_);
+  const bool in_allowance = !near_limit && (cost == 0 || spent_pages_ + cost <= allowed_pages_);
   write.op = Op::kWrite;
-  write.cost_pages = covered ? cost : 0;
-  if (covered) write.flags |= kWriteCovered;
-  if (covered && cost != 0) {
+  write.cost_pages = in_allowance ? cost : 0;
+  if (in_allowance) write.flags |= kWriteInAllowance;
+  if (in_allowance && cost != 0) {
     spent_pages_ += cost;
     if ((write.flags & kWriteAppend) != 0) {
       memo_.append_paid = true;
@@ -96,8 +96,8 @@ bool Submitter::PublishWrite(Descriptor write) {
   PrefetchForWrite(channel_->ring + (tail_ + kAheadBytes) % kRingBytes);
   PrefetchForWrite(channel_->ring + (tail_ + kAheadBytes + kCacheLineBytes) % kRingBytes);
 
-  return covered && serving && !memo_.mapped &&
-         view_.header().grant_epoch.load(std::memory_order_seq_cst) == epoch;
+  return in_allowance && serving && !memo_.mapped &&
+         view_.header().writer_epoch.load(std::memory_order_seq_cst) == epoch;
 }
 
 uint32_t Submitter::PublishCall(Descriptor descriptor, Call call, std::string_view name,

@@ -97,14 +97,14 @@ class Submitter {
   void* futex_word() const { return &channel_->asleep; }
 
  private:
-  // What is known of the file written last, for as long as the grant epoch stands.
+  // What is known of the file written last, for as long as the writer epoch stands.
   struct Memo {
     NodeId node;
     uint32_t epoch = 0;
     bool mapped = false;
-    bool vast = false;
+    bool near_limit = false;
     bool append_paid = false;
-    uint64_t dense_bytes = 0;
+    uint64_t backed_prefix_bytes = 0;
     // 0 for none: a file's first cluster is paid for by the page.
     uint64_t paid_cluster = 0;
   };

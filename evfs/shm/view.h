@@ -59,8 +59,9 @@ struct ViewHeader {
   // futex word, which the kernel clears if the engine dies.
   alignas(kCacheLineBytes) pthread_mutex_t life;
   // Changes whenever something that a writer may have relied on, in order not to wait, stops being
-  // true: an allowance, a file's dense pages, a file not being mapped or vast, the engine serving.
-  std::atomic<uint32_t> grant_epoch;
+  // true: an allowance, a file's backed prefix, a file not being mapped or near the size limit, the
+  // engine serving.
+  std::atomic<uint32_t> writer_epoch;
 
   // Non-zero while the poller sleeps, and different in each sleep.
   alignas(kCacheLineBytes) std::atomic<uint32_t> sleep;
@@ -126,9 +127,9 @@ class View {
 
   // Engine only. Once this returns, a write that trusted the old state has either been published
   // or will wait for the engine's verdict.
-  void RevokeGrants() const {
+  void BumpWriterEpoch() const {
     // Pairs with the second ticket and the reload of the epoch in Submitter::PublishWrite().
-    header().grant_epoch.fetch_add(1, std::memory_order_seq_cst);
+    header().writer_epoch.fetch_add(1, std::memory_order_seq_cst);
   }
 
  private:

@@ -1,6 +1,6 @@
 // Any records, behind a right checksum, on a volume that has files for them to name. The first byte
-// puts them in the journal or in the checkpoint, and may have a page of their frame damaged. Every
-// input is loaded and checked, and one in 16 is also mounted, repaired and emptied.
+// puts them in the journal or in the checkpoint, and may have a page of their segment damaged.
+// Every input is loaded and checked, and one in 16 is also mounted, repaired and emptied.
 #include <malloc.h>
 #include <sanitizer/asan_interface.h>
 

@@ -26,7 +26,7 @@ using Bytes = std::span<std::byte>;
 using Random = std::mt19937_64;
 
 struct Regions {
-  shm::Session* session = nullptr;
+  shm::SessionMemory* session = nullptr;
   shm::Commons* commons = nullptr;
   Bytes view;
 };
@@ -42,8 +42,8 @@ Regions FindRegions() {
     const Bytes bytes(start, end);
     if (line.find(" r--s ") != std::string::npos) {
       regions.view = bytes;
-    } else if (bytes.size() == sizeof(shm::Session)) {
-      regions.session = reinterpret_cast<shm::Session*>(start);
+    } else if (bytes.size() == sizeof(shm::SessionMemory)) {
+      regions.session = reinterpret_cast<shm::SessionMemory*>(start);
     } else if (bytes.size() >= sizeof(shm::Commons)) {
       regions.commons = reinterpret_cast<shm::Commons*>(start);
     }

@@ -1,7 +1,7 @@
 #include "tests/sim/forgery.h"
 
 #include "evfs/base/zeroes.h"
-#include "evfs/fs/frames.h"
+#include "evfs/fs/log/segments.h"
 #include "tests/sim/crash/power_cuts.h"
 
 namespace evfs {
@@ -32,10 +32,10 @@ Forger::Forger(SimImage image) : image_(std::move(image)) {
   EVFS_CHECK(engine.Start().ok());
   place_ = engine.volume().journal.place();
   for (uint64_t at = 0; at < image_.size_bytes(); at += kClusterBytes) {
-    fs::FrameHeader header;
+    fs::SegmentHeader header;
     image_.Read(at, std::as_writable_bytes(std::span(&header, 1)));
-    if (header.kind == fs::FrameKind::kAnchor) journal_bytes_ = at;
-    if (header.kind == fs::FrameKind::kCheckpoint &&
+    if (header.kind == fs::SegmentKind::kAnchor) journal_bytes_ = at;
+    if (header.kind == fs::SegmentKind::kCheckpoint &&
         header.epoch == place_.anchor.checkpoint_number) {
       checkpoint_bytes_ = at;
     }
@@ -45,30 +45,31 @@ Forger::Forger(SimImage image) : image_(std::move(image)) {
 
 SimImage Forger::Forge(std::string_view records, Where where, Flaw flaw) const {
   SimImage image = image_;
-  // Gives the page that follows the frame.
-  const auto put = [&](fs::FrameKind kind, uint32_t page, std::string_view payload, Flaw own) {
-    const bool checkpoint = kind == fs::FrameKind::kCheckpoint;
+  // Gives the page that follows the segment.
+  const auto put = [&](fs::SegmentKind kind, uint32_t page, std::string_view payload, Flaw own) {
+    const bool checkpoint = kind == fs::SegmentKind::kCheckpoint;
     const uint64_t start_bytes = checkpoint ? checkpoint_bytes_ : journal_bytes_;
     if (own == Flaw::kGapBefore) image.Write(start_bytes + page++ * kPageBytes, Zeroes(kPageBytes));
-    const PageBuffer frame(fs::FramePages(payload.size()) * kPageBytes);
+    const PageBuffer segment(fs::SegmentPages(payload.size()) * kPageBytes);
     const uint64_t epoch = checkpoint ? place_.anchor.checkpoint_number : place_.epoch;
-    fs::EncodeFrame({0, kind, place_.volume_id, epoch, page}, payload, frame.data());
-    if (own == Flaw::kChecksum) frame.data()[0] ^= std::byte{1};
-    if (own == Flaw::kFirstPage) std::memset(frame.data(), 0, kPageBytes);
-    image.Write(start_bytes + page * kPageBytes, frame.bytes());
-    return page + fs::FramePages(payload.size());
+    fs::EncodeSegment({0, kind, place_.volume_id, epoch, page}, payload, segment.data());
+    if (own == Flaw::kChecksum) segment.data()[0] ^= std::byte{1};
+    if (own == Flaw::kFirstPage) std::memset(segment.data(), 0, kPageBytes);
+    image.Write(start_bytes + page * kPageBytes, segment.bytes());
+    return page + fs::SegmentPages(payload.size());
   };
   if (where == Where::kJournal) {
-    const uint32_t end = put(fs::FrameKind::kJournal, fs::kAnchorPages, records, flaw);
+    const uint32_t end = put(fs::SegmentKind::kJournal, fs::kAnchorPages, records, flaw);
     // Or the flaw would pass for a torn commit.
-    if (flaw != Flaw::kNone) put(fs::FrameKind::kJournal, end, {}, Flaw::kNone);
+    if (flaw != Flaw::kNone) put(fs::SegmentKind::kJournal, end, {}, Flaw::kNone);
     return image;
   }
   fs::Anchor anchor = place_.anchor;
   if (where == Where::kForSnapshot) anchor.checkpoint_pages = 0;
-  anchor.checkpoint_pages = put(fs::FrameKind::kCheckpoint, anchor.checkpoint_pages, records, flaw);
+  anchor.checkpoint_pages =
+      put(fs::SegmentKind::kCheckpoint, anchor.checkpoint_pages, records, flaw);
   for (uint32_t copy = 0; copy < fs::kAnchorPages; ++copy) {
-    put(fs::FrameKind::kAnchor, copy, {reinterpret_cast<char*>(&anchor), sizeof(anchor)},
+    put(fs::SegmentKind::kAnchor, copy, {reinterpret_cast<char*>(&anchor), sizeof(anchor)},
         Flaw::kNone);
   }
   return image;

@@ -14,11 +14,11 @@ class Forger {
   enum class Where : uint8_t { kJournal, kAfterSnapshot, kForSnapshot };
   enum class Flaw : uint8_t {
     kNone,
-    // The frame's checksum is wrong.
+    // The segment's checksum is wrong.
     kChecksum,
-    // A blank page stands before the frame.
+    // A blank page stands before the segment.
     kGapBefore,
-    // The frame's first page is blank.
+    // The segment's first page is blank.
     kFirstPage,
   };
 
@@ -29,7 +29,7 @@ class Forger {
 
  private:
   SimImage image_;
-  fs::LogPlace place_;
+  fs::LogLocation place_;
   // Where the blobs start on the device.
   uint64_t journal_bytes_ = 0;
   uint64_t checkpoint_bytes_ = 0;

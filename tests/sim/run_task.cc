@@ -7,6 +7,7 @@
 #include <string>
 
 #include "evfs/base/log.h"
+#include "evfs/blob/drivers.h"
 
 namespace evfs {
 namespace {

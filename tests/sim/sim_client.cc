@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "evfs/fs/cached_writes.h"
+#include "evfs/fs/data/cached_writes.h"
 
 namespace evfs {
 
@@ -16,7 +16,7 @@ SimClient::SimClient(SimEngine& engine)
       session_(*engine.poller().Attach(0)),
       reader_(engine.volume().view, &engine.volume().commons),
       submitter_(engine.volume().view, &engine.volume().commons, &session_->shared.channels[0]) {
-  shm::Session::Raise(session_->shared.channel_count, 1);
+  shm::SessionMemory::Raise(session_->shared.channel_count, 1);
 }
 
 std::byte* SimClient::Reserve(size_t bytes) {
@@ -91,7 +91,7 @@ std::map<std::string, NodeId> SimClient::List(NodeId directory) {
 }
 
 shm::Attributes SimClient::Stat(NodeId node) {
-  if (!reader_.Settled(node.inode)) std::ignore = Do(On(node, CallKind::kSettle));
+  if (!reader_.IsCurrent(node.inode)) std::ignore = Do(On(node, CallKind::kAwaitWrites));
   shm::Attributes attributes;
   return reader_.ReadAttributes(node, attributes) == shm::Answer::kFound ? attributes
                                                                          : shm::Attributes{};
@@ -105,10 +105,10 @@ shm::VolumeUsage SimClient::Usage() {
 }
 
 uint32_t SimClient::Hold(NodeId node, uint32_t flags) {
-  shm::Session& shared = session_->shared;
+  shm::SessionMemory& shared = session_->shared;
   uint32_t index = 0;
   while (shared.references[index].node().inode != 0) ++index;
-  shm::Session::Raise(shared.reference_count, index + 1);
+  shm::SessionMemory::Raise(shared.reference_count, index + 1);
   shared.references[index].flags = flags;
   shared.references[index].Hold(node);
   return index;

@@ -7,7 +7,7 @@
 #include <random>
 
 #include "evfs/engine/poller.h"
-#include "evfs/fs/check.h"
+#include "evfs/fs/repair/check.h"
 #include "evfs/fs/volume.h"
 #include "tests/sim/run_task.h"
 #include "tests/sim/sim_device.h"

@@ -1,7 +1,7 @@
 // The page cache, as programs meet it. It is 4 MiB here.
 #include <fcntl.h>
 
-#include "evfs/fs/cached_writes.h"
+#include "evfs/fs/data/cached_writes.h"
 #include "tests/sim/sim_crew.h"
 #include "tests/support/effort.h"
 #include "tests/unit/engine_fixture.h"

@@ -2,7 +2,7 @@
 #include <array>
 #include <functional>
 
-#include "evfs/fs/cached_writes.h"
+#include "evfs/fs/data/cached_writes.h"
 #include "tests/sim/crash/power_cuts.h"
 #include "tests/sim/sim_crew.h"
 #include "tests/support/effort.h"

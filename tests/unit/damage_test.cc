@@ -4,7 +4,7 @@
 #include "evfs/base/zeroes.h"
 #include "evfs/blob/blob_pages.h"
 #include "evfs/blob/super_block.h"
-#include "evfs/fs/records.h"
+#include "evfs/fs/log/records.h"
 #include "tests/sim/forgery.h"
 #include "tests/support/effort.h"
 #include "tests/unit/engine_fixture.h"
@@ -28,11 +28,11 @@ class DamageTest : public EngineTest {
     ASSERT_TRUE(IsOk(client_->SyncAll()));
   }
 
-  // The pages that start with a frame of this kind.
-  static std::vector<uint64_t> FramesOf(const SimImage& image, fs::FrameKind kind) {
+  // The pages that start with a segment of this kind.
+  static std::vector<uint64_t> SegmentsOf(const SimImage& image, fs::SegmentKind kind) {
     std::vector<uint64_t> offsets;
     for (uint64_t at = 0; at < image.size_bytes(); at += kPageBytes) {
-      fs::FrameHeader header;
+      fs::SegmentHeader header;
       image.Read(at, std::as_writable_bytes(std::span(&header, 1)));
       if (header.kind == kind) offsets.push_back(at);
     }
@@ -64,7 +64,7 @@ class DamageTest : public EngineTest {
 
 TEST_F(DamageTest, OneAnchorIsEnough) {
   const SimImage image = Stop();
-  for (const uint64_t anchor : FramesOf(image, fs::FrameKind::kAnchor)) {
+  for (const uint64_t anchor : SegmentsOf(image, fs::SegmentKind::kAnchor)) {
     SimImage damaged = image;
     damaged.FlipBit(anchor + 35, 0);
     Boot(damaged);
@@ -74,18 +74,19 @@ TEST_F(DamageTest, OneAnchorIsEnough) {
 
 TEST_F(DamageTest, ARepairDoesWithoutBothAnchors) {
   SimImage image = Stop();
-  for (const uint64_t anchor : FramesOf(image, fs::FrameKind::kAnchor)) image.FlipBit(anchor, 0);
+  for (const uint64_t anchor : SegmentsOf(image, fs::SegmentKind::kAnchor))
+    image.FlipBit(anchor, 0);
   EXPECT_THAT(Repair(image).problems, Contains(HasSubstr("both anchors")));
   EXPECT_TRUE(ReadFile("large") == Noise(2 * kMiB + 1, 3));
 }
 
-TEST_F(DamageTest, ABadFrameInsideTheJournalIsNotTakenForItsEnd) {
+TEST_F(DamageTest, ABadSegmentInsideTheJournalIsNotTakenForItsEnd) {
   for (const char* name : {"first", "second"})
     ASSERT_TRUE(IsOk(client_->Sync(MakeFile(name, name))));
   SimImage image = engine_->device().durable();
-  const std::vector<uint64_t> frames = FramesOf(image, fs::FrameKind::kJournal);
-  ASSERT_GE(frames.size(), 2U);
-  image.Write(frames[frames.size() - 2], Zeroes(kPageBytes));
+  const std::vector<uint64_t> segments = SegmentsOf(image, fs::SegmentKind::kJournal);
+  ASSERT_GE(segments.size(), 2U);
+  image.Write(segments[segments.size() - 2], Zeroes(kPageBytes));
   EXPECT_THAT(Repair(image).problems, Contains(HasSubstr("journal fails its checksum")));
   EXPECT_EQ(ReadFile("first"), "(missing)");
   EXPECT_EQ(ReadFile("second"), "second");
@@ -103,7 +104,7 @@ TEST_F(DamageTest, LogsOfSeveralClustersAreFoundWithoutTheirRoots) {
     fs::Journal& journal = engine_->volume().journal;
     ASSERT_TRUE(IsOk(index < 9000 ? engine_->Run(journal.Checkpoint()) : client_->SyncAll()));
   }
-  const fs::LogPlace place = engine_->volume().journal.place();
+  const fs::LogLocation place = engine_->volume().journal.place();
   ASSERT_GT(place.checkpoint_clusters, 2U);
   SimImage image = engine_->device().durable();
   const auto geometry = *blobstore::Geometry::ForDevice(kGiB);
@@ -161,12 +162,12 @@ TEST_F(DamageTest, ANewerFormatIsRefusedUntouched) {
 
 TEST_F(DamageTest, AFlippedBitInACheckpointNeverShowsAsWrongData) {
   const SimImage image = Stop();
-  const std::vector<uint64_t> frames = FramesOf(image, fs::FrameKind::kCheckpoint);
+  const std::vector<uint64_t> segments = SegmentsOf(image, fs::SegmentKind::kCheckpoint);
   std::minstd_rand random(test::Seed());
   int refused = 0;
   for (int count = 0; count < 100 * test::Effort(); ++count) {
     SimImage damaged = image;
-    damaged.FlipBit(frames[random() % frames.size()] + random() % 512, random() % 8);
+    damaged.FlipBit(segments[random() % segments.size()] + random() % 512, random() % 8);
     ASSERT_EQ(JudgeDamaged(damaged), "") << count;
     if (SimEngine(Builtin(), damaged).Start().code() == EUCLEAN) {
       ++refused;

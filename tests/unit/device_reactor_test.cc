@@ -4,6 +4,7 @@
 
 #include "evfs/base/clock.h"
 #include "evfs/bdev/spdk_device.h"
+#include "evfs/blob/drivers.h"
 #include "tests/sim/nvme_target.h"
 #include "tests/sim/shared_disk.h"
 #include "tests/unit/device_fixture.h"

@@ -3,6 +3,7 @@
 
 #include "evfs/bdev/device_name.h"
 #include "evfs/bdev/pcie_access.h"
+#include "evfs/blob/drivers.h"
 #include "tests/sim/host_disk.h"
 #include "tests/unit/device_fixture.h"
 

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "evfs/base/result.h"
+#include "evfs/blob/drivers.h"
 #include "tests/sim/run_task.h"
 
 namespace evfs {

@@ -1,5 +1,5 @@
 // A device that fails reads, writes and flushes.
-#include "evfs/fs/cached_writes.h"
+#include "evfs/fs/data/cached_writes.h"
 #include "tests/sim/crash/power_cuts.h"
 #include "tests/support/effort.h"
 #include "tests/unit/engine_fixture.h"

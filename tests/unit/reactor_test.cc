@@ -6,6 +6,7 @@
 #include <atomic>
 #include <set>
 
+#include "evfs/blob/drivers.h"
 #include "tests/unit/device_fixture.h"
 
 namespace evfs {

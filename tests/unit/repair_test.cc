@@ -6,7 +6,7 @@
 
 #include "evfs/base/zeroes.h"
 #include "evfs/blob/super_block.h"
-#include "evfs/fs/frames.h"
+#include "evfs/fs/log/segments.h"
 #include "tests/support/effort.h"
 #include "tests/unit/engine_fixture.h"
 
@@ -97,7 +97,7 @@ class RepairTest : public EngineTest, public testing::WithParamInterface<std::tu
     if (state == State::kKilled) {
       Churn(150);
       ASSERT_TRUE(IsOk(client_->Sync(MakeFile("synced", Noise(9000)))));
-      // Damage to the last frame looks like a commit that a power cut tore, so this one says
+      // Damage to the last segment looks like a commit that a power cut tore, so this one says
       // little.
       ASSERT_TRUE(IsOk(client_->Link("large", "brief")) && IsOk(client_->Unlink("brief")));
       ASSERT_TRUE(IsOk(client_->SyncAll()));
@@ -106,24 +106,24 @@ class RepairTest : public EngineTest, public testing::WithParamInterface<std::tu
     sample_ = state == State::kStopped ? Stop() : engine_->device().durable();
   }
 
-  // Blobstore's, the guard's log, and the frames that count.
+  // Blobstore's, the guard's log, and the segments that count.
   std::set<uint64_t> MetadataPages() {
     Boot(sample_);
     const auto geometry = *blobstore::Geometry::ForDevice(sample_.size_bytes());
     std::set<uint64_t> pages{geometry.size_bytes() / kPageBytes,
                              geometry.size_bytes() / kPageBytes + 1};
     for (uint64_t page = 0; page < geometry.metadata_start() + 12; ++page) pages.insert(page);
-    std::map<std::pair<fs::FrameKind, uint64_t>, std::set<uint64_t>> frames;
+    std::map<std::pair<fs::SegmentKind, uint64_t>, std::set<uint64_t>> segments;
     for (uint64_t page = 0; page < sample_.size_bytes() / kPageBytes; ++page) {
-      fs::FrameHeader header;
+      fs::SegmentHeader header;
       sample_.Read(page * kPageBytes, std::as_writable_bytes(std::span(&header, 1)));
       if (header.volume_id != engine_->volume().journal.place().volume_id) continue;
-      for (uint32_t at = 0; at < fs::FramePages(header.payload_bytes); ++at) {
-        frames[{header.kind, header.epoch}].insert(page + at);
+      for (uint32_t at = 0; at < fs::SegmentPages(header.payload_bytes); ++at) {
+        segments[{header.kind, header.epoch}].insert(page + at);
       }
     }
-    for (const auto& [key, own] : frames) {
-      if (!frames.contains({key.first, key.second + 1})) pages.insert(own.begin(), own.end());
+    for (const auto& [key, own] : segments) {
+      if (!segments.contains({key.first, key.second + 1})) pages.insert(own.begin(), own.end());
     }
     return pages;
   }

@@ -2,7 +2,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 
-#include "evfs/fs/cached_writes.h"
+#include "evfs/fs/data/cached_writes.h"
 #include "tests/sim/crash/power_cuts.h"
 #include "tests/sim/garbage.h"
 #include "tests/support/effort.h"
@@ -41,7 +41,7 @@ TEST_F(SessionTest, ATicketThatIsNeverUsedHoldsNobodyUp) {
   ++engine_->volume().commons.counters[shm::LaneOf(file.inode)].value;
   ASSERT_TRUE(IsOk(client_->Write(file, 1, "b")));
   EXPECT_EQ(ReadFile("file"), "ab");
-  EXPECT_TRUE(client_->reader().Settled(file.inode));
+  EXPECT_TRUE(client_->reader().IsCurrent(file.inode));
 }
 
 TEST_F(SessionTest, GarbageHarmsNeitherTheVolumeNorOtherPrograms) {
@@ -163,7 +163,7 @@ TEST_F(SessionTest, AnUnlockCountsEvenIfItsSenderEndsAtOnce) {
   call.call.flags = shm::kCallFlock;
   shm::Reference& reference =
       client_->session().shared.references[client_->Hold(call.descriptor.node)];
-  ASSERT_TRUE(IsOk(client_->Do(SimClient::On({}, CallKind::kGrantDescriptions, 0, 1))));
+  ASSERT_TRUE(IsOk(client_->Do(SimClient::On({}, CallKind::kAssignDescriptions, 0, 1))));
   call.descriptor.description = reference.description;
   ASSERT_TRUE(IsOk(client_->Do(call)));
   call.call.mode = F_UNLCK;
@@ -177,9 +177,9 @@ TEST_F(SessionTest, DescriptionsOfDeadProgramsAreReused) {
   uint32_t highest = 0;
   for (int program = 0; program < 50; ++program) {
     SimClient client(*engine_);
-    shm::Session& shared = client.session().shared;
-    shm::Session::Raise(shared.reference_count, kEach);
-    ASSERT_TRUE(IsOk(client.Do(SimClient::On({}, CallKind::kGrantDescriptions, 0, kEach))));
+    shm::SessionMemory& shared = client.session().shared;
+    shm::SessionMemory::Raise(shared.reference_count, kEach);
+    ASSERT_TRUE(IsOk(client.Do(SimClient::On({}, CallKind::kAssignDescriptions, 0, kEach))));
     std::set<uint32_t> granted;
     for (uint32_t index = 0; index < kEach; ++index)
       granted.insert(shared.references[index].description);

@@ -1,7 +1,7 @@
 // Full volumes.
 #include <fcntl.h>
 
-#include "evfs/fs/cached_writes.h"
+#include "evfs/fs/data/cached_writes.h"
 #include "tests/sim/crash/power_cuts.h"
 #include "tests/unit/engine_fixture.h"
 
@@ -60,7 +60,7 @@ TEST_F(SpaceTest, AnIdleProgramsAllowanceIsTakenBack) {
   SimClient idle(*engine_);
   const NodeId small = MakeFile("small");
   ASSERT_TRUE(IsOk(idle.Write(small, 0, "a")));
-  ASSERT_GT(engine_->volume().space.promised_pages(), 0U);
+  ASSERT_GT(engine_->volume().space.allowance_pages(), 0U);
 
   EXPECT_EQ(Fill(*client_, MakeFile("full"), 64 * kKiB).size(), alone_bytes);
   EXPECT_EQ(idle.Write(small, 5 * kMiB, "b").code(), ENOSPC);

@@ -11,14 +11,14 @@ namespace {
 // Deletes one blob, unloads, and gives the free clusters that the load found.
 Task<Result<uint64_t>> DeleteWithPlainSpdk(Device& device, BlobId id) {
   SpdkBsDevice plain(device);
-  Call<spdk_blob_store*> load;
+  SpdkOperation<spdk_blob_store*> load;
   spdk_bs_load(&plain, nullptr, load.DoneWith, &load);
   CO_TRY_ASSIGN(spdk_blob_store* const store, co_await load.Wait("load"));
   const uint64_t free_clusters = spdk_bs_free_cluster_count(store);
-  Call remove;
+  SpdkOperation remove;
   spdk_bs_delete_blob(store, id, remove.Done, &remove);
   CO_TRY(co_await remove.Wait("delete"));
-  Call unload;
+  SpdkOperation unload;
   spdk_bs_unload(store, unload.Done, &unload);
   CO_TRY(co_await unload.Wait("unload"));
   co_await plain.WaitForRelease();

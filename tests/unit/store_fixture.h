@@ -12,6 +12,7 @@
 #include "evfs/base/log.h"
 #include "evfs/base/page_buffer.h"
 #include "evfs/blob/blob_pages.h"
+#include "evfs/blob/drivers.h"
 #include "evfs/blob/salvage.h"
 #include "evfs/blob/super_block.h"
 #include "tests/sim/run_task.h"

@@ -1,6 +1,6 @@
 // Requests about a node's attributes, and about the volume's.
 
-#include "evfs/client/attributes.h"
+#include "evfs/client/names/attributes.h"
 
 #include <vector>
 
@@ -20,7 +20,7 @@ Status AsOpenFile(fuse_req_t request, fuse_ino_t number, const Status& failure) 
 }
 
 Status ReplyAttributes(fuse_req_t request, Node node) {
-  const Status read = node.attachment->ReadSettledAttributes(node.node, node);
+  const Status read = node.attachment->ReadCurrentAttributes(node.node, node);
   if (!read.ok()) return Status(read.code() == ENOENT ? ESTALE : read.code());
   struct stat about = {};
   client::FillStat(*node.attachment, node, about);

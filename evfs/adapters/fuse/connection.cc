@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "evfs/adapters/fuse/sync_listener.h"
-#include "evfs/client/storage.h"
+#include "evfs/client/data/storage.h"
 
 namespace evfs::fuse {
 namespace {

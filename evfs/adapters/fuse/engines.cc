@@ -11,7 +11,7 @@
 #include <string>
 
 #include "evfs/base/unique_fd.h"
-#include "evfs/client/complaints.h"
+#include "evfs/client/runtime/complaints.h"
 
 namespace evfs::fuse {
 namespace {

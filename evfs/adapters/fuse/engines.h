@@ -13,7 +13,7 @@
 #include <set>
 #include <vector>
 
-#include "evfs/client/volume.h"
+#include "evfs/client/session/volume.h"
 
 namespace evfs::fuse {
 

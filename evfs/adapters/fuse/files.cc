@@ -5,11 +5,11 @@
 #include <vector>
 
 #include "evfs/adapters/fuse/mount.h"
-#include "evfs/client/attributes.h"
-#include "evfs/client/file_io.h"
-#include "evfs/client/listing.h"
-#include "evfs/client/names.h"
-#include "evfs/client/storage.h"
+#include "evfs/client/data/file_io.h"
+#include "evfs/client/data/storage.h"
+#include "evfs/client/names/attributes.h"
+#include "evfs/client/names/listing.h"
+#include "evfs/client/names/names.h"
 
 namespace evfs::fuse {
 namespace {

@@ -3,7 +3,7 @@
 // The kernel names each record lock's owner by a number: a process, or an open file. Here each
 // owner gets an open of the file to itself, and the lock belongs to that.
 
-#include "evfs/client/locks.h"
+#include "evfs/client/data/locks.h"
 
 #include <sys/file.h>
 
@@ -11,7 +11,7 @@
 #include <thread>
 
 #include "evfs/adapters/fuse/mount.h"
-#include "evfs/client/names.h"
+#include "evfs/client/names/names.h"
 
 namespace evfs::fuse {
 namespace {
@@ -59,7 +59,7 @@ class Owners {
 
 Owners owners;
 
-// `attempt` takes a patience. If it has to wait it gets a thread of its own, which looks up now and
+// `attempt` takes a timeout. If it has to wait it gets a thread of its own, which looks up now and
 // then to see whether the caller has had a signal.
 template <typename Attempt>
 void Acquire(fuse_req_t request, bool may_wait, Attempt attempt) {
@@ -88,11 +88,11 @@ void SetLock(fuse_req_t request, fuse_ino_t number, fuse_file_info* info, struct
   }
   Acquire(request, waits != 0,
           [number, &through = FileOf(info), owner = info->lock_owner, pid,
-           range = *wanted](int64_t patience_ns) {
+           range = *wanted](int64_t timeout_ns) {
             while (true) {
               const auto file = owners.Get(number, through, owner);
               if (!file.ok()) return file.status();
-              Status taken = client::Lock(**file, LockKind::kOpenFile, range, patience_ns, pid);
+              Status taken = client::Lock(**file, LockKind::kOpenFile, range, timeout_ns, pid);
               // Meanwhile the owner may have closed another descriptor of the file.
               const auto current = owners.Get(number, through, owner);
               if (!taken.ok() || !current.ok() || *current == *file) return taken;
@@ -115,8 +115,8 @@ void LockWhole(fuse_req_t request, fuse_ino_t, fuse_file_info* info, int operati
   range.l_type = (operation & LOCK_SH) != 0   ? F_RDLCK
                  : (operation & LOCK_EX) != 0 ? F_WRLCK
                                               : F_UNLCK;
-  Acquire(request, (operation & LOCK_NB) == 0, [&file = FileOf(info), range](int64_t patience_ns) {
-    return client::Lock(file, LockKind::kFlock, range, patience_ns);
+  Acquire(request, (operation & LOCK_NB) == 0, [&file = FileOf(info), range](int64_t timeout_ns) {
+    return client::Lock(file, LockKind::kFlock, range, timeout_ns);
   });
 }
 

@@ -7,9 +7,9 @@
 
 #include "evfs/adapters/fuse/connection.h"
 #include "evfs/client/api/settings.h"
-#include "evfs/client/complaints.h"
-#include "evfs/client/file_io.h"
-#include "evfs/client/storage.h"
+#include "evfs/client/data/file_io.h"
+#include "evfs/client/data/storage.h"
+#include "evfs/client/runtime/complaints.h"
 
 namespace evfs::fuse {
 namespace {

@@ -12,7 +12,7 @@
 
 #include "evfs/adapters/fuse/engines.h"
 #include "evfs/adapters/fuse/pins.h"
-#include "evfs/client/caller.h"
+#include "evfs/client/names/caller.h"
 
 namespace evfs::fuse {
 

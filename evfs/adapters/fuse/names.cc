@@ -1,15 +1,15 @@
 // Requests that find, make and remove names.
 
-#include "evfs/client/names.h"
+#include "evfs/client/names/names.h"
 
 #include "evfs/adapters/fuse/mount.h"
-#include "evfs/client/attributes.h"
+#include "evfs/client/names/attributes.h"
 
 namespace evfs::fuse {
 namespace {
 
 // A name in a directory, which need not exist. All but a lookup find one in order to change it.
-struct Name : client::Place {
+struct Name : client::PathEnd {
   Status Find(fuse_req_t request, fuse_ino_t directory, const char* text,
               decltype(FindNode)* find = FindNodeToChange) {
     TRY_ASSIGN(const Node node, find(request, directory));
@@ -22,7 +22,7 @@ struct Name : client::Place {
 
 Result<fuse_entry_param> Describe(fuse_req_t request, Attachment& attachment, shm::NodeId node) {
   Attributes attributes;
-  TRY(attachment.ReadSettledAttributes(node, attributes));
+  TRY(attachment.ReadCurrentAttributes(node, attributes));
   fuse_entry_param entry = {
       .ino = MountOf(request).engines.NumberOf(attachment, node, S_ISREG(attributes.mode)),
       .generation = Engines::Mark()};
@@ -113,7 +113,7 @@ void NoteIfRemoved(fuse_req_t request, const Name& name) {
   }
 }
 
-template <Status (*kRemove)(const client::Place&, const client::Caller&)>
+template <Status (*kRemove)(const client::PathEnd&, const client::Caller&)>
 void Remove(fuse_req_t request, fuse_ino_t directory, const char* text) {
   Answer(request, [&]() -> Status {
     Name name;

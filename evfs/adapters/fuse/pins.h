@@ -11,7 +11,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "evfs/client/attachment.h"
+#include "evfs/client/session/attachment.h"
 
 namespace evfs::fuse {
 

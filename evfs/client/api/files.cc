@@ -1,10 +1,10 @@
 // The calls of evfs.h on an open file.
 
 #include "evfs/client/api/handles.h"
-#include "evfs/client/attributes.h"
-#include "evfs/client/file_io.h"
-#include "evfs/client/locks.h"
-#include "evfs/client/storage.h"
+#include "evfs/client/data/file_io.h"
+#include "evfs/client/data/locks.h"
+#include "evfs/client/data/storage.h"
+#include "evfs/client/names/attributes.h"
 
 namespace evfs::api {
 namespace {
@@ -29,7 +29,7 @@ template <typename Change>
 int WithAttributes(const evfs_file& handle, Change change) {
   return Answer(handle.volume, [&]() -> Status {
     client::Attributes attributes;
-    TRY(handle.volume.attachment().ReadSettledAttributes(handle.file->node(), attributes));
+    TRY(handle.volume.attachment().ReadCurrentAttributes(handle.file->node(), attributes));
     return change(handle.volume.attachment(), attributes, handle.volume.caller);
   });
 }

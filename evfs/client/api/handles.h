@@ -4,14 +4,15 @@
 #include <cstdlib>
 #include <new>
 
+#include "evfs/client/api/allocate.h"
 #include "evfs/client/api/evfs.h"
 #include "evfs/client/api/session.h"
-#include "evfs/client/caller.h"
+#include "evfs/client/names/caller.h"
 
 struct evfs_volume {
   evfs::client::Attachment& attachment() const { return session->attachment(); }
 
-  evfs::api::SessionUse session;
+  evfs::api::AttachmentUse session;
   evfs::client::Caller caller;
 };
 
@@ -26,23 +27,6 @@ struct evfs_file {
 };
 
 namespace evfs::api {
-
-// The library has no C++ runtime to allocate with.
-template <typename T, typename... Args>
-Result<T*> New(Args&&... args) {
-  const int saved = errno;
-  void* memory = aligned_alloc(alignof(T), sizeof(T));
-  errno = saved;
-  if (memory == nullptr) return Status(ENOMEM);
-  return new (memory) T{std::forward<Args>(args)...};
-}
-
-template <typename T>
-void Delete(T* object) {
-  if (object == nullptr) return;
-  object->~T();
-  free(object);
-}
 
 // Runs the body of a call, unless the handle is lost, and gives its outcome as evfs.h does.
 template <typename Body>

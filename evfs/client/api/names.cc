@@ -1,15 +1,15 @@
 // The calls of evfs.h that take a path.
 
-#include "evfs/client/names.h"
+#include "evfs/client/names/names.h"
 
 #include <dirent.h>
 
 #include <cstdio>
 
 #include "evfs/client/api/handles.h"
-#include "evfs/client/attributes.h"
-#include "evfs/client/file_io.h"
-#include "evfs/client/listing.h"
+#include "evfs/client/data/file_io.h"
+#include "evfs/client/names/attributes.h"
+#include "evfs/client/names/listing.h"
 
 struct evfs_dir {
   evfs_file opened;
@@ -26,7 +26,7 @@ namespace {
 using client::Ending;
 
 // Where a path leads, with the memory that the place points into.
-struct Found : client::Place {
+struct Found : client::PathEnd {
   Status Find(const evfs_volume& volume, const char* path, Ending ending) {
     const size_t length = strnlen(path, PATH_MAX);
     if (length == 0) return Status(ENOENT);
@@ -58,7 +58,7 @@ Status Stat(const evfs_volume& volume, const char* path, Ending ending, struct s
   while (true) {
     Found found;
     TRY(found.FindExisting(volume, path, ending));
-    Status read = volume.attachment().ReadSettledAttributes(found.target.node, found.target);
+    Status read = volume.attachment().ReadCurrentAttributes(found.target.node, found.target);
     // The name may have been given to another file meanwhile.
     if (read.code() == ENOENT) continue;
     if (read.ok()) client::FillStat(volume.attachment(), found.target, about);

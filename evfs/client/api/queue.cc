@@ -1,8 +1,8 @@
 // The calls of evfs.h on a queue. What cannot be left to the engine is done on the spot.
 
 #include "evfs/client/api/handles.h"
-#include "evfs/client/call_queue.h"
-#include "evfs/client/file_io.h"
+#include "evfs/client/data/call_queue.h"
+#include "evfs/client/data/file_io.h"
 
 namespace evfs::api {
 namespace {
@@ -14,7 +14,7 @@ using Transfer = client::CallQueue::Transfer;
 struct Job {
   evfs_completion completion;
   // While it is in flight, so that its file may be closed.
-  std::optional<SessionUse> session = {};
+  std::optional<AttachmentUse> session = {};
   uint64_t pieces = 1;
   Job* next = nullptr;
 };
@@ -47,7 +47,7 @@ class Queue {
   void Await(int64_t deadline_ns);
 
   client::CallQueue calls_;
-  client::Patience patience_;
+  client::YieldBackoff backoff_;
   // Those that have finished, oldest first.
   Job* first_ = nullptr;
   Job** end_ = &first_;
@@ -78,11 +78,11 @@ void Queue::Collect() {
 
 // The queue must not be idle.
 void Queue::Await(int64_t deadline_ns) {
-  calls_.port()->WakeEngine();
+  calls_.queue_pair()->WakeEngine();
   const auto finished = [this] { return calls_.AnyFinished(); };
-  patience_.YieldUntil(finished, deadline_ns);
+  backoff_.YieldUntil(finished, deadline_ns);
   // After a signal the caller waits again, and a lost engine fails the calls.
-  if (!finished()) (void)calls_.port()->Doze(finished, deadline_ns);
+  if (!finished()) (void)calls_.queue_pair()->Doze(finished, deadline_ns);
   Collect();
 }
 

@@ -3,10 +3,10 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
-#include "evfs/client/api/handles.h"
-#include "evfs/client/complaints.h"
-#include "evfs/client/exclusive.h"
-#include "evfs/client/volume.h"
+#include "evfs/client/api/allocate.h"
+#include "evfs/client/runtime/complaints.h"
+#include "evfs/client/runtime/exclusive.h"
+#include "evfs/client/session/volume.h"
 
 namespace evfs::api {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 using client::Exclusive;
 
 // Under Exclusive.
-constinit Session* sessions = nullptr;
+constinit SharedAttachment* sessions = nullptr;
 
 // The last line that was written to `fd`, without the program's name.
 void ReadComplaint(int fd, client::SettingText& message) {
@@ -33,10 +33,10 @@ void ReadComplaint(int fd, client::SettingText& message) {
 
 }  // namespace
 
-Session* Session::FindLive(const client::VolumeSettings& settings) {
+SharedAttachment* SharedAttachment::FindLive(const client::VolumeSettings& settings) {
   const Result<sockaddr_un> address = client::EngineAddress(settings);
   if (!address.ok()) return nullptr;
-  for (Session* session = sessions; session != nullptr; session = session->next_) {
+  for (SharedAttachment* session = sessions; session != nullptr; session = session->next_) {
     if (!session->attachment_->alive() || session->settings_.user != settings.user ||
         strcmp(session->address_.sun_path, address->sun_path) != 0) {
       continue;
@@ -50,15 +50,15 @@ Session* Session::FindLive(const client::VolumeSettings& settings) {
 }
 
 // In the child of a fork, which must neither write to its parent's rings nor keep its locks.
-void Session::AbandonAll() {
-  for (Session* session = sessions; session != nullptr; session = session->next_) {
+void SharedAttachment::AbandonAll() {
+  for (SharedAttachment* session = sessions; session != nullptr; session = session->next_) {
     session->attachment_->Retire();
     session->attachment_->fence().Withdraw();
   }
   Exclusive::Leave();
 }
 
-Status Session::Start(client::SettingText& message) {
+Status SharedAttachment::Start(client::SettingText& message) {
   static constinit bool watches_forks = false;
   if (!watches_forks) TRY(Status(pthread_atfork(Exclusive::Enter, Exclusive::Leave, AbandonAll)));
   watches_forks = true;
@@ -81,22 +81,22 @@ Status Session::Start(client::SettingText& message) {
   return {};
 }
 
-Result<SessionUse> Session::Join(const client::VolumeSettings& settings,
-                                 client::SettingText& message) {
+Result<AttachmentUse> SharedAttachment::Join(const client::VolumeSettings& settings,
+                                             client::SettingText& message) {
   const Exclusive exclusive;
-  if (Session* live = FindLive(settings)) return SessionUse(live);
-  TRY_ASSIGN(Session * session, New<Session>(settings));
+  if (SharedAttachment* live = FindLive(settings)) return AttachmentUse(live);
+  TRY_ASSIGN(SharedAttachment * session, New<SharedAttachment>(settings));
   if (Status started = session->Start(message); !started.ok()) {
     Delete(session);
     return started;
   }
   session->next_ = std::exchange(sessions, session);
-  return SessionUse(session);
+  return AttachmentUse(session);
 }
 
-void Session::End() {
+void SharedAttachment::End() {
   const Exclusive exclusive;
-  Session** link = &sessions;
+  SharedAttachment** link = &sessions;
   while (*link != this) link = &(*link)->next_;
   *link = next_;
   attachment_->CloseSocket();

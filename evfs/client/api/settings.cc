@@ -6,7 +6,7 @@
 
 #include <climits>
 
-#include "evfs/client/conf.h"
+#include "evfs/client/session/conf.h"
 
 namespace evfs::api {
 namespace {

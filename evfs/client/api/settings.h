@@ -1,6 +1,6 @@
 #pragma once
 
-#include "evfs/client/engine_link.h"
+#include "evfs/client/session/engine_link.h"
 
 namespace evfs::api {
 

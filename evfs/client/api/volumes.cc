@@ -4,9 +4,9 @@
 
 #include "evfs/client/api/handles.h"
 #include "evfs/client/api/settings.h"
-#include "evfs/client/attributes.h"
-#include "evfs/client/file_io.h"
-#include "evfs/client/storage.h"
+#include "evfs/client/data/file_io.h"
+#include "evfs/client/data/storage.h"
+#include "evfs/client/names/attributes.h"
 
 namespace evfs::api {
 namespace {
@@ -15,7 +15,7 @@ Status Attach(const char* device, const char* const* overrides, evfs_volume*& vo
               client::SettingText& message) {
   client::VolumeSettings settings;
   TRY(ReadSettings(device, overrides, settings, message));
-  TRY_ASSIGN(SessionUse session, Session::Join(settings, message));
+  TRY_ASSIGN(AttachmentUse session, SharedAttachment::Join(settings, message));
   client::Caller::Forget();
   TRY_ASSIGN(volume, New<evfs_volume>(std::move(session), client::Caller::Current()));
   return {};

@@ -13,7 +13,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "evfs/client/x86_64.h"
+#include "evfs/client/runtime/x86_64.h"
 #include "tests/programs/scenarios/aio_ring.h"
 
 namespace evfs::scenario {

@@ -1,6 +1,7 @@
 #include "tests/sim/crash/power_cuts.h"
 
-#include "evfs/fs/reclaimer.h"
+#include "evfs/blob/drivers.h"
+#include "evfs/fs/space/reclaimer.h"
 
 namespace evfs::crash {
 
@@ -27,7 +28,7 @@ std::string FindLeak(SimEngine& engine) {
     return fmt::format("{} blocks are taken and {} owned", volume.packs.used_blocks(), blocks);
   }
   const fs::Space::Leaving leaving = volume.space.leaving();
-  return leaving.clusters + leaving.head_pages + volume.space.promised_pages() == 0
+  return leaving.clusters + leaving.head_pages + volume.space.allowance_pages() == 0
              ? ""
              : "space is still set aside";
 }

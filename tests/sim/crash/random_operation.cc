@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdio>
 
-#include "evfs/fs/cached_writes.h"
+#include "evfs/fs/data/cached_writes.h"
 #include "tests/sim/crash/workload.h"
 
 namespace evfs::crash {

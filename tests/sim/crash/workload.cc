@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "evfs/fs/cached_writes.h"
+#include "evfs/fs/data/cached_writes.h"
 
 namespace evfs::crash {
 namespace {

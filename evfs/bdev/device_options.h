@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "evfs/bdev/mirror_label.h"
+
+namespace evfs {
+
+struct DeviceOptions {
+  // The path of SPDK's JSON configuration, for "bdev:NAME".
+  std::string spdk_conf = {};
+  // The user's word that a bdev which cannot flush keeps its cache through a power cut.
+  bool cache_is_safe = false;
+  // For a mirror whose members have no labels yet.
+  AgeReader read_age = [](Device&) { return Finished(Result<VolumeAge>(Status(ENOTSUP))); };
+};
+
+}  // namespace evfs

@@ -1,0 +1,117 @@
+#include "evfs/client/data/file_io.h"
+
+#include <algorithm>
+
+#include "evfs/client/data/transfer.h"
+#include "evfs/client/names/attributes.h"
+#include "evfs/client/session/meter.h"
+
+namespace evfs::client {
+namespace {
+
+[[gnu::noinline]] Result<size_t> ReadFromEngine(File& file, Cursor& cursor, uint64_t offset_bytes,
+                                                size_t bytes, bool direct) {
+  const QueuePairLease queue_pair = file.attachment().TakeQueuePair(QueuePairUse::kDevice);
+  const shm::Call call = {
+      .kind = CallKind::kRead, .flags = direct ? shm::kCallDirect : 0, .length_bytes = bytes};
+  TRY_ASSIGN(const shm::Reply reply, queue_pair->Call(file.MakeCall(call, offset_bytes)));
+  bytes = std::min(bytes, reply.value);
+  cursor.Scatter(queue_pair->buffer(), bytes);
+  return bytes;
+}
+
+Result<long> ReadAt(File& file, Buffers buffers, uint64_t offset_bytes, bool direct) {
+  if (offset_bytes + buffers.bytes > INT64_MAX) return Status(EINVAL);
+  if (direct && !AlignedForDirect(buffers, offset_bytes)) {
+    TRY_ASSIGN(const uint64_t size_bytes, SizeOf(file));
+    if (offset_bytes < size_bytes && buffers.bytes != 0) return Status(EINVAL);
+    return 0;
+  }
+  const Attachment& attachment = file.attachment();
+  const Meter meter(attachment.session().activity, shm::Operation::kRead);
+  const uint32_t inode = file.node().inode;
+  Cursor cursor(buffers);
+  bool missed = false;
+  size_t done = 0;
+  while (done < buffers.bytes) {
+    if (!direct) {
+      const std::span<std::byte> run = cursor.Peek(buffers.bytes - done);
+      const auto copied = attachment.reader().ReadCached(inode, offset_bytes + done, run);
+      if (!attachment.alive()) return Status(EIO);
+      cursor.Skip(copied.bytes);
+      done += copied.bytes;
+      if (copied.bytes == run.size()) continue;
+      if (copied.complete) break;
+    }
+    if (!std::exchange(missed, true)) Meter::CountReadMiss(attachment.session().activity);
+    const size_t wanted = std::min(buffers.bytes - done, shm::kMaxTransferBytes);
+    const Result<size_t> got = ReadFromEngine(file, cursor, offset_bytes + done, wanted, direct);
+    if (!got.ok()) return Partly(done, got.status());
+    done += *got;
+    if (*got < wanted) break;
+  }
+  return static_cast<long>(done);
+}
+
+}  // namespace
+
+bool AlignedForDirect(Buffers buffers, uint64_t offset_bytes) {
+  uint64_t bits = offset_bytes | buffers.bytes;
+  size_t seen = 0;
+  for (const iovec* piece = buffers.pieces; seen < buffers.bytes; seen += piece++->iov_len) {
+    if (piece->iov_len != 0) bits |= reinterpret_cast<uintptr_t>(piece->iov_base) | piece->iov_len;
+  }
+  return bits % kDirectAlignmentBytes == 0;
+}
+
+Result<long> Read(File& file, Buffers buffers, int64_t offset_bytes, int flags) {
+  if (!file.readable()) return Status(EBADF);
+  if (!file.regular()) return Status(EISDIR);
+  const bool own_offset = offset_bytes == kOwnOffset;
+  if (own_offset) TRY(UpdateOffset(file));
+  std::atomic<uint64_t>& offset = file.description().offset_bytes;
+  uint64_t at = own_offset ? offset.load(std::memory_order_relaxed) : offset_bytes;
+  while (true) {
+    TRY_ASSIGN(const long got, ReadAt(file, buffers, at, (flags & O_DIRECT) != 0));
+    // Those who share the offset each get different bytes.
+    if (!own_offset || got == 0 || offset.compare_exchange_strong(at, at + got)) return got;
+  }
+}
+
+Result<uint64_t> SizeOf(File& file) {
+  Attributes attributes;
+  TRY(file.attachment().AwaitWrites(file.node()));
+  TRY(file.attachment().ReadAttributes(file.node(), attributes));
+  return attributes.size_bytes;
+}
+
+Result<long> Seek(File& file, int64_t offset_bytes, int whence) {
+  const uint64_t limit = file.directory() ? INT64_MAX : shm::kMaxFileBytes;
+  uint64_t target = offset_bytes;
+  if (whence == SEEK_CUR) {
+    TRY(UpdateOffset(file));
+    std::atomic<uint64_t>& offset = file.description().offset_bytes;
+    uint64_t at = offset.load(std::memory_order_relaxed);
+    do {
+      target = at + offset_bytes;
+      if (target > limit) return Status(EINVAL);
+    } while (target != at && !offset.compare_exchange_weak(at, target));
+    return static_cast<long>(target);
+  }
+  if (whence == SEEK_END) {
+    TRY_ASSIGN(const uint64_t size_bytes, file.directory() ? limit : SizeOf(file));
+    target += size_bytes;
+  } else if ((whence == SEEK_DATA || whence == SEEK_HOLE) && file.regular()) {
+    if (offset_bytes < 0) return Status(ENXIO);
+    const shm::Call seek = {.kind = CallKind::kSeek, .mode = static_cast<uint32_t>(whence)};
+    TRY_ASSIGN(const shm::Reply reply, file.attachment().Call(file.MakeCall(seek, target)));
+    target = reply.value;
+  } else if (whence != SEEK_SET) {
+    return Status(EINVAL);
+  }
+  if (target > limit) return Status(EINVAL);
+  SetOffset(file, target);
+  return static_cast<long>(target);
+}
+
+}  // namespace evfs::client

@@ -1,0 +1,69 @@
+// Who is asking, and what the mode bits allow them. The engine checks none of this.
+#pragma once
+
+#include <linux/capability.h>
+#include <sys/types.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "evfs/client/runtime/kernel.h"
+#include "evfs/shm/reader.h"
+
+namespace evfs::client {
+
+class Caller {
+ public:
+  // The calling thread's file-system ids, remembered until Forget().
+  static const Caller& Current() {
+    if (!current.known_) current.Load();
+    return current;
+  }
+  // Call it when the thread's ids, groups or capabilities change.
+  static void Forget() { current.known_ = false; }
+  // With the real ids, as access() uses.
+  static Caller Real();
+  // On behalf of another process, with no further groups. Bit N is capability N.
+  static Caller Of(uid_t uid, gid_t gid, uint32_t capabilities) {
+    Caller other;
+    other.uid_ = uid;
+    other.gid_ = gid;
+    other.capabilities_ = capabilities;
+    return other;
+  }
+
+  uid_t uid() const { return uid_; }
+  gid_t gid() const { return gid_; }
+  bool Can(int capability) const { return (capabilities_ >> capability & 1) != 0; }
+  bool InGroup(gid_t group) const;
+  bool ActsAsOwner(const shm::Attributes& node) const {
+    return node.uid == uid_ || Can(CAP_FOWNER);
+  }
+  bool MayKeepSetGid(gid_t group) const { return Can(CAP_FSETID) || InGroup(group); }
+
+  // `wanted` is made of R_OK, W_OK and X_OK. EACCES if one of them is denied.
+  Status Check(const shm::Attributes& node, uint32_t wanted) const {
+    const int shift = node.uid == uid_ ? 6 : InGroup(node.gid) ? 3 : 0;
+    if ((wanted & ~(node.mode >> shift)) == 0 || Overrides(node, wanted)) return {};
+    return Status(EACCES);
+  }
+
+ private:
+  static constinit thread_local Caller current;
+
+  void Load();
+  bool Overrides(const shm::Attributes& node, uint32_t wanted) const;
+
+  bool known_ = false;
+  uid_t uid_ = 0;
+  gid_t gid_ = 0;
+  uid_t real_uid_ = 0;
+  gid_t real_gid_ = 0;
+  uint32_t capabilities_ = 0;
+  uint32_t permitted_ = 0;
+  // Negative if they do not fit here.
+  int group_count_ = 0;
+  std::array<gid_t, 32> groups_{};
+};
+
+}  // namespace evfs::client

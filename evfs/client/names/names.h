@@ -1,0 +1,33 @@
+// Opening, and changing names, with Linux's checks in Linux's order. Modes have had the umask
+// applied.
+#pragma once
+
+#include "evfs/client/names/walk.h"
+
+namespace evfs::client {
+
+// The flags that open() acts on, or EINVAL.
+Result<int> CheckOpenFlags(int flags);
+Ending EndingForOpen(int flags);
+
+// The checks of opening what is there already.
+Status MayOpen(const PathEnd& path_end, const Caller& caller, int flags);
+// EAGAIN if the name changed meanwhile: walk again. FIFOs, sockets and devices open only with
+// O_PATH.
+Result<File*> Open(const PathEnd& path_end, const Caller& caller, int flags, uint32_t mode);
+
+// Opens a node that the caller reached by a path, with no check of permission.
+Result<File*> OpenUnchecked(Attachment& attachment, NodeId node, int flags);
+
+// Any kind of inode. `target` is a symlink's.
+Result<NodeId> Make(const PathEnd& path_end, const Caller& caller, uint32_t mode,
+                    uint32_t device = 0, std::string_view target = {});
+// The failure, if any, of putting something new at the place.
+Status Vacant(const PathEnd& path_end, bool for_directory);
+Status Link(const PathEnd& from, const PathEnd& to, const Caller& caller);
+Status Unlink(const PathEnd& path_end, const Caller& caller);
+Status RemoveDirectory(const PathEnd& path_end, const Caller& caller);
+// With renameat2's flags.
+Status Rename(const PathEnd& from, const PathEnd& to, const Caller& caller, uint32_t flags);
+
+}  // namespace evfs::client

@@ -1,0 +1,73 @@
+#include "evfs/client/runtime/exclusive.h"
+
+#include <linux/futex.h>
+
+#include <bit>
+#include <csignal>
+
+#include "evfs/client/runtime/kernel.h"
+
+namespace evfs::client {
+namespace {
+
+constinit Mutex process_mutex;
+constinit thread_local uint32_t depth = 0;
+constinit thread_local SignalMask outer_mask = 0;
+
+}  // namespace
+
+void Mutex::lock() {
+  uint32_t expected = kFree;
+  if (state_.compare_exchange_strong(expected, kHeld)) return;
+  while (state_.exchange(kContended) != kFree) {
+    Kernel(SYS_futex, &state_, FUTEX_WAIT_PRIVATE, kContended, nullptr);
+  }
+}
+
+void Mutex::unlock() {
+  if (state_.exchange(kFree) == kContended) Kernel(SYS_futex, &state_, FUTEX_WAKE_PRIVATE, 1);
+}
+
+SignalMask BlockSignals() {
+  const SignalMask all = UINT64_MAX;
+  SignalMask before = 0;
+  Kernel(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before, sizeof(all));
+  return before;
+}
+
+void RestoreSignals(SignalMask mask) {
+  Kernel(SYS_rt_sigprocmask, SIG_SETMASK, &mask, nullptr, sizeof(mask));
+}
+
+bool WouldInterrupt(SignalMask mask) {
+  SignalMask pending = 0;
+  Kernel(SYS_rt_sigpending, &pending, sizeof(pending));
+  for (pending &= ~mask; pending != 0; pending &= pending - 1) {
+    struct {
+      sighandler_t handler;
+      uint64_t flags;
+      void* restorer;
+      SignalMask mask;
+    } action = {};
+    Kernel(SYS_rt_sigaction, std::countr_zero(pending) + 1, nullptr, &action, sizeof(mask));
+    const bool handled = action.handler != SIG_DFL && action.handler != SIG_IGN;
+    if (handled && (action.flags & SA_RESTART) == 0) return true;
+  }
+  return false;
+}
+
+[[gnu::noinline]] void Exclusive::Enter() {
+  if (depth == 0) {
+    outer_mask = BlockSignals();
+    process_mutex.lock();
+  }
+  ++depth;
+}
+
+[[gnu::noinline]] void Exclusive::Leave() {
+  if (--depth != 0) return;
+  process_mutex.unlock();
+  RestoreSignals(outer_mask);
+}
+
+}  // namespace evfs::client

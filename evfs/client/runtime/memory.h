@@ -1,0 +1,73 @@
+// Memory without malloc, which the client may be interrupting.
+#pragma once
+
+#include <sys/mman.h>
+
+#include <climits>
+#include <cstddef>
+#include <utility>
+
+#include "evfs/client/runtime/kernel.h"
+
+namespace evfs::client {
+
+// Owns a mapping.
+class Pages {
+ public:
+  // Zeroes, which take no memory until they are touched.
+  static Result<Pages> Allocate(size_t bytes);
+  // All of a region that the engine shares. It is left out of core dumps, and aligned to a huge
+  // page if it can hold one.
+  static Result<Pages> Share(int fd, size_t bytes, int protection);
+
+  constexpr Pages() = default;
+  Pages(Pages&& other) noexcept
+      : start_(std::exchange(other.start_, nullptr)), bytes_(other.bytes_) {}
+  Pages& operator=(Pages other) noexcept {
+    std::swap(start_, other.start_);
+    std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  ~Pages() {
+    if (start_ != nullptr) Kernel(SYS_munmap, start_, bytes_);
+  }
+
+  template <typename T = std::byte>
+  T* get() const {
+    return static_cast<T*>(start_);
+  }
+  size_t bytes() const { return bytes_; }
+  void* Release() { return std::exchange(start_, nullptr); }
+  // Puts `other`, of the same size, in place of what is mapped, in one step.
+  void ReplaceWith(Pages other) const;
+
+ private:
+  Pages(long start, size_t bytes) : start_(reinterpret_cast<void*>(start)), bytes_(bytes) {}
+
+  void* start_ = nullptr;
+  size_t bytes_ = 0;
+};
+
+// Room for a path, taken on first use. It is not on the stack, since a signal handler's is small.
+class PathBuffer {
+ public:
+  // The longest path, with the targets of as many symlinks as Linux follows. Little is ever
+  // touched.
+  static constexpr size_t kBytes = 42 * PATH_MAX;
+
+  PathBuffer() = default;
+  PathBuffer(const PathBuffer&) = delete;
+  ~PathBuffer() {
+    if (bytes_ != nullptr) Free();
+  }
+
+  // The same bytes every time.
+  Result<char*> Get();
+
+ private:
+  void Free();
+
+  char* bytes_ = nullptr;
+};
+
+}  // namespace evfs::client

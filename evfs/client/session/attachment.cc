@@ -1,0 +1,193 @@
+#include "evfs/client/session/attachment.h"
+
+#include <linux/futex.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <new>
+
+namespace evfs::client {
+namespace {
+
+Result<Pages> MapSession(const Greeting& greeting) {
+  return Pages::Share(greeting.regions[Greeting::kSession].get(), sizeof(shm::SessionMemory),
+                      PROT_READ | PROT_WRITE);
+}
+
+bool IsChange(const shm::Call& call) {
+  switch (call.kind) {
+    case CallKind::kTruncate:
+    case CallKind::kAllocate:
+    case CallKind::kMake:
+    case CallKind::kLink:
+    case CallKind::kUnlink:
+    case CallKind::kRemoveDirectory:
+    case CallKind::kRename:
+    case CallKind::kSetAttributes:
+    case CallKind::kRemoveXattr:
+      return true;
+    default:
+      return (call.flags & shm::kCallWritable) != 0;
+  }
+}
+
+}  // namespace
+
+Result<Attachment*> Attachment::Make(const VolumeSettings& settings, Pages view, Pages commons) {
+  TRY_ASSIGN(Pages memory, Pages::Allocate(sizeof(Attachment)));
+  auto* attachment = new (memory.Release()) Attachment;
+  attachment->settings_ = &settings;
+  attachment->reader_ = shm::Reader(shm::View(view.get()), commons.get<shm::Commons>());
+  attachment->view_ = std::move(view);
+  attachment->commons_ = std::move(commons);
+  attachment->volume_id_ = attachment->reader_.view().header().volume_id;
+  attachment->fence_.Enlist(*attachment, attachment->volume_id_);
+  return attachment;
+}
+
+Result<Attachment*> Attachment::CreateLost(const VolumeSettings& settings, uint64_t volume_id) {
+  TRY_ASSIGN(Pages view, Pages::Allocate(sizeof(shm::ViewHeader)));
+  TRY_ASSIGN(Pages commons, Pages::Allocate(sizeof(shm::Commons)));
+  TRY_ASSIGN(Pages session, Pages::Allocate(sizeof(shm::SessionMemory)));
+  view.get<shm::ViewHeader>()->volume_id = volume_id;
+  TRY_ASSIGN(Attachment * attachment, Make(settings, std::move(view), std::move(commons)));
+  attachment->session_ = std::move(session);
+  attachment->fence_.AlertOthers();
+  return attachment;
+}
+
+Result<Attachment*> Attachment::Create(const VolumeSettings& settings, Greeting greeting) {
+  TRY_ASSIGN(Pages view, Pages::Share(greeting.regions[Greeting::kView].get(),
+                                      greeting.welcome.view_bytes, PROT_READ));
+  TRY_ASSIGN(Pages commons, Pages::Share(greeting.regions[Greeting::kCommons].get(),
+                                         greeting.welcome.commons_bytes, PROT_READ | PROT_WRITE));
+  TRY_ASSIGN(Pages session, MapSession(greeting));
+  TRY_ASSIGN(Attachment * attachment, Make(settings, std::move(view), std::move(commons)));
+  if (Status taken = attachment->TakeSession(greeting, std::move(session)); !taken.ok()) {
+    attachment->Destroy();
+    return taken;
+  }
+  return attachment;
+}
+
+Status Attachment::TakeSession(Greeting& greeting, Pages session) {
+  session_ = std::move(session);
+  // They are mapped by now, and the socket needs a free number to move to.
+  greeting.regions = {};
+  lock_owner_ = greeting.welcome.lock_owner;
+  this->session().pid = static_cast<int32_t>(Kernel(SYS_getpid));
+  TRY_ASSIGN(socket_, OwnFd::Keep(std::move(greeting.socket)));
+  return {};
+}
+
+dev_t Attachment::device_number() const {
+  // The kernel numbers its own deviceless file systems from 1, and never gets this far.
+  constexpr uint32_t kFirstMinor = 1 << 19;
+  return makedev(0, kFirstMinor + volume_id_ % kFirstMinor);
+}
+
+[[gnu::cold, gnu::noinline]] Status Attachment::Gone() {
+  fence_.ExplainLoss();
+  return Status(EIO);
+}
+
+void Attachment::Destroy() {
+  fence_.Withdraw();
+  this->~Attachment();
+  Kernel(SYS_munmap, this, sizeof(Attachment));
+}
+
+void Attachment::Retire() {
+  broken_ = true;
+  // The files remember what they find, since the commons are about to go.
+  files_.ForEachLostLock([](const File&) {});
+  fence_.AlertOthers();
+  CloseSocket();
+  // Other threads may still be looking at the regions, so they become an empty volume.
+  for (const Pages* region : {&view_, &commons_, &session_}) {
+    Result<Pages> blank = Pages::Allocate(region->bytes());
+    if (!blank.ok()) continue;
+    if (region == &view_) blank->get<shm::ViewHeader>()->name_buckets = 1;
+    region->ReplaceWith(std::move(*blank));
+  }
+}
+
+Result<Greeting> Attachment::Greet(const shm::Hello& hello) const {
+  Result<Greeting> greeting = client::Greet(*settings_, hello);
+  if (greeting.code() == ECONNREFUSED || greeting.code() == EACCES) {
+    greeting = GreetThrough(socket(), hello);
+  }
+  // If this engine is still alive, it was the one that answered.
+  if (!alive()) return Status(EIO);
+  if (greeting.code() == ECONNREFUSED) return Status(EACCES);
+  return greeting;
+}
+
+void Attachment::WakeEngine() {
+  const long sent = Kernel(SYS_sendto, socket(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, nullptr, 0);
+  if (sent == -EPIPE || sent == -ECONNRESET) broken_ = true;
+}
+
+void Attachment::CheckSocket() {
+  pollfd watch = {.fd = socket(), .events = POLLRDHUP, .revents = 0};
+  if (Kernel(SYS_poll, &watch, 1, 0) == 1 && (watch.revents & POLLRDHUP) != 0) broken_ = true;
+}
+
+Status Attachment::Sleep(void* word, uint32_t value, int64_t deadline_ns) {
+  // How soon a sleeper notices that the engine has gone.
+  constexpr int64_t kLifeCheckNs = 100 * kMillisecondNs;
+  if (!alive()) return Status(EIO);
+  const timespec until = ToTimespec(std::min(deadline_ns, MonotonicNs() + kLifeCheckNs));
+  // Of the timed waits, only futex_waitv honours SA_RESTART.
+  const futex_waitv wait = {
+      .val = value, .uaddr = reinterpret_cast<uintptr_t>(word), .flags = FUTEX_32, .__reserved = 0};
+  long result = Kernel(SYS_futex_waitv, &wait, 1, 0, &until, CLOCK_MONOTONIC);
+  if (result == -ENOSYS || result == -EPERM) {
+    result = Kernel(SYS_futex, word, FUTEX_WAIT_BITSET, value, &until, 0, FUTEX_BITSET_MATCH_ANY);
+  }
+  if (result == -ETIMEDOUT) CheckSocket();
+  return result == -EINTR ? Status(EINTR) : Status();
+}
+
+Result<shm::Reply> Attachment::Call(const OutgoingCall& outgoing) {
+  if (IsChange(outgoing.call)) TRY(MayChange());
+  return TakeQueuePair(UseFor(outgoing.call))->Call(outgoing);
+}
+
+Result<Heir> Attachment::MakeHeir(uint64_t lock_owner) const {
+  TRY_ASSIGN(Greeting greeting, Greet({.lock_owner = lock_owner, .node = {}}));
+  TRY_ASSIGN(Pages pages, MapSession(greeting));
+  return Heir{std::move(greeting), std::move(pages)};
+}
+
+Status Attachment::Become(Heir heir) {
+  CloseSocket();
+  queue_pairs_.Reset();
+  return TakeSession(heir.greeting, std::move(heir.pages));
+}
+
+void Attachment::BackOff(uint32_t tries) {
+  constexpr uint32_t kSpins = 256;
+  if (tries < kSpins) {
+    CpuRelax();
+  } else {
+    Kernel(SYS_sched_yield);
+  }
+}
+
+Status Attachment::AwaitWrites(NodeId node) {
+  if (reader_.IsCurrent(node.inode)) return {};
+  return Call({.node = node, .call = {.kind = CallKind::kAwaitWrites}}).status();
+}
+
+Status Attachment::ReadCurrentAttributes(NodeId node, Attributes& attributes) {
+  TRY(AwaitWrites(node));
+  TRY(ReadAttributes(node, attributes));
+  if ((attributes.flags & shm::kInodeMappedWritable) == 0) return {};
+  TRY(Call({.node = node, .call = {.kind = CallKind::kAwaitWrites, .flags = shm::kCallStores}}));
+  return ReadAttributes(node, attributes);
+}
+
+}  // namespace evfs::client

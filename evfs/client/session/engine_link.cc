@@ -1,0 +1,152 @@
+#include "evfs/client/session/engine_link.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include <csignal>
+
+#include "evfs/client/runtime/complaints.h"
+#include "evfs/client/runtime/hidden_child.h"
+
+namespace evfs::client {
+namespace {
+
+template <typename... Args>
+long Uninterrupted(long number, Args... args) {
+  long result = 0;
+  do {
+    result = Kernel(number, args...);
+  } while (result == -EINTR);
+  return result;
+}
+
+// One message, with room for a few descriptors.
+struct Message {
+  Message(void* bytes, size_t size) : data{bytes, size} {
+    header.msg_iov = &data;
+    header.msg_iovlen = 1;
+    header.msg_control = control.data();
+    header.msg_controllen = control.size();
+  }
+
+  iovec data;
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(3 * sizeof(int))> control{};
+  msghdr header{};
+};
+
+Result<Greeting> Exchange(KernelFd socket, const shm::Hello& hello) {
+  if (Uninterrupted(SYS_sendto, socket.get(), &hello, sizeof(hello), MSG_NOSIGNAL) < 0) {
+    return Status(ECONNREFUSED);
+  }
+  Greeting greeting;
+  Message message(&greeting.welcome, sizeof(greeting.welcome));
+  if (Uninterrupted(SYS_recvmsg, socket.get(), &message.header, MSG_CMSG_CLOEXEC) <= 0) {
+    return Status(ECONNREFUSED);
+  }
+  if (const cmsghdr* rights = CMSG_FIRSTHDR(&message.header); rights != nullptr) {
+    const size_t count = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+    const auto* fds = reinterpret_cast<const int*>(CMSG_DATA(rights));
+    for (size_t i = 0; i < count; ++i) {
+      KernelFd fd(fds[i]);
+      if (i < greeting.regions.size()) greeting.regions[i] = std::move(fd);
+    }
+  }
+  if (greeting.welcome.version != shm::kProtocolVersion) return Status(EPROTO);
+  if (greeting.welcome.error != 0) return Status(greeting.welcome.error);
+  if ((message.header.msg_flags & MSG_CTRUNC) != 0) return Status(EMFILE);
+  greeting.socket = std::move(socket);
+  return greeting;
+}
+
+// Returns only if it cannot, with the errno.
+int BecomeStarter(const VolumeSettings& settings, bool quiet) {
+  std::array<const char*, 64> variables{};
+  size_t count = 0;
+  for (std::string_view rest = settings.environment.view();
+       !rest.empty() && count + 1 < variables.size(); rest.remove_prefix(rest.find('\0') + 1)) {
+    variables[count++] = rest.data();
+  }
+  const std::array<const char*, 5> arguments = {"evfs", "serve", "--background",
+                                                settings.device.c_str(), nullptr};
+  Kernel(SYS_chdir, "/");
+  Kernel(SYS_dup2, complaint_fd, 2);
+  Kernel(SYS_close_range, 3, UINT_MAX, 0);
+  const long null = Kernel(SYS_open, "/dev/null", O_RDWR);
+  for (int fd = 0; fd <= 2; ++fd) {
+    if (fd != 2 || quiet || Kernel(SYS_fcntl, fd, F_GETFD) != 0) Kernel(SYS_dup2, null, fd);
+  }
+  return static_cast<int>(
+      -Kernel(SYS_execve, settings.program.c_str(), arguments.data(), variables.data()));
+}
+
+}  // namespace
+
+Result<sockaddr_un> EngineAddress(const VolumeSettings& settings) {
+  const auto stat_path = [](const char* path, struct stat* about) {
+    return TryKernel(SYS_stat, path, about).code();
+  };
+  sockaddr_un address;
+  TRY(Status(shm::DeviceSocketAddress(
+      settings.runtime_folder.c_str(), settings.device.c_str(),
+      settings.spdk_conf.empty() ? nullptr : settings.spdk_conf.c_str(), stat_path, address)));
+  return address;
+}
+
+Result<Greeting> Greet(const VolumeSettings& settings, const shm::Hello& hello) {
+  const Result<sockaddr_un> address = EngineAddress(settings);
+  if (!address.ok()) return Status(ECONNREFUSED);
+  TRY_ASSIGN(KernelFd socket, OpenKernel(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+  if (const long failure = Uninterrupted(SYS_connect, socket.get(), &*address, sizeof(*address))) {
+    return Status(failure == -EACCES ? EACCES : ECONNREFUSED);
+  }
+  ucred peer = {};
+  socklen_t bytes = sizeof(peer);
+  TRY(TryKernel(SYS_getsockopt, socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &bytes));
+  if (peer.uid != settings.user && peer.uid != 0) return Status(EACCES);
+  return Exchange(std::move(socket), hello);
+}
+
+Result<Greeting> GreetThrough(int session_socket, const shm::Hello& hello) {
+  std::array<int, 2> ends{};
+  TRY(TryKernel(SYS_socketpair, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()));
+  KernelFd ours(ends[0]);
+  {
+    const KernelFd theirs(ends[1]);
+    char byte = 0;
+    Message message(&byte, sizeof(byte));
+    message.header.msg_controllen = CMSG_SPACE(sizeof(int));
+    cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
+    rights->cmsg_len = CMSG_LEN(sizeof(int));
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    std::memcpy(CMSG_DATA(rights), &ends[1], sizeof(int));
+    if (Uninterrupted(SYS_sendmsg, session_socket, &message.header, MSG_NOSIGNAL) < 0) {
+      return Status(ECONNREFUSED);
+    }
+  }
+  return Exchange(std::move(ours), hello);
+}
+
+Status StartEngine(const VolumeSettings& settings, bool quiet) {
+  int error = 0;
+  int status = -1;
+  // An exec makes a child visible to its parent's wait(), so that parent is a hidden child too.
+  const Result<int> outer = RunHiddenChild(0, [&] {
+    const std::array<uint64_t, 4> default_action{};
+    Kernel(SYS_rt_sigaction, SIGCHLD, &default_action, nullptr, sizeof(SignalMask));
+    const Result<int> inner = RunHiddenChild(0, [&] { error = BecomeStarter(settings, quiet); });
+    if (inner.ok()) {
+      status = *inner;
+    } else {
+      error = inner.code();
+    }
+  });
+  if (!outer.ok()) error = outer.code();
+  if (error != 0 && !quiet) {
+    Complain("cannot run ", settings.program.view(), ": ", Status(error).message(),
+             "; keep it in the same folder as libevfs.so");
+  }
+  return error == 0 && status == 0 ? Status() : Status(ENODEV);
+}
+
+}  // namespace evfs::client

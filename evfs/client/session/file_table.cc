@@ -1,0 +1,239 @@
+#include "evfs/client/session/file_table.h"
+
+#include <bit>
+
+#include "evfs/client/session/attachment.h"
+
+namespace evfs::client {
+namespace {
+
+// How many references get a description in one call.
+constexpr uint32_t kAssignBatch = 16;
+
+shm::Reference& ReferenceOf(const File& file) {
+  return file.attachment().session().references[file.reference()];
+}
+
+}  // namespace
+
+bool File::Retain() {
+  uint32_t uses = uses_.load();
+  while (uses != 0 && !uses_.compare_exchange_weak(uses, uses + 1)) {
+  }
+  return uses != 0;
+}
+
+void File::Release() {
+  if (uses_.fetch_sub(1) == 1) attachment_->files().Close(*this);
+}
+
+bool File::AddMapping() {
+  if (!Retain()) return false;
+  if (mappings_++ == 0) ReferenceOf(*this).flags = shm::kReferenceMapped;
+  return true;
+}
+
+void File::RemoveMapping() {
+  if (writable_) attachment_->commons().unmaps[shm::LaneOf(node_.inode)].Note(FileTimeNs());
+  if (--mappings_ == 0) ReferenceOf(*this).flags = 0;
+  Release();
+}
+
+uint32_t File::LostLocks() const {
+  if (description_number_ == 0) return 0;
+  lost_locks_ |= (description_->own_locks != 0 ? kLostOwnLock : 0) |
+                 (description_->process_locks != 0 ? kLostProcessLock : 0);
+  // A description counts the locks of every process that shares it.
+  return lost_locks_ & (locker_ == FileTable::process_number ? UINT32_MAX : kLostOwnLock);
+}
+
+File& FileTable::Prepare(Attachment& attachment, uint32_t reference) {
+  shm::SessionMemory::Raise(used_words_, reference / kWordBits + 1);
+  File& fresh = file(reference);
+  fresh.attachment_ = &attachment;
+  fresh.reference_ = reference;
+  fresh.node_ = {};
+  fresh.description_number_ = 0;
+  fresh.mappings_ = 0;
+  fresh.locker_.store(0, std::memory_order_relaxed);
+  fresh.lost_locks_.store(0, std::memory_order_relaxed);
+  fresh.hand_overs_ = hand_overs_.load();
+  fresh.uses_.store(1, std::memory_order_relaxed);
+  return fresh;
+}
+
+Status FileTable::Describe(File& file) {
+  const uint32_t number = ReferenceOf(file).description;
+  if (number == 0 || number >= shm::kMaxDescriptions) return Status(EIO);
+  file.description_ = &file.attachment_->commons().descriptions[number];
+  std::atomic_signal_fence(std::memory_order_release);
+  file.description_number_ = number;
+  file.description_serial_ = file.description_->serial;
+  return {};
+}
+
+Result<File*> FileTable::Take(Attachment& attachment) {
+  uint32_t reference = 0;
+  while (true) {
+    if (reference >= shm::kMaxReferences) return Status(ENFILE);
+    const std::atomic_ref word(taken_[reference / kWordBits]);
+    uint64_t taken = word.load(std::memory_order_relaxed);
+    if (taken == UINT64_MAX) {
+      reference += kWordBits;
+    } else if (word.compare_exchange_weak(taken, taken | (taken + 1))) {
+      return &Prepare(attachment, reference + std::countr_one(taken));
+    }
+  }
+}
+
+Result<File*> FileTable::Reserve(Attachment& attachment) {
+  TRY_ASSIGN(File * taken, Take(attachment));
+  File& fresh = *taken;
+  Status assigned;
+  if (ReferenceOf(fresh).description == 0) {
+    const uint32_t first = RoundDown(fresh.reference_, kAssignBatch);
+    shm::SessionMemory::Raise(attachment.session().reference_count, first + kAssignBatch);
+    const shm::Call assign = {
+        .kind = CallKind::kAssignDescriptions, .length_bytes = kAssignBatch, .reference = first};
+    assigned = attachment.Call({.node = shm::kRoot, .call = assign}).status();
+  }
+  if (!Describe(fresh).ok()) {
+    fresh.Release();
+    return assigned.ok() ? Status(EIO) : assigned;
+  }
+  fresh.description_->serial = ++fresh.description_serial_;
+  fresh.description_->offset_bytes.store(0, std::memory_order_relaxed);
+  fresh.description_->client_state.store(0, std::memory_order_relaxed);
+  if (fresh.description_->write_error != 0) fresh.description_->write_error = 0;
+  return &fresh;
+}
+
+Status FileTable::Hold(File& file, NodeId node, bool already_held) {
+  ReferenceOf(file).Hold(node);
+  Attributes attributes;
+  TRY(file.attachment_->ReadAttributes(node, attributes));
+  if (attributes.links != 0) return {};
+  if (!already_held) return Status(ENOENT);
+  // A search for references that has passed this one must end before the other can be dropped.
+  return file.attachment_->Call({.node = node, .call = {.kind = CallKind::kAwaitWrites}}).status();
+}
+
+void FileTable::Complete(File& file, NodeId node, uint32_t mode, int flags, uint32_t home) {
+  const int access = flags & O_ACCMODE;
+  file.node_ = node;
+  file.mode_ = mode;
+  file.path_only_ = (flags & O_PATH) != 0;
+  file.readable_ = !file.path_only_ && (access == O_RDONLY || access == O_RDWR);
+  file.writable_ = !file.path_only_ && (access == O_WRONLY || access == O_RDWR);
+  file.description_->open_flags.store(flags, std::memory_order_relaxed);
+  file.description_->client_word.store(home, std::memory_order_relaxed);
+}
+
+void FileTable::Close(File& file) {
+  shm::Reference& reference = ReferenceOf(file);
+  const bool locked = file.description_number_ != 0 &&
+                      (file.description_->client_state.load() & File::kEverLocked) != 0;
+  reference.flags = 0;
+  reference.Release();
+  // Pairs with the count in HandOver: either it misses the file, or the description is let go.
+  shm::StoreLoadFence();
+  if (locked) {
+    // If this fails the engine has gone, and the locks with it.
+    (void)file.attachment_->Call(file.MakeCall({.kind = CallKind::kReleaseLocks}));
+  }
+  if (file.hand_overs_ != hand_overs_.load() || file.hand_overs_ % 2 != 0)
+    reference.description = 0;
+  std::atomic_ref(taken_[file.reference_ / kWordBits])
+      .fetch_and(~(uint64_t{1} << file.reference_ % kWordBits));
+}
+
+void FileTable::HandOver::Copy(const File& file, shm::SessionMemory& heir,
+                               bool with_mappings) const {
+  const shm::Reference& from = ReferenceOf(file);
+  const uint32_t description = from.description;
+  const NodeId node = from.node();
+  if (node == NodeId{}) return;
+  shm::SessionMemory::Raise(heir.reference_count, file.reference() + 1);
+  shm::Reference& to = heir.references[file.reference()];
+  to.description = description;
+  to.flags = with_mappings ? from.flags.get() : 0;
+  to.Hold(node);
+}
+
+void FileTable::HandOver::CopyAll(shm::SessionMemory& heir) const {
+  table_.ForEachTaken([&](uint32_t reference) {
+    const File& file = table_.file(reference);
+    if (file.uses_ != 0) Copy(file, heir, /*with_mappings=*/true);
+  });
+}
+
+Result<File*> FileTable::Inherit(Attachment& attachment, uint32_t reference) {
+  if (reference >= shm::kMaxReferences) return Status(EBADF);
+  if (file(reference).Retain()) return &file(reference);
+  taken_[reference / kWordBits] |= uint64_t{1} << reference % kWordBits;
+  File& inherited = Prepare(attachment, reference);
+  // An odd count marks its description as shared.
+  inherited.hand_overs_ = 1;
+  Attributes attributes;
+  TRY(Describe(inherited));
+  TRY(attachment.ReadAttributes(ReferenceOf(inherited).node(), attributes));
+  Complete(inherited, attributes.node, attributes.mode, inherited.flags(), inherited.home());
+  return &inherited;
+}
+
+Result<File*> FileTable::InheritLost(Attachment& attachment, NodeId node, uint32_t locks) {
+  TRY_ASSIGN(File * lost, Take(attachment));
+  ReferenceOf(*lost).description = 1;
+  TRY(Describe(*lost));
+  Complete(*lost, node, S_IFREG, O_RDWR, 0);
+  lost->lost_locks_ = locks;
+  NoteLocked(*lost);
+  return lost;
+}
+
+void FileTable::NoteLocked(File& file) {
+  locked_.fetch_or(LockBit(file.node_.inode));
+  file.locker_.store(process_number, std::memory_order_relaxed);
+}
+
+void FileTable::ForgetProcessLocks(NodeId node) {
+  ForEachTaken([&](uint32_t reference) {
+    if (file(reference).node_ == node) file(reference).locker_ = 0;
+  });
+}
+
+void FileTable::ForgetUses() {
+  locked_ = 0;
+  ForEachTaken([this](uint32_t reference) { file(reference).uses_ = 0; });
+}
+
+bool FileTable::Recount(File& file) {
+  const shm::Reference& reference = ReferenceOf(file);
+  if (reference.node() != file.node_ || reference.description != file.description_number_) {
+    return false;
+  }
+  file.hand_overs_ = 1;
+  ++file.uses_;
+  return true;
+}
+
+void FileTable::CloseUnused(shm::SessionMemory& session) {
+  for (uint32_t reference = 0; reference < used_words_ * kWordBits; ++reference) {
+    uint64_t& word = taken_[reference / kWordBits];
+    const uint64_t bit = uint64_t{1} << reference % kWordBits;
+    if ((word & bit) != 0 && file(reference).uses_ != 0) continue;
+    word &= ~bit;
+    session.references[reference].Release();
+    session.references[reference].description = 0;
+    session.references[reference].flags = 0;
+  }
+}
+
+bool FileTable::any_open() const {
+  for (uint32_t word = 0; word < used_words_; ++word) {
+    if (__atomic_load_n(&taken_[word], __ATOMIC_RELAXED) != 0) return true;
+  }
+  return false;
+}
+
+}  // namespace evfs::client

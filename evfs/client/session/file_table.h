@@ -1,0 +1,97 @@
+// A session's open files, one for each of its references. It takes no lock.
+#pragma once
+
+#include <atomic>
+#include <bit>
+
+#include "evfs/client/session/file.h"
+#include "evfs/shm/reader.h"
+
+namespace evfs::client {
+
+class FileTable {
+ public:
+  // Its memory must be zeroes.
+  FileTable() {}
+
+  // To open: Reserve(), have the reference hold a node, and Complete(). Release() undoes any of it.
+  Result<File*> Reserve(Attachment& attachment);
+  // ENOENT if the node has lost its last name, unless the caller holds it some other way.
+  Status Hold(File& file, shm::NodeId node, bool already_held);
+  static void Complete(File& file, shm::NodeId node, uint32_t mode, int flags, uint32_t home);
+
+  // While one exists, files are being copied to an heir, so their descriptions are not reused.
+  class [[nodiscard]] HandOver {
+   public:
+    explicit HandOver(FileTable& table) : table_(table) { ++table_.hand_overs_; }
+    HandOver(const HandOver&) = delete;
+    ~HandOver() { ++table_.hand_overs_; }
+
+    void Copy(const File& file, shm::SessionMemory& heir, bool with_mappings) const;
+    void CopyAll(shm::SessionMemory& heir) const;
+
+   private:
+    FileTable& table_;
+  };
+
+  // After an exec: the file for a reference that was handed over, with one more use.
+  Result<File*> Inherit(Attachment& attachment, uint32_t reference);
+
+  // After a fork, in which other threads may have been opening and closing files: forget all uses,
+  // count again those that the child has, and close the rest. Recount() is false for a file that
+  // came too late to be handed over.
+  void ForgetUses();
+  static bool Recount(File& file);
+  void CloseUnused(shm::SessionMemory& session);
+
+  bool any_open() const;
+
+  // Whether the process may hold locks of its own on the inode.
+  bool MayHaveLocked(uint32_t inode) const { return (locked_.load() & LockBit(inode)) != 0; }
+  void NoteLocked(File& file);
+  // In the child of a fork, which has none of its parent's, in any table.
+  static void BecomeAnotherProcess() { ++process_number; }
+
+  // These are for an attachment that is no longer alive.
+  template <typename Visit>
+  void ForEachLostLock(Visit visit) {
+    ForEachTaken([&](uint32_t reference) {
+      if (file(reference).uses_ != 0 && file(reference).LostLocks() != 0) visit(file(reference));
+    });
+  }
+  // A descriptor of the node has been closed, so the process expects to have no lock on it.
+  void ForgetProcessLocks(shm::NodeId node);
+  // After an exec: a file that stands for one whose LostLocks() were `locks`.
+  Result<File*> InheritLost(Attachment& attachment, shm::NodeId node, uint32_t locks);
+
+ private:
+  friend class File;
+  static constexpr uint32_t kWordBits = 64;
+
+  static uint64_t LockBit(uint32_t inode) { return uint64_t{1} << inode % kWordBits; }
+  Result<File*> Take(Attachment& attachment);
+  File& Prepare(Attachment& attachment, uint32_t reference);
+  static Status Describe(File& file);
+  void Close(File& file);
+  template <typename Visit>
+  void ForEachTaken(Visit visit) {
+    for (uint32_t word = 0; word < used_words_; ++word) {
+      for (uint64_t bits = std::atomic_ref(taken_[word]).load(); bits != 0; bits &= bits - 1) {
+        visit(word * kWordBits + std::countr_zero(bits));
+      }
+    }
+  }
+
+  static constinit inline uint32_t process_number = 1;
+
+  // Odd during a hand-over.
+  std::atomic<uint32_t> hand_overs_;
+  std::atomic<uint32_t> used_words_;
+  std::atomic<uint64_t> locked_;
+  // Plain words, so that making the table does not touch them all.
+  uint64_t taken_[shm::kMaxReferences / kWordBits];
+  File& file(uint32_t reference) { return reinterpret_cast<File*>(files_)[reference]; }
+  alignas(File) std::byte files_[shm::kMaxReferences * sizeof(File)];
+};
+
+}  // namespace evfs::client

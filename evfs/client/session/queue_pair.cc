@@ -1,0 +1,195 @@
+#include "evfs/client/session/queue_pair.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <csignal>
+#include <new>
+
+#include "evfs/client/session/attachment.h"
+#include "evfs/client/session/meter.h"
+
+namespace evfs::client {
+namespace {
+
+// How long a wait spins before it yields, and then sleeps.
+constexpr int64_t kEngineSpinNs = 8 * kMicrosecondNs;
+constexpr int64_t kDeviceSpinNs = 2 * kMicrosecondNs;
+
+bool WaitsForDevice(const shm::Call& call) {
+  return call.kind == shm::CallKind::kSync || call.kind == shm::CallKind::kSyncVolume ||
+         call.kind == shm::CallKind::kWriteDirect ||
+         (call.flags & (shm::kCallSync | shm::kCallDirect)) != 0;
+}
+
+// Nothing for a call that is only a step of a read, a write or a lookup.
+std::optional<shm::Operation> OperationOf(CallKind kind) {
+  switch (kind) {
+    case CallKind::kAwaitWrites:
+    case CallKind::kVerdict:
+    case CallKind::kRead:
+    case CallKind::kWriteDirect:
+    case CallKind::kAppend:
+    case CallKind::kAssignDescriptions:
+      return std::nullopt;
+    case CallKind::kSync:
+    case CallKind::kSyncVolume:
+      return shm::Operation::kSync;
+    default:
+      return shm::Operation::kOther;
+  }
+}
+
+}  // namespace
+
+QueuePairUse UseFor(const shm::Call& call) {
+  switch (call.kind) {
+    case CallKind::kLock:
+    case CallKind::kTestLock:
+    case CallKind::kReleaseLocks:
+    case CallKind::kCancel:
+    case CallKind::kAssignDescriptions:
+      return QueuePairUse::kQuick;
+    case CallKind::kSyncRange:
+      return QueuePairUse::kDevice;
+    default:
+      return WaitsForDevice(call) ? QueuePairUse::kDevice : QueuePairUse::kChange;
+  }
+}
+
+QueuePair::QueuePair(Attachment& attachment, shm::Channel* channel)
+    : attachment_(&attachment),
+      submitter_(attachment.reader().view(), &attachment.commons(), channel) {}
+
+bool QueuePair::WakeEngine() {
+  const bool displaced = submitter_.SharesProcessor(sched_getcpu());
+  if (!submitter_.MustWakeEngine()) return displaced;
+  attachment_->WakeEngine();
+  return true;
+}
+
+Status QueuePair::Sleep(int64_t deadline_ns) {
+  return attachment_->Sleep(submitter_.futex_word(), 1, deadline_ns);
+}
+
+template <typename Ready>
+Status QueuePair::Await(Ready ready, WaitsFor whom) {
+  if (!WakeEngine()) {
+    constexpr int kSpinsPerClockRead = 32;
+    int64_t deadline_ns = 0;
+    for (int spins = 1;; ++spins) {
+      if (ready()) return {};
+      CpuRelax();
+      if (spins % kSpinsPerClockRead != 0) continue;
+      const int64_t now_ns = MonotonicNs();
+      if (deadline_ns == 0)
+        deadline_ns = now_ns + (whom == WaitsFor::kDevice ? kDeviceSpinNs : kEngineSpinNs);
+      if (now_ns >= deadline_ns) break;
+    }
+  }
+  (whom == WaitsFor::kDevice ? for_device_ : for_engine_).YieldUntil(ready);
+  while (!ready()) {
+    WakeEngine();
+    if (Doze(ready).code() == EIO) return Status(EIO);
+  }
+  return {};
+}
+
+[[gnu::noinline]] std::byte* QueuePair::WaitForRoom(size_t payload_bytes) {
+  std::byte* payload = nullptr;
+  const auto reserved = [&] { return (payload = submitter_.Reserve(payload_bytes)) != nullptr; };
+  return Await(reserved, WaitsFor::kEngine).ok() ? payload : nullptr;
+}
+
+void QueuePair::Drain() {
+  (void)Await([this] { return submitter_.Drained(); }, WaitsFor::kEngine);
+}
+
+Result<uint32_t> QueuePair::Send(const OutgoingCall& outgoing) {
+  if (!attachment_->alive() ||
+      Reserve(shm::Submitter::CallBytes(outgoing.name, outgoing.other_name)) == nullptr) {
+    return Status(EIO);
+  }
+  const shm::Descriptor descriptor = {.node = outgoing.node,
+                                      .offset_bytes = outgoing.offset_bytes,
+                                      .time_ns = FileTimeNs(),
+                                      .description = outgoing.description,
+                                      .description_serial = outgoing.description_serial};
+  return submitter_.PublishCall(descriptor, outgoing.call, outgoing.name, outgoing.other_name);
+}
+
+Result<shm::Reply> QueuePair::AwaitReply(uint16_t slot, uint32_t serial, WaitsFor whom) {
+  TRY(Await([&] { return submitter_.Answered(slot, serial); }, whom));
+  const shm::Reply reply = submitter_.channel().slots[slot].reply;
+  if (reply.error != 0) return Status(reply.error);
+  return reply;
+}
+
+[[gnu::noinline]] Result<shm::Reply> QueuePair::Call(const OutgoingCall& outgoing) {
+  std::optional<Meter> meter;
+  if (const auto operation = OperationOf(outgoing.call.kind)) {
+    meter.emplace(attachment_->session().activity, *operation);
+  }
+  TRY_ASSIGN(const uint32_t serial, Send(outgoing));
+  return AwaitReply(outgoing.call.slot, serial,
+                    WaitsForDevice(outgoing.call) ? WaitsFor::kDevice : WaitsFor::kEngine);
+}
+
+// A queue pair that this thread left behind by jumping out of a signal handler: a call that is
+// still running would be further up the stack.
+QueuePairPool::Slot* QueuePairPool::FindAbandoned() {
+  stack_t handler_stack = {};
+  Kernel(SYS_sigaltstack, nullptr, &handler_stack);
+  if ((handler_stack.ss_flags & SS_ONSTACK) != 0) return nullptr;
+  // Less than the frame that the kernel pushes for a handler.
+  constexpr uintptr_t kSlackBytes = 768;
+  for (Slot& slot : slots_) {
+    if (slot.made && slot.holder == ThisThread() && slot.depth <= StackDepth() + kSlackBytes)
+      return &slot;
+  }
+  return nullptr;
+}
+
+QueuePairPool::Slot* QueuePairPool::TakeFree(Attachment& attachment, QueuePairUse use) {
+  for (uint32_t index = 0; index < static_cast<uint32_t>(use); ++index) {
+    Slot& slot = slots_[index];
+    if (slot.holder.load(std::memory_order_relaxed) != 0 || !TryTake(slot)) continue;
+    if (!slot.made) {
+      shm::SessionMemory::Raise(attachment.session().channel_count, index + 1);
+      new (&slot.queue_pair) QueuePair(attachment, &attachment.session().channels[index]);
+      slot.made = true;
+    }
+    return &slot;
+  }
+  return nullptr;
+}
+
+[[gnu::noinline]] QueuePairPool::Slot& QueuePairPool::TakeAnother(Attachment& attachment,
+                                                                  QueuePairUse use) {
+  while (true) {
+    if (Slot* slot = TakeFree(attachment, use)) {
+      favourite = slot - slots_;
+      return *slot;
+    }
+    if (Slot* slot = FindAbandoned()) {
+      slot->depth = StackDepth();
+      favourite = slot - slots_;
+      // Abandoned calls must not pile up, since the engine takes too many for garbage.
+      slot->queue_pair.Drain();
+      return *slot;
+    }
+    const timespec pause = ToTimespec(100 * kMicrosecondNs);
+    Kernel(SYS_nanosleep, &pause, nullptr);
+  }
+}
+
+void QueuePairPool::Reset() {
+  for (Slot& slot : slots_) {
+    if (!slot.made && slot.holder == 0) break;
+    slot.made = false;
+    slot.holder = 0;
+  }
+  favourite = 0;
+}
+
+}  // namespace evfs::client

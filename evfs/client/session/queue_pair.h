@@ -1,0 +1,164 @@
+// A channel in use: the waiting and the waking that shm::Submitter leaves to its caller.
+#pragma once
+
+#include <atomic>
+#include <string_view>
+
+#include "evfs/base/cpu.h"
+#include "evfs/client/runtime/kernel.h"
+#include "evfs/client/runtime/yield_backoff.h"
+#include "evfs/shm/submitter.h"
+
+namespace evfs::client {
+
+class Attachment;
+
+// A call to the engine. shm/descriptor.h says what each kind takes.
+struct OutgoingCall {
+  shm::NodeId node = {};
+  uint64_t offset_bytes = 0;
+  uint32_t description = 0;
+  uint32_t description_serial = 0;
+  shm::Call call = {};
+  std::string_view name = {};
+  std::string_view other_name = {};
+};
+
+// For one thread at a time, by way of a QueuePairLease. Every wait gives EIO if the engine goes
+// away.
+class alignas(kCacheLineBytes) QueuePair {
+ public:
+  enum class WaitsFor : uint8_t { kEngine, kDevice };
+
+  QueuePair(Attachment& attachment, shm::Channel* channel);
+
+  std::byte* buffer() const { return submitter_.channel().buffer; }
+
+  // Where the payload of the next write goes. Null stands for EIO.
+  std::byte* Reserve(size_t payload_bytes) {
+    std::byte* payload = submitter_.Reserve(payload_bytes);
+    return payload != nullptr ? payload : WaitForRoom(payload_bytes);
+  }
+  // False if the write needs a kVerdict call.
+  bool PublishWrite(const shm::Descriptor& write) {
+    const bool done = submitter_.PublishWrite(write);
+    if (submitter_.Filling()) WakeEngine();
+    return done;
+  }
+
+  // A failed reply becomes the failure.
+  Result<shm::Reply> Call(const OutgoingCall& outgoing);
+
+  // The halves of a call, for those who have several in flight. Send() gives the serial.
+  Result<uint32_t> Send(const OutgoingCall& outgoing);
+  std::optional<shm::Reply> TakeReply(uint16_t slot, uint32_t serial) const {
+    return submitter_.TakeReply(slot, serial);
+  }
+  Result<shm::Reply> AwaitReply(uint16_t slot, uint32_t serial, WaitsFor whom);
+
+  // Returns once the engine has taken all that was sent, or has gone.
+  void Drain();
+  // Whether a spin for the engine is useless: it was asleep, or it needs this very core.
+  bool WakeEngine();
+  // Sleeps, unless `ready`, until the engine does something for this channel or the monotonic clock
+  // reaches the deadline. It may return sooner. EINTR after a signal handler without SA_RESTART.
+  template <typename Ready>
+  Status Doze(Ready ready, int64_t deadline_ns = INT64_MAX) {
+    submitter_.PrepareSleep();
+    return ready() ? Status() : Sleep(deadline_ns);
+  }
+
+ private:
+  template <typename Ready>
+  Status Await(Ready ready, WaitsFor whom);
+  Status Sleep(int64_t deadline_ns);
+  std::byte* WaitForRoom(size_t payload_bytes);
+
+  Attachment* attachment_;
+  shm::Submitter submitter_;
+  YieldBackoff for_engine_;
+  YieldBackoff for_device_;
+};
+
+// What a queue pair is taken for, and how many of the session's may serve that. The longer a use
+// can last the fewer it gets, so that no number of threads which wait in one way holds up a quicker
+// one.
+enum class QueuePairUse : uint32_t {
+  // Until the program collects its completions, which may be never.
+  kQueue = shm::kMaxChannels / 2,
+  kDevice = shm::kMaxChannels / 4 * 3,
+  // It waits for the device only if the cache or the journal is full.
+  kChange = shm::kMaxChannels / 16 * 15,
+  // The engine answers from memory.
+  kQuick = shm::kMaxChannels,
+};
+QueuePairUse UseFor(const shm::Call& call);
+
+// A session's queue pairs. A thread takes one for the length of a call, and tries the same one
+// first the next time. So a signal handler gets another, and threads that have ended hold none.
+class QueuePairPool {
+ public:
+  struct Slot {
+    // The thread that has it, or 0, and how deep its stack was then.
+    std::atomic<uintptr_t> holder;
+    uintptr_t depth;
+    bool made;
+    union {
+      QueuePair queue_pair;
+    };
+
+    Slot() {}
+  };
+
+  // Its memory must be zeroes.
+  QueuePairPool() {}
+
+  Slot& Take(Attachment& attachment, QueuePairUse use) {
+    Slot& slot = slots_[favourite];
+    const bool usable = favourite < static_cast<uint32_t>(use) && slot.made;
+    return usable && TryTake(slot) ? slot : TakeAnother(attachment, use);
+  }
+  // Null in place of a wait.
+  Slot* TakeFree(Attachment& attachment, QueuePairUse use);
+  // For a new session, in a process with one thread.
+  void Reset();
+
+ private:
+  static constinit thread_local inline uint32_t favourite = 0;
+
+  static uintptr_t ThisThread() { return reinterpret_cast<uintptr_t>(&favourite); }
+  [[gnu::always_inline]] static uintptr_t StackDepth() {
+    return reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+  }
+  static bool TryTake(Slot& slot) {
+    uintptr_t none = 0;
+    // Pairs with the release in ~QueuePairLease(): the last holder's changes to the queue pair are
+    // visible.
+    if (!slot.holder.compare_exchange_strong(none, ThisThread(), std::memory_order_acquire)) {
+      return false;
+    }
+    slot.depth = StackDepth();
+    return true;
+  }
+  Slot& TakeAnother(Attachment& attachment, QueuePairUse use);
+  Slot* FindAbandoned();
+
+  Slot slots_[shm::kMaxChannels];
+};
+
+class QueuePairLease {
+ public:
+  explicit QueuePairLease(QueuePairPool::Slot& slot) : slot_(slot) {}
+  QueuePairLease(const QueuePairLease&) = delete;
+  ~QueuePairLease() { slot_.holder.store(0, std::memory_order_release); }
+
+  QueuePair* operator->() const { return &slot_.queue_pair; }
+  QueuePair& operator*() const { return slot_.queue_pair; }
+  // Says that the lease outlives the call that took it.
+  void Keep() const { slot_.depth = UINTPTR_MAX; }
+
+ private:
+  QueuePairPool::Slot& slot_;
+};
+
+}  // namespace evfs::client

@@ -1,0 +1,169 @@
+// What the engine keeps of a regular file while it is in use. Owning poller only.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "evfs/base/sync.h"
+#include "evfs/cache/event_chain.h"
+#include "evfs/cache/mapping.h"
+#include "evfs/cache/read_ahead.h"
+#include "evfs/fs/data/transfer_gate.h"
+#include "evfs/fs/log/journal.h"
+
+namespace evfs::fs {
+
+// Each of the next four is one file's part of an owner's state, and only that owner changes it.
+
+class FileDirtyPages {
+ public:
+  bool empty() const { return pages_.empty(); }
+
+ private:
+  friend class DirtyPages;
+  // Page numbers, in no order: all dirty ones, and those with bytes that the journal lacks.
+  std::vector<uint32_t> pages_;
+  std::vector<uint32_t> unlogged_;
+  // `unlogged_` is incomplete, so only write-back can persist the file.
+  bool overflow_ = false;
+};
+
+class FileWriteBack {
+ public:
+  bool queued() const { return queued_; }
+
+ private:
+  friend class WriteBack;
+  bool queued_ = false;
+  int64_t since_ns_ = 0;
+};
+
+class FileError {
+ public:
+  const Status& status() const { return status_; }
+
+ private:
+  friend class WriteErrors;
+  Status status_;
+};
+
+// Leads to the file's Mapping, if it has one.
+class FileMapping {
+ public:
+  explicit operator bool() const { return memfd_ != nullptr; }
+  Mapping* operator->() const { return memfd_.get(); }
+  Mapping& operator*() const { return *memfd_; }
+
+ private:
+  friend class Mappings;
+  std::unique_ptr<Mapping> memfd_;
+  Mutex lock_;
+  // Some program had or wanted a mapping when they were last reviewed, or since.
+  bool wanted_ = false;
+  // Its lane's count of unmaps when the last whole scan began.
+  uint32_t unmaps_seen_ = 0;
+};
+
+// Locks are taken in this order: the mapping's, `chain`, the Reclaimer's, `flush`. Nobody waits for
+// room in the cache while holding `flush`, since write-back needs it to make room.
+struct File {
+  File(uint32_t inode_number, shm::Inode& shared)
+      : number(inode_number), inode(shared), chain(shared), logged_size_bytes(shared.size_bytes) {}
+
+  const uint32_t number;
+  shm::Inode& inode;
+  EventChain chain;
+  // Held to write pages back, to put them in the journal, and to change where they lie.
+  Mutex flush;
+  TransferGate gate;
+  FileDirtyPages dirty;
+  FileWriteBack write_back;
+  FileError error;
+  FileMapping mapping;
+  ReadAhead read_ahead;
+
+  // The size that the journal has. It grows only once the data below it is there too.
+  uint64_t logged_size_bytes;
+  bool times_unlogged = false;
+  // Must be durable before the next write to the device, which may reuse a place that was cut.
+  Journal::Mark barrier = 0;
+  // Truncations and hole punches that have been asked for and are not done.
+  uint32_t cuts_pending = 0;
+
+  // It has no name and nobody holds it, so its data is of no more use.
+  bool doomed = false;
+  uint32_t users = 0;
+  uint32_t idle_ticks = 0;
+  // Its place in FileTable::active().
+  uint32_t table_index = 0;
+};
+
+// Keeps a File, and its inode, from going away. Every task that suspends holds one, or is awaited
+// by one that does.
+class FileUse {
+ public:
+  explicit FileUse(File& file) : file_(&file) { ++file.users; }
+  FileUse(FileUse&& other) noexcept : file_(std::exchange(other.file_, nullptr)) {}
+  FileUse& operator=(FileUse&&) = delete;
+  ~FileUse() {
+    if (file_ != nullptr) --file_->users;
+  }
+
+  File& operator*() const { return *file_; }
+  File* operator->() const { return file_; }
+
+ private:
+  File* file_;
+};
+
+class FileTable {
+ public:
+  explicit FileTable(shm::View view) : view_(view) {}
+
+  File* Find(uint32_t inode) const {
+    return inode < by_inode_.size() ? by_inode_[inode].get() : nullptr;
+  }
+
+  // The inode must be a regular file.
+  File& Get(uint32_t inode) {
+    File* file = Find(inode);
+    if (file == nullptr) return Add(inode);
+    file->idle_ticks = 0;
+    return *file;
+  }
+
+  // Moves the last of active() into its place.
+  void Erase(File& file) {
+    active_.back()->table_index = file.table_index;
+    active_[file.table_index] = active_.back();
+    active_.pop_back();
+    by_inode_[file.number].reset();
+  }
+
+  const std::vector<File*>& active() const { return active_; }
+
+  template <typename Predicate>
+  std::vector<FileUse> Select(Predicate wanted) const {
+    std::vector<FileUse> chosen;
+    for (File* file : active_) {
+      if (wanted(*file)) chosen.emplace_back(*file);
+    }
+    return chosen;
+  }
+
+ private:
+  File& Add(uint32_t inode) {
+    if (inode >= by_inode_.size()) by_inode_.resize(inode + 1);
+    by_inode_[inode] = std::make_unique<File>(inode, view_.inode(inode));
+    by_inode_[inode]->table_index = active_.size();
+    return *active_.emplace_back(by_inode_[inode].get());
+  }
+
+  shm::View view_;
+  std::vector<std::unique_ptr<File>> by_inode_;
+  std::vector<File*> active_;
+};
+
+}  // namespace evfs::fs

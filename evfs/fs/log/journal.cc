@@ -1,0 +1,125 @@
+#include "evfs/fs/log/journal.h"
+
+#include <algorithm>
+
+#include "evfs/base/log.h"
+#include "evfs/fs/log/segments.h"
+
+namespace evfs::fs {
+namespace {
+
+// Bounds the time for which a checkpoint holds up an fsync.
+constexpr size_t kMaxIncrementBytes = 2 * kMiB;
+
+}  // namespace
+
+void Journal::Start(const LogLocation& place, std::optional<std::string> replayed) {
+  place_ = place;
+  // A new epoch, so that no write of ours can complete a segment that a power cut left torn.
+  checkpoint_wanted_ = true;
+  if (!replayed) return;
+  since_checkpoint_ = std::move(*replayed);
+  ++appended_;
+}
+
+bool Journal::checkpoint_oversized() const {
+  return !committing_ && place_.checkpoint_clusters >
+                             DivideUp(MaxCheckpointBytes(source_.SnapshotBytes()), kClusterBytes);
+}
+
+uint64_t Journal::MaxSnapshotBlobBytes(uint64_t snapshot_bytes) const {
+  constexpr uint64_t kPageRecordBytes = sizeof(RecordHeader) + sizeof(DataRecord) + kPageBytes;
+  return CheckpointBytesFor(snapshot_bytes + max_journalled_pages() * kPageRecordBytes);
+}
+
+// Past this, a new snapshot is cheaper than what it saves at the next mount.
+uint64_t Journal::MaxCheckpointBytes(uint64_t snapshot_bytes) const {
+  return MaxSnapshotBlobBytes(snapshot_bytes) + snapshot_bytes;
+}
+
+uint64_t Journal::ClustersNeeded(uint64_t snapshot_bytes) const {
+  const uint64_t current = DivideUp(MaxCheckpointBytes(snapshot_bytes), kClusterBytes);
+  const uint64_t next = DivideUp(MaxSnapshotBlobBytes(snapshot_bytes), kClusterBytes);
+  return place_.journal_pages / kClusterPages + std::max(current, place_.checkpoint_clusters) +
+         next;
+}
+
+Task<Status> Journal::WriteSegment() {
+  const bool flush_first = std::exchange(data_exposed_, false) && data_unflushed_;
+  data_unflushed_ = false;
+  if (!pending_.empty()) {
+    const uint32_t pages = SegmentPages(pending_.size());
+    if (segment_.size() < pages * kPageBytes) segment_ = PageBuffer(pages * kPageBytes);
+    const SegmentHeader header{.kind = SegmentKind::kJournal,
+                               .volume_id = place_.volume_id,
+                               .epoch = place_.epoch,
+                               .page = std::exchange(next_page_, next_page_ + pages)};
+    EncodeSegment(header, pending_, segment_.data());
+    pending_.clear();
+
+    if (flush_first) CO_TRY(co_await store_.Flush());  // Data before the record that exposes it.
+    const iovec segment{segment_.data(), pages * kPageBytes};
+    CO_TRY(co_await store_.Write(place_.journal, header.page * kPageBytes, std::span(&segment, 1)));
+  }
+  co_return co_await store_.Flush();
+}
+
+Task<Status> Journal::WriteCheckpoint() {
+  std::string records = std::exchange(since_checkpoint_, {});
+  source_.AppendJournalledPages(records);
+  const uint64_t extended_bytes =
+      place_.anchor.checkpoint_pages * kPageBytes + CheckpointBytesFor(records.size());
+  const bool from_scratch =
+      snapshot_wanted_ || extended_bytes > MaxCheckpointBytes(source_.SnapshotBytes());
+  if (from_scratch) {
+    snapshot_mark_ = appended_;
+    records.clear();
+    source_.AppendSnapshot(records);
+    source_.AppendJournalledPages(records);
+  }
+  pending_.clear();
+  next_page_ = kAnchorPages;
+  data_unflushed_ = data_exposed_ = checkpoint_wanted_ = snapshot_wanted_ = false;
+  ++counters_.checkpoints;
+  if (from_scratch) co_return co_await ReplaceCheckpoint(store_, place_, records);
+  co_return co_await ExtendCheckpoint(store_, place_, records);
+}
+
+Task<Status> Journal::CommitTo(Mark mark) {
+  while (durable_ < mark && failure_.ok()) {
+    if (committing_) {
+      co_await committed_.Wait();
+      continue;
+    }
+    committing_ = true;
+    const Mark reach = appended_;
+    const uint64_t pages = SegmentPages(pending_.size());
+    const bool fits = pages * kPageBytes <= kMaxSegmentBytes &&
+                      next_page_ + pages <= place_.journal_pages &&
+                      since_checkpoint_.size() <= kMaxIncrementBytes;
+    Task<Status> write = fits && !checkpoint_wanted_ ? WriteSegment() : WriteCheckpoint();
+    const Status status = co_await write;
+    if (status.ok()) {
+      durable_ = reach;
+      ++counters_.commits;
+    } else {
+      // What a failed flush left on the device cannot be known, so nothing may be built on it.
+      failure_ = Fail(EIO,
+                      "cannot write the journal: {}; the volume takes no more changes until "
+                      "its engine is restarted",
+                      status.message());
+      LogLine(failure_.message());
+    }
+    committing_ = false;
+    committed_.WakeAll();
+  }
+  co_return failure_;
+}
+
+Task<Status> Journal::Checkpoint(bool from_scratch) {
+  checkpoint_wanted_ = true;
+  snapshot_wanted_ = snapshot_wanted_ || from_scratch;
+  return CommitTo(++appended_);
+}
+
+}  // namespace evfs::fs

@@ -1,0 +1,218 @@
+#include "evfs/fs/log/load.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "evfs/base/page_buffer.h"
+#include "evfs/fs/repair/mender.h"
+
+namespace evfs::fs {
+namespace {
+
+struct Labelled {
+  Label label;
+  BlobInfo blob;
+};
+
+// The store's blobs, by what they are for.
+struct Census {
+  std::optional<uint64_t> volume_id;
+  std::optional<BlobInfo> journal;
+  std::map<uint64_t, BlobInfo> checkpoints;
+  std::vector<Labelled> packs;
+  std::vector<Labelled> files;
+  std::vector<BlobInfo> unknown;
+};
+
+Result<Census> TakeCensus(const BlobStore& store) {
+  Census census;
+  for (const BlobInfo& blob : store.List()) {
+    const Label label = Label::Decode(blob.label).value_or(Label{});
+    if (label.kind == BlobKind::kSuper && label.detail > kFormatVersion) {
+      return Fail(EPROTO, "it has format version {} and this EvFS knows only {}", label.detail,
+                  kFormatVersion);
+    }
+    if (label.kind == BlobKind::kSuper && blob.id == store.super_blob()) {
+      census.volume_id = label.number;
+    } else if (label.kind == BlobKind::kJournal && !census.journal && blob.clusters != 0 &&
+               blob.clusters <= kMaxJournalClusters) {
+      census.journal = blob;
+    } else if (label.kind == BlobKind::kCheckpoint && !census.checkpoints.contains(label.number)) {
+      census.checkpoints[label.number] = blob;
+    } else if (label.kind == BlobKind::kPack) {
+      census.packs.push_back({label, blob});
+    } else if (label.kind == BlobKind::kFile) {
+      census.files.push_back({label, blob});
+    } else {
+      census.unknown.push_back(blob);
+    }
+  }
+  return census;
+}
+
+// Every segment names the volume too.
+Task<Result<uint64_t>> FindVolumeId(BlobStore& store, const Census& census, Damage& damage) {
+  if (census.volume_id) co_return *census.volume_id;
+  if (census.checkpoints.empty() || census.checkpoints.begin()->second.clusters == 0) {
+    co_return Status(EMEDIUMTYPE, "it holds a Blobstore that EvFS did not make");
+  }
+  CO_TRY(damage.Report("the super blob is missing"));
+  const PageBuffer page(kPageBytes);
+  const iovec buffer = page.as_iovec();
+  CO_TRY(co_await store.Read(census.checkpoints.begin()->second.id, 0, std::span(&buffer, 1)));
+  SegmentHeader header;
+  std::memcpy(&header, page.data(), sizeof(header));
+  co_return header.volume_id;
+}
+
+// A file's blob names it. If no record does, the clusters are taken to lie in their usual order.
+void ReviveOwner(Volume& volume, NodeId owner, uint32_t clusters, Damage& damage) {
+  if (damage.stand_ins.contains(owner.inode) && volume.tree.IsRegular(owner.inode)) {
+    if (owner.generation != 0) volume.tree.inode(owner.inode).generation = owner.generation;
+  } else if (damage.has_gaps && MakeStandIn(volume.tree, owner, S_IFREG)) {
+    damage.stand_ins.insert(owner.inode);
+    damage.unsure_inodes.insert(owner.inode);
+    PageMask all;
+    all.words.fill(UINT32_MAX);
+    const Layouts::Edit layout = volume.layouts.edit(owner.inode);
+    for (uint32_t slot = 0; slot < clusters && layout->SetSlot(slot + 1, slot); ++slot) {
+      layout->AddValid(slot + 1, all);
+    }
+  }
+}
+
+Status AdoptBlobs(const Census& census, Loaded& loaded, Damage& damage) {
+  Volume& volume = *loaded.volume;
+  std::vector<BlobInfo> misfits = census.unknown;
+  for (const auto& [number, blob] : census.checkpoints) {
+    if (number != loaded.log.place.anchor.checkpoint_number) loaded.strays.push_back(blob);
+  }
+  for (const auto& [label, blob] : census.packs) {
+    if (blob.clusters != kPackClusters || !volume.packs.Adopt(label.number, blob.id)) {
+      misfits.push_back(blob);
+    }
+  }
+  for (const auto& [label, blob] : census.files) {
+    const NodeId owner{static_cast<uint32_t>(label.number), label.detail};
+    ReviveOwner(volume, owner, blob.clusters, damage);
+    if (!volume.tree.Exists(owner) || !volume.tree.IsRegular(owner.inode)) {
+      loaded.strays.push_back(blob);
+    } else if (volume.layouts[owner.inode].blob() || blob.clusters == 0) {
+      misfits.push_back(blob);
+    } else {
+      volume.layouts.edit(owner.inode)->SetBlob({{blob.id, static_cast<uint32_t>(blob.clusters)}});
+    }
+  }
+  for (const BlobInfo& blob : misfits) {
+    TRY(damage.Report("blob {:#x} leaks {} clusters: nothing can own it", blob.id, blob.clusters));
+    loaded.strays.push_back(blob);
+  }
+  return {};
+}
+
+// A block that two files claim is taken from both, since either could show the other's bytes. But
+// an unsure file yields to one that is not, since the record that freed the block may be lost.
+Status ClaimBlocks(Volume& volume, Damage& damage) {
+  std::set<uint32_t> bad_blocks;
+  const auto for_each_valid = [&](bool unsure, auto visit) {
+    for (uint32_t number = 1; number < volume.tree.end(); ++number) {
+      if (damage.unsure_inodes.contains(number) != unsure) continue;
+      const Layout& layout = volume.layouts[number];
+      for (uint32_t page = 0; page < layout.head_end(); ++page) {
+        if (layout.head(page).valid) visit(number, page, layout.head(page).block);
+      }
+    }
+  };
+  const auto claim = [&](uint32_t /*number*/, uint32_t /*page*/, uint32_t block) {
+    const uint64_t cluster = block % kPackPages / kClusterPages;
+    if (!volume.packs.Claim(block) ||
+        damage.shared_clusters.contains({volume.packs.BlobOf(block), cluster})) {
+      bad_blocks.insert(block);
+    }
+  };
+  const auto give_up = [&](uint32_t number, uint32_t page) {
+    volume.layouts.edit(number)->SetHead(page, {.backed = true});
+    damage.hurt_inodes.insert(number);
+  };
+  for_each_valid(false, claim);
+  if (!damage.unsure_inodes.empty()) {
+    for_each_valid(true, [&](uint32_t number, uint32_t page, uint32_t block) {
+      if (volume.packs.IsTaken(block)) give_up(number, page);
+    });
+    for_each_valid(true, claim);
+  }
+  if (bad_blocks.empty()) return {};
+  TRY(damage.Report("{} blocks have two owners or lie in no pack", bad_blocks.size()));
+  for (const bool unsure : {false, true}) {
+    for_each_valid(unsure, [&](uint32_t number, uint32_t page, uint32_t block) {
+      if (bad_blocks.contains(block)) give_up(number, page);
+    });
+  }
+  for (const uint32_t block : bad_blocks) {
+    if (volume.packs.IsTaken(block)) volume.packs.Free(block);
+  }
+  return {};
+}
+
+Status CheckSlots(Volume& volume, uint32_t number, Damage& damage) {
+  const Layout& layout = volume.layouts[number];
+  const Layout::Blob blob = layout.blob().value_or(Layout::Blob{});
+  std::vector<uint32_t> missing;
+  for (const auto& [index, cluster] : layout.clusters()) {
+    const bool gone =
+        cluster.slot >= blob.clusters || damage.shared_clusters.contains({blob.id, cluster.slot});
+    if (gone && !cluster.valid.empty()) missing.push_back(index);
+  }
+  if (missing.empty()) return {};
+  TRY(damage.Report("inode {} lacks {} clusters of its blob", number, missing.size()));
+  damage.hurt_inodes.insert(number);
+  std::vector<uint32_t> no_blocks;
+  for (const uint64_t index : missing) {
+    const uint32_t end = std::min<uint64_t>((index + 1) * kClusterPages, UINT32_MAX);
+    volume.layouts.edit(number)->Cut(index * kClusterPages, end, no_blocks);
+  }
+  return {};
+}
+
+Status CheckInodes(Volume& volume, Damage& damage) {
+  const Tree& tree = volume.tree;
+  if (!tree.Exists(shm::kRoot)) TRY(damage.Report("the root directory is missing"));
+  for (uint32_t number = 1; number < tree.end(); ++number) {
+    if (tree.IsRegular(number)) TRY(CheckSlots(volume, number, damage));
+    if (tree.Exists(number) && tree.inode(number).links == 0 &&
+        tree.inode(number).first_child != 0) {
+      TRY(damage.Report("directory {} holds names but has none", number));
+    }
+  }
+  return ClaimBlocks(volume, damage);
+}
+
+}  // namespace
+
+Task<Result<Loaded>> Load(BlobStore& store, VolumeOptions options, Damage& damage,
+                          const Progress& progress) {
+  CO_TRY_ASSIGN(const Census census, TakeCensus(store));
+  LogLocation place;
+  CO_TRY_ASSIGN(place.volume_id, co_await FindVolumeId(store, census, damage));
+  if (census.journal) {
+    place.journal = census.journal->id;
+    place.journal_pages = census.journal->clusters * kClusterPages;
+  } else {
+    CO_TRY(damage.Report("the journal is missing"));
+  }
+
+  Loaded loaded;
+  loaded.has_super_blob = census.volume_id.has_value();
+  CO_TRY_ASSIGN(loaded.volume, Volume::Create(store, options, place.volume_id));
+  Replay replay(*loaded.volume, damage);
+  CO_TRY_ASSIGN(loaded.log, co_await ReadLog(*loaded.volume, place, census.checkpoints, replay,
+                                             damage, progress));
+  loaded.data = std::move(replay.data());
+  CO_TRY(AdoptBlobs(census, loaded, damage));
+  loaded.volume->tree.FinishReplay();
+  CO_TRY(CheckInodes(*loaded.volume, damage));
+  co_return loaded;
+}
+
+}  // namespace evfs::fs

@@ -1,0 +1,99 @@
+#include "evfs/fs/log/segments.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "evfs/base/crc32c.h"
+
+namespace evfs::fs {
+namespace {
+
+uint32_t SegmentCrc(const std::byte* segment, uint64_t payload_bytes) {
+  return Crc32c(
+      std::span(segment, sizeof(SegmentHeader) + payload_bytes).subspan(sizeof(uint32_t)));
+}
+
+}  // namespace
+
+void EncodeSegment(SegmentHeader header, std::string_view payload, std::byte* out) {
+  header.payload_bytes = payload.size();
+  const size_t used_bytes = sizeof(header) + payload.size();
+  std::memcpy(out, &header, sizeof(header));
+  payload.copy(reinterpret_cast<char*>(out + sizeof(header)), payload.size());
+  std::memset(out + used_bytes, 0, RoundUp(used_bytes, kPageBytes) - used_bytes);
+  const uint32_t crc = SegmentCrc(out, payload.size());
+  std::memcpy(out, &crc, sizeof(crc));
+}
+
+bool IsIntactSegment(std::span<const std::byte> segment) {
+  SegmentHeader header;
+  std::memcpy(&header, segment.data(), sizeof(header));
+  return header.payload_bytes <= segment.size() - sizeof(header) &&
+         SegmentCrc(segment.data(), header.payload_bytes) == header.crc;
+}
+
+// If many cannot be read, the fault is the device's, and to write them off would destroy a volume.
+Task<Status> SegmentReader::ReadAroundBadPages(uint64_t first, uint64_t pages) {
+  constexpr uint32_t kMaxBadPages = 8;
+  uint32_t bad_pages = 0;
+  for (uint64_t index = 0; index < pages; ++index) {
+    const iovec buffer{window_.data() + index * kPageBytes, kPageBytes};
+    const Status status =
+        co_await store_.Read(blob_, (first + index) * kPageBytes, std::span(&buffer, 1));
+    if (status.ok()) continue;
+    if (++bad_pages > kMaxBadPages) co_return status;
+    std::memset(buffer.iov_base, 0, kPageBytes);
+    unreadable_->insert(first + index);
+  }
+  co_return Status();
+}
+
+Task<Status> SegmentReader::Show(uint64_t page, uint64_t pages) {
+  if (page >= window_first_ && page + pages <= window_first_ + window_pages_) co_return Status();
+  // The window doubles, so that a short log costs little and a long one few requests.
+  constexpr uint64_t kMinPages = 16;
+  constexpr uint64_t kMaxPages = 1024;
+  const uint64_t wanted = std::max(pages, std::clamp(2 * window_pages_, kMinPages, kMaxPages));
+  const uint64_t shown = std::min(wanted, pages_ - page);
+  if (window_.size() < shown * kPageBytes) window_ = PageBuffer(shown * kPageBytes);
+  window_pages_ = 0;
+  const iovec buffer{window_.data(), shown * kPageBytes};
+  Status status = co_await store_.Read(blob_, page * kPageBytes, std::span(&buffer, 1));
+  if (!status.ok() && unreadable_ != nullptr) status = co_await ReadAroundBadPages(page, shown);
+  CO_TRY(status);
+  window_first_ = page;
+  window_pages_ = shown;
+  co_return Status();
+}
+
+Task<Result<std::span<const std::byte>>> SegmentReader::ReadPages(uint64_t page, uint64_t pages) {
+  CO_TRY(co_await Show(page, pages));
+  co_return window_.bytes().subspan((page - window_first_) * kPageBytes, pages * kPageBytes);
+}
+
+Task<Result<std::optional<SegmentHeader>>> SegmentReader::ReadHeader(SegmentKind kind,
+                                                                     uint64_t page) {
+  if (page >= pages_) co_return std::nullopt;
+  if (page < window_first_ || page >= window_first_ + window_pages_) CO_TRY(co_await Show(page, 1));
+  SegmentHeader header;
+  std::memcpy(&header, window_.data() + (page - window_first_) * kPageBytes, sizeof(header));
+  const uint64_t pages = SegmentPages(header.payload_bytes);
+  if (header.kind != kind || header.volume_id != volume_id_ || header.page != page ||
+      pages > kMaxSegmentBytes / kPageBytes || pages > pages_ - page) {
+    co_return std::nullopt;
+  }
+  co_return header;
+}
+
+Task<Result<std::optional<SegmentReader::Segment>>> SegmentReader::Read(SegmentKind kind,
+                                                                        uint64_t page) {
+  CO_TRY_ASSIGN(const std::optional<SegmentHeader> header, co_await ReadHeader(kind, page));
+  if (!header) co_return std::nullopt;
+  CO_TRY_ASSIGN(const std::span<const std::byte> segment,
+                co_await ReadPages(page, SegmentPages(header->payload_bytes)));
+  if (!IsIntactSegment(segment)) co_return std::nullopt;
+  const auto* payload = reinterpret_cast<const char*>(segment.data() + sizeof(SegmentHeader));
+  co_return Segment{header->epoch, {payload, header->payload_bytes}};
+}
+
+}  // namespace evfs::fs

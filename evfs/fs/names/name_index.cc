@@ -1,0 +1,127 @@
+#include "evfs/fs/names/name_index.h"
+
+#include <bit>
+#include <utility>
+
+namespace evfs::fs {
+namespace {
+
+uint32_t UnitsFor(size_t text_bytes) {
+  return DivideUp(sizeof(shm::Entry) + text_bytes, shm::kEntryUnitBytes);
+}
+
+}  // namespace
+
+NameIndex::NameIndex(shm::View view)
+    : view_(view), free_lists_(UnitsFor(shm::kMaxSymlinkBytes) + 1) {
+  view_.header().name_buckets = 1;
+}
+
+bool NameIndex::HasRoom(size_t text_bytes, bool replaying) const {
+  const uint32_t units = UnitsFor(text_bytes);
+  const uint32_t limit = view_.geometry().entry_units / (replaying ? 1 : 2);
+  return end_ + units <= limit || free_lists_[units] != 0;
+}
+
+EntryRef NameIndex::Store(std::string_view text) {
+  const uint32_t units = UnitsFor(text.size());
+  EntryRef ref = free_lists_[units];
+  if (ref != 0) {
+    free_lists_[units] = view_.entry(ref).next_sibling;
+  } else {
+    ref = std::exchange(end_, end_ + units);
+  }
+  shm::Entry& entry = view_.entry(ref);
+  entry.name_bytes = text.size();
+  text.copy(reinterpret_cast<char*>(&entry + 1), text.size());
+  ++entries_;
+  text_bytes_ += text.size();
+  return ref;
+}
+
+void NameIndex::Discard(EntryRef ref) {
+  shm::Entry& entry = view_.entry(ref);
+  entry.parent = 0;
+  entry.next_in_bucket = 0;
+  entry.next_sibling = std::exchange(free_lists_[UnitsFor(entry.name_bytes)], ref);
+  --entries_;
+  text_bytes_ -= entry.name_bytes;
+}
+
+shm::Cell<EntryRef>& NameIndex::BucketOf(uint32_t hash) const {
+  return view_.name_bucket(shm::NameBucket(hash, view_.header().name_buckets));
+}
+
+void NameIndex::SplitBucket() {
+  const uint32_t added = view_.header().name_buckets;
+  shm::Cell<EntryRef>& split = view_.name_bucket(added - std::bit_floor(added));
+  EntryRef ref = split;
+  split = 0;
+  view_.header().name_buckets = added + 1;
+  while (ref != 0) {
+    shm::Entry& entry = view_.entry(ref);
+    const EntryRef next = entry.next_in_bucket;
+    shm::Cell<EntryRef>& bucket = BucketOf(entry.hash);
+    entry.next_in_bucket = bucket;
+    bucket = std::exchange(ref, next);
+  }
+}
+
+uint32_t NameIndex::NextPosition(uint32_t directory) {
+  const EntryRef newest = Newest(directory);
+  if (newest == 0) return 1;
+  uint32_t position = view_.entry(newest).position + 1;
+  if (position < kEndPosition - 1) return position;
+  position = 1;
+  for (EntryRef ref = Oldest(directory); ref != 0; ref = Newer(ref)) {
+    view_.entry(ref).position = position++;
+  }
+  return position;
+}
+
+EntryRef NameIndex::Add(uint32_t directory, std::string_view name, uint32_t inode) {
+  const uint32_t buckets = view_.header().name_buckets;
+  if (entries_ >= buckets && buckets < view_.geometry().max_inodes) SplitBucket();
+
+  const EntryRef ref = Store(name);
+  shm::Entry& entry = view_.entry(ref);
+  entry.hash = shm::HashName(directory, name);
+  entry.parent = directory;
+  entry.inode = inode;
+  entry.position = NextPosition(directory);
+  shm::Cell<EntryRef>& bucket = BucketOf(entry.hash);
+  entry.next_in_bucket = bucket;
+  bucket = ref;
+
+  const EntryRef oldest = Oldest(directory);
+  entry.next_sibling = oldest != 0 ? oldest : ref;
+  entry.previous_sibling = oldest != 0 ? Newest(directory) : ref;
+  view_.entry(entry.previous_sibling).next_sibling = ref;
+  view_.entry(entry.next_sibling).previous_sibling = ref;
+  if (oldest == 0) view_.inode(directory).first_child = ref;
+  return ref;
+}
+
+void NameIndex::Remove(EntryRef ref) {
+  shm::Entry& entry = view_.entry(ref);
+  shm::Cell<EntryRef>* link = &BucketOf(entry.hash);
+  while (*link != ref) link = &view_.entry(*link).next_in_bucket;
+  *link = entry.next_in_bucket;
+
+  if (Oldest(entry.parent) == ref) view_.inode(entry.parent).first_child = Newer(ref);
+  view_.entry(entry.previous_sibling).next_sibling = entry.next_sibling;
+  view_.entry(entry.next_sibling).previous_sibling = entry.previous_sibling;
+  Discard(ref);
+}
+
+EntryRef NameIndex::Newer(EntryRef ref) const {
+  const shm::Entry& entry = view_.entry(ref);
+  return entry.next_sibling != Oldest(entry.parent) ? entry.next_sibling.get() : 0;
+}
+
+EntryRef NameIndex::Newest(uint32_t directory) const {
+  const EntryRef oldest = Oldest(directory);
+  return oldest != 0 ? view_.entry(oldest).previous_sibling.get() : 0;
+}
+
+}  // namespace evfs::fs

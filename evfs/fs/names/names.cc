@@ -1,0 +1,179 @@
+#include "evfs/fs/names/names.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <string>
+
+#include "evfs/fs/data/sync.h"
+
+namespace evfs::fs {
+namespace {
+
+Status CheckDirectory(const Tree& tree, NodeId directory) {
+  if (!tree.Exists(directory)) return Status(ENOENT);
+  if (!tree.IsDirectory(directory.inode)) return Status(ENOTDIR);
+  return Status(tree.inode(directory.inode).links != 0 ? 0 : ENOENT);
+}
+
+// The inode that has the name, or 0.
+Result<uint32_t> Resolve(const Tree& tree, Name name) {
+  TRY(CheckDirectory(tree, name.directory));
+  if (name.text.size() > shm::kMaxNameBytes) return Status(ENAMETOOLONG);
+  if (!IsValidName(name.text)) return Status(EINVAL);
+  return tree.Child(name.directory.inode, name.text);
+}
+
+Status CheckUnused(const Tree& tree, Name name) {
+  TRY_ASSIGN(const uint32_t existing, Resolve(tree, name));
+  return Status(existing == 0 ? 0 : EEXIST);
+}
+
+Status CheckNewNode(const Tree& tree, Name name, const NewNode& node) {
+  if (!IsValidMode(node.mode) || (!S_ISLNK(node.mode) && !node.target.empty()))
+    return Status(EINVAL);
+  if (S_ISLNK(node.mode) && node.target.empty()) return Status(ENOENT);
+  if (node.target.size() > shm::kMaxSymlinkBytes) return Status(ENAMETOOLONG);
+  if (name.text.empty() && S_ISREG(node.mode)) return CheckDirectory(tree, name.directory);
+  return CheckUnused(tree, name);
+}
+
+// A program that syncs a file and then removes or renames it is committing, as SQLite does with its
+// journal. On a kernel's file system only a power cut could undo that, but an engine can die alone.
+void CommitIfSynced(Volume& volume, uint32_t number) {
+  if (volume.tree.MayBeSynced(number)) volume.background.Spawn(volume.journal.Commit());
+}
+
+Task<Status> Remove(Volume& volume, Name name, bool directory, int64_t time_ns) {
+  CO_TRY(co_await volume.reclaimer.AdmitChange(Growth::kNone));
+  const Tree& tree = volume.tree;
+  CO_TRY_ASSIGN(const uint32_t number, Resolve(tree, name));
+  if (number == 0) co_return Status(ENOENT);
+  if (tree.IsDirectory(number) != directory) co_return Status(directory ? ENOTDIR : EISDIR);
+  if (tree.inode(number).first_child != 0) co_return Status(ENOTEMPTY);
+  volume.metadata.Change(UnlinkRecord{{name.directory.inode, number, time_ns}}, name.text);
+  volume.reclaimer.NoteIfOrphan(number);
+  CommitIfSynced(volume, number);
+  co_return Status();
+}
+
+struct RenamePair {
+  NodeId moved;
+  // Inode 0 if the new name is unused.
+  NodeId other;
+
+  friend bool operator==(const RenamePair&, const RenamePair&) = default;
+};
+
+Result<RenamePair> CheckRename(const Tree& tree, Name from, Name to, uint32_t flags) {
+  if (flags != 0 && flags != RENAME_NOREPLACE && flags != RENAME_EXCHANGE) return Status(EINVAL);
+  const bool exchange = flags == RENAME_EXCHANGE;
+  TRY_ASSIGN(const uint32_t moved, Resolve(tree, from));
+  if (moved == 0) return Status(ENOENT);
+  TRY_ASSIGN(const uint32_t other, Resolve(tree, to));
+  if (other == 0 && exchange) return Status(ENOENT);
+  if (other != 0 && flags == RENAME_NOREPLACE) return Status(EEXIST);
+  if (tree.IsWithin(to.directory.inode, moved)) return Status(EINVAL);
+  if (other != 0 && tree.IsWithin(from.directory.inode, other)) {
+    return Status(exchange ? EINVAL : ENOTEMPTY);
+  }
+  if (other != 0 && other != moved && !exchange) {
+    if (tree.IsDirectory(moved) != tree.IsDirectory(other)) {
+      return Status(tree.IsDirectory(moved) ? ENOTDIR : EISDIR);
+    }
+    if (tree.inode(other).first_child != 0) return Status(ENOTEMPTY);
+  }
+  return RenamePair{tree.IdOf(moved), other != 0 ? tree.IdOf(other) : NodeId{}};
+}
+
+// Follow it with the record that must not come before the data, and NoteDataExposed().
+Task<Status> PersistIfActive(Volume& volume, NodeId node) {
+  File* active = volume.tree.Exists(node) ? volume.files.Find(node.inode) : nullptr;
+  if (active == nullptr) co_return Status();
+  const FileUse file(*active);
+  co_return co_await Persist(volume, *file, SyncScope::kDataAndTimes);
+}
+
+}  // namespace
+
+Task<Result<NodeId>> Make(Volume& volume, Name name, NewNode node, int64_t time_ns) {
+  Tree& tree = volume.tree;
+  // Other failures come before ENOSPC.
+  const Status admitted = co_await volume.reclaimer.AdmitChange(
+      Growth::kNameAndInode, std::max(name.text.size(), node.target.size()));
+  CO_TRY(CheckNewNode(tree, name, node));
+  CO_TRY(admitted);
+
+  const shm::Inode& parent = tree.inode(name.directory.inode);
+  if ((parent.mode & S_ISGID) != 0) {
+    node.gid = parent.gid;
+    if (S_ISDIR(node.mode)) node.mode |= S_ISGID;
+  }
+  const NodeId id = tree.UnusedId();
+  const uint64_t size_bytes = S_ISDIR(node.mode) ? kDirectoryBytes : node.target.size();
+  volume.metadata.Change(InodeRecord{id.inode, id.generation, node.mode, node.uid, node.gid,
+                                     node.device, size_bytes, time_ns, time_ns, time_ns},
+                         node.target);
+  tree.SetMayBeSynced(id.inode, false);
+  if (name.text.empty()) {
+    volume.reclaimer.NoteUnnamed(id);
+  } else {
+    volume.metadata.Change(LinkRecord{name.directory.inode, id.inode, time_ns}, name.text);
+  }
+  co_return id;
+}
+
+Task<Status> Link(Volume& volume, Name name, NodeId node, int64_t time_ns) {
+  const Tree& tree = volume.tree;
+  // A file that is written first and named afterwards must not appear without its data.
+  if (volume.reclaimer.IsUnnamed(node.inode)) CO_TRY(co_await PersistIfActive(volume, node));
+  const Status admitted = co_await volume.reclaimer.AdmitChange(Growth::kName, name.text.size());
+  if (!tree.Exists(node)) co_return Status(ENOENT);
+  CO_TRY(CheckUnused(tree, name));
+  if (tree.IsDirectory(node.inode)) co_return Status(EPERM);
+  const uint32_t links = tree.inode(node.inode).links;
+  const File* file = volume.files.Find(node.inode);
+  if (links == 0 &&
+      (!volume.reclaimer.IsUnnamed(node.inode) || (file != nullptr && file->doomed))) {
+    co_return Status(ENOENT);
+  }
+  if (links >= shm::kMaxLinks) co_return Status(EMLINK);
+  CO_TRY(admitted);
+  if (volume.reclaimer.NoteNamed(node.inode)) volume.journal.NoteDataExposed();
+  volume.metadata.Change(LinkRecord{name.directory.inode, node.inode, time_ns}, name.text);
+  co_return Status();
+}
+
+Task<Status> Unlink(Volume& volume, Name name, int64_t time_ns) {
+  return Remove(volume, name, false, time_ns);
+}
+
+Task<Status> RemoveDirectory(Volume& volume, Name name, int64_t time_ns) {
+  return Remove(volume, name, true, time_ns);
+}
+
+Task<Status> Rename(Volume& volume, Name from, Name to, uint32_t flags, int64_t time_ns) {
+  const bool exchange = flags == RENAME_EXCHANGE;
+  RenamePair pair;
+  // The names may come to mean other files while this waits.
+  for (RenamePair persisted;; persisted = pair) {
+    const Status admitted = co_await volume.reclaimer.AdmitChange(Growth::kSlight, to.text.size());
+    CO_TRY_ASSIGN(pair, CheckRename(volume.tree, from, to, flags));
+    if (pair.moved == pair.other) co_return Status();
+    CO_TRY(admitted);
+    if (pair.other.inode == 0 || pair == persisted) break;
+    CO_TRY(co_await PersistIfActive(volume, pair.moved));
+    if (exchange) CO_TRY(co_await PersistIfActive(volume, pair.other));
+  }
+  const RenameRecord record{from.directory.inode, to.directory.inode, time_ns,
+                            static_cast<uint32_t>(from.text.size()), exchange};
+  volume.metadata.Change(record, std::string(from.text).append(to.text));
+  if (pair.other.inode != 0) {
+    volume.journal.NoteDataExposed();
+    volume.reclaimer.NoteIfOrphan(pair.other.inode);
+    CommitIfSynced(volume, pair.other.inode);
+  }
+  CommitIfSynced(volume, pair.moved.inode);
+  co_return Status();
+}
+
+}  // namespace evfs::fs

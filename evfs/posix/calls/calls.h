@@ -1,0 +1,39 @@
+// The calls that are reached in more than one way: by a route, as an exported function, or as a
+// part of another call.
+#pragma once
+
+#include <sys/stat.h>
+#include <sys/uio.h>
+
+#include "evfs/client/data/file_io.h"
+#include "evfs/posix/calls/route.h"
+
+namespace evfs::posix {
+
+// Gives a descriptor.
+Outcome Open(Path& path, int flags, mode_t mode);
+Outcome Close(int fd);
+// With unlinkat's and renameat2's flags.
+Outcome Remove(Path& path, int flags);
+Outcome Rename(Path& from_path, Path& to_path, uint32_t flags);
+
+Outcome Stat(Path& path, struct stat* out, int flags);
+Outcome StatFile(File& file, struct stat* out);
+
+// The file has passed CheckUsable(). The offset is not negative, or is client::kOwnOffset.
+Outcome Read(File& file, void* buffer, size_t bytes, int64_t offset_bytes);
+Outcome Write(File& file, const void* buffer, size_t bytes, int64_t offset_bytes);
+// `rw_flags` are preadv2's.
+Outcome ReadVector(File& file, const iovec* pieces, long count, int64_t offset_bytes, int rw_flags);
+Outcome WriteVector(File& file, const iovec* pieces, long count, int64_t offset_bytes,
+                    int rw_flags);
+
+// EFBIG and SIGXFSZ if RLIMIT_FSIZE forbids a file to grow to this size.
+Status CheckGrowth(uint64_t old_bytes, uint64_t new_bytes);
+
+// Catches the null pointer and its neighbours. Other bad pointers fault, as they would in libc.
+inline Status CheckBuffer(const void* buffer, size_t bytes = 1) {
+  return bytes != 0 && reinterpret_cast<uintptr_t>(buffer) < kPageBytes ? Status(EFAULT) : Status();
+}
+
+}  // namespace evfs::posix

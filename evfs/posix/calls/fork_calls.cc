@@ -1,0 +1,199 @@
+// New processes. The child of a fork gets sessions of its own, made before it exists so that its
+// files are never without a reference. A vfork child borrows its parent's, with its own tables.
+
+#include <linux/sched.h>
+
+#include <new>
+
+#include "evfs/client/runtime/exclusive.h"
+#include "evfs/posix/calls/aio_calls.h"
+#include "evfs/posix/calls/route.h"
+#include "evfs/posix/process/mappings.h"
+
+namespace evfs::posix {
+namespace {
+
+using client::Exclusive;
+using client::FileTable;
+using client::OwnDescriptors;
+
+// From before a fork until after it, under Exclusive.
+struct Fork {
+  std::array<std::optional<client::Heir>, kMaxMounts> heirs;
+};
+alignas(Fork) constinit std::byte fork_storage[sizeof(Fork)];
+constinit thread_local Fork* fork_under_way = nullptr;
+
+struct VforkChild : Process {
+  VforkChild() : Process(reinterpret_cast<File**>(this + 1)) {}
+  static constexpr size_t kTableBytes = DescriptorTable::kCapacity * sizeof(File*);
+
+  OwnDescriptors own;
+  OwnDescriptors* parents_own = nullptr;
+  client::Pages memory;
+  client::SignalMask mask = 0;
+};
+
+uint64_t CloneFlags(const Syscall& call) {
+  if (call.number == SYS_fork) return 0;
+  if (call.number == SYS_vfork) return CLONE_VM | CLONE_VFORK;
+  if (call.number == SYS_clone) return call.Arg<uint64_t>(0);
+  // The kernel refuses a bad pointer.
+  const auto* arguments = call.Arg<const clone_args*>(0);
+  return Readable(arguments) ? arguments->flags : CLONE_VM;
+}
+
+Verdict ScreenClone(const Route&, Syscall& call) {
+  const uint64_t flags = CloneFlags(call);
+  // A child that shares memory and runs beside its parent is a thread, as far as the tables go.
+  return ServeIf((flags & CLONE_VM) == 0 ||
+                 (flags & (CLONE_VFORK | CLONE_FILES | CLONE_SETTLS)) == CLONE_VFORK);
+}
+
+Status MakeHeirs(Fork& fork, uint64_t flags) {
+  for (size_t index = 0; index < setup->mount_count; ++index) {
+    Attachment* attachment = Process::current->volumes[index].current();
+    if (attachment == nullptr || !attachment->alive()) continue;
+    // Two processes cannot keep one table of descriptors in two memories.
+    if ((flags & CLONE_FILES) != 0) return Status(EOPNOTSUPP);
+    const bool needed = attachment->files().any_open();
+    if (!needed && Kernel(SYS_geteuid) == attachment->settings().user) continue;
+    Result<client::Heir> heir = attachment->MakeHeir(/*lock_owner=*/0);
+    if (heir.ok()) {
+      FileTable::HandOver(attachment->files()).CopyAll(heir->session());
+      fork.heirs[index] = std::move(*heir);
+    } else if (needed && attachment->alive()) {
+      return Status(EAGAIN);
+    }
+  }
+  return {};
+}
+
+void EndFork() {
+  std::exchange(fork_under_way, nullptr)->~Fork();
+  Exclusive::Leave();
+}
+
+Outcome BeginFork(uint64_t flags) {
+  Exclusive::Enter();
+  fork_under_way = new (fork_storage) Fork;
+  Status made = MakeHeirs(*fork_under_way, flags);
+  if (made.ok()) return Status(kWatch);
+  EndFork();
+  return made;
+}
+
+void RecountFiles(Attachment& attachment) {
+  Process& process = *Process::current;
+  const auto late = [&](File& file) {
+    return &file.attachment() == &attachment && !FileTable::Recount(file);
+  };
+  attachment.files().ForgetUses();
+  process.descriptors.ForEach([&](int fd, File& file) {
+    if (!late(file)) return;
+    process.descriptors.Exchange(fd, nullptr);
+    Kernel(SYS_close, fd);
+  });
+  // These two change only under Exclusive, so they cannot be late.
+  if (File* directory = process.directory) late(*directory);
+  (void)mappings.ForEachIn(0, SIZE_MAX, [&](Mapping& mapping, uint64_t, size_t) {
+    late(*mapping.file);
+    return Status();
+  });
+  attachment.files().CloseUnused(attachment.session());
+}
+
+void BecomeForkChild(Fork& fork) {
+  Process::current->parent = nullptr;
+  ForgetAioContexts();
+  FileTable::BecomeAnotherProcess();
+  for (size_t index = 0; index < setup->mount_count; ++index) {
+    client::Volume& volume = Process::current->volumes[index];
+    Attachment* attachment = volume.current();
+    if (attachment == nullptr) continue;
+    if (fork.heirs[index] && attachment->Become(std::move(*fork.heirs[index])).ok()) {
+      RecountFiles(*attachment);
+    } else {
+      attachment->Retire();
+      volume.set_current(nullptr);
+    }
+  }
+}
+
+Outcome BeginVfork() {
+  TRY_ASSIGN(client::Pages pages,
+             client::Pages::Allocate(sizeof(VforkChild) + VforkChild::kTableBytes));
+  Process& parent = *Process::current;
+  auto* child = new (pages.Release()) VforkChild;
+  // Until the two have parted, a handler would not know which of them it is in.
+  child->mask = client::BlockSignals();
+  const Exclusive exclusive;
+  parent.descriptors.ForEach([&](int fd, File& file) {
+    if (file.Retain()) child->descriptors.Exchange(fd, &file);
+  });
+  if (File* directory = parent.directory; directory != nullptr && directory->Retain()) {
+    child->directory = directory;
+  }
+  for (size_t index = 0; index < kMaxMounts; ++index)
+    child->volumes[index].Borrow(parent.volumes[index]);
+  child->umask = parent.umask;
+  child->max_file_bytes = parent.max_file_bytes;
+  child->placeholder = parent.placeholder;
+  child->stand_ins = parent.stand_ins;
+  child->parent = &parent;
+  child->exec_memory = &child->memory;
+  child->own = *OwnDescriptors::current;
+  child->parents_own = std::exchange(OwnDescriptors::current, &child->own);
+  Process::current = child;
+  return Status(kWatch);
+}
+
+// In the parent, once the child has called exec or ended.
+void EndVfork(VforkChild* child) {
+  Process::current = child->parent;
+  OwnDescriptors::current = child->parents_own;
+  Caller::Forget();
+  const auto release = [child](File& file) {
+    const client::Volume& volume = child->volumes[setup->IndexOf(file.attachment())];
+    if (!volume.owns_current() || volume.current() != &file.attachment()) file.Release();
+  };
+  child->descriptors.ForEach([&](int, File& file) { release(file); });
+  if (File* directory = child->directory) release(*directory);
+  for (const client::Volume& volume : child->volumes) {
+    if (volume.owns_current() && volume.current() != nullptr) volume.current()->Destroy();
+  }
+  child->~VforkChild();
+  Kernel(SYS_munmap, child, sizeof(VforkChild) + VforkChild::kTableBytes);
+}
+
+Outcome Clone(RoutedSyscall& routed) {
+  const uint64_t flags = CloneFlags(routed.call);
+  return (flags & CLONE_VM) != 0 ? BeginVfork() : BeginFork(flags);
+}
+
+constexpr Route kRoutes[] = {
+    {SYS_fork, ScreenClone, Clone},
+    {SYS_vfork, ScreenClone, Clone},
+    {SYS_clone, ScreenClone, Clone},
+    {SYS_clone3, ScreenClone, Clone},
+};
+
+}  // namespace
+
+Routes ForkRoutes() { return kRoutes; }
+
+extern "C" [[gnu::used]] Verdict FinishSyscall(Syscall* call) {
+  const bool in_child = call->result == 0;
+  if (fork_under_way != nullptr) {
+    if (in_child) BecomeForkChild(*fork_under_way);
+    EndFork();
+    return Verdict::kDone;
+  }
+  auto* child = static_cast<VforkChild*>(Process::current);
+  const client::SignalMask mask = child->mask;
+  if (!in_child) EndVfork(child);
+  client::RestoreSignals(mask);
+  return Verdict::kDone;
+}
+
+}  // namespace evfs::posix

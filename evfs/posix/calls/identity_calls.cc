@@ -1,0 +1,65 @@
+// Calls that change what the library remembers of the process: its ids, umask and limits.
+
+#include "evfs/posix/calls/route.h"
+#include "evfs/posix/process/stand_ins.h"
+
+namespace evfs::posix {
+namespace {
+
+Verdict ScreenIds(const Route&, Syscall& call) {
+  const std::array<long, 6>& args = call.args;
+  call.result = EnterKernel(call.number, args[0], args[1], args[2]);
+  Caller::Forget();
+  return Verdict::kDone;
+}
+
+// Another user cannot reach the engine, so a process that may be about to become one attaches now.
+Outcome ChangeUser(RoutedSyscall& routed) {
+  for (size_t index = 0; index < setup->mount_count; ++index) {
+    if (Kernel(SYS_geteuid) != setup->mounts()[index].settings.user) continue;
+    const Result<Attachment*> attachment = Process::current->volumes[index].AttachIfServed();
+    // Without the folder only FIFOs and sockets fail, and they do so when they are used.
+    if (attachment.ok()) (void)OpenStandIns(**attachment);
+  }
+  Outcome changed = routed.RunInKernel();
+  Caller::Forget();
+  return changed;
+}
+
+Verdict ScreenUmask(const Route&, Syscall& call) {
+  Process::current->umask = call.Arg<mode_t>(0) & ACCESSPERMS;
+  return Verdict::kPass;
+}
+
+template <int kResourceArgument>
+Verdict ScreenLimit(const Route&, Syscall& call) {
+  return ServeIf(call.Arg<int>(kResourceArgument) == RLIMIT_FSIZE);
+}
+
+Outcome SetLimit(RoutedSyscall& routed) {
+  Outcome set = routed.RunInKernel();
+  Process::current->LoadLimits();
+  return set;
+}
+
+constexpr Route kRoutes[] = {
+    {SYS_setuid, ScreenNothing, ChangeUser},
+    {SYS_setreuid, ScreenNothing, ChangeUser},
+    {SYS_setresuid, ScreenNothing, ChangeUser},
+    {SYS_setfsuid, ScreenNothing, ChangeUser},
+    {SYS_setgid, ScreenIds},
+    {SYS_setregid, ScreenIds},
+    {SYS_setresgid, ScreenIds},
+    {SYS_setfsgid, ScreenIds},
+    {SYS_setgroups, ScreenIds},
+    {SYS_capset, ScreenIds},
+    {SYS_umask, ScreenUmask},
+    {SYS_setrlimit, ScreenLimit<0>, SetLimit},
+    {SYS_prlimit64, ScreenLimit<1>, SetLimit},
+};
+
+}  // namespace
+
+Routes IdentityRoutes() { return kRoutes; }
+
+}  // namespace evfs::posix

@@ -1,0 +1,146 @@
+// The way of every intercepted system call: screened, and then served or left to the kernel.
+
+#include <pthread.h>
+#include <sys/single_threaded.h>
+
+#include "evfs/posix/calls/route.h"
+
+namespace evfs::posix {
+namespace {
+
+constinit std::array<const Route*, 512> routes{};
+
+const Route* RouteOf(long number) {
+  return static_cast<size_t>(number) < routes.size() ? routes[number] : nullptr;
+}
+
+// Sets the thread's cancellation type for a while.
+class CancelType {
+ public:
+  explicit CancelType(int type) {
+    if (__libc_single_threaded == 0) pthread_setcanceltype(type, &before_);
+  }
+  ~CancelType() {
+    if (before_ >= 0) pthread_setcanceltype(before_, nullptr);
+  }
+
+ private:
+  int before_ = -1;
+};
+
+long Enter(long number, const std::array<long, 6>& args) {
+  return EnterKernel(number, args[0], args[1], args[2], args[3], args[4], args[5]);
+}
+
+[[gnu::noinline]] long EnterCancellably(long number, const std::array<long, 6>& args) {
+  const CancelType asynchronous(PTHREAD_CANCEL_ASYNCHRONOUS);
+  return Enter(number, args);
+}
+
+// Makes the call from here, as cancellable as it was at its site. It is inlined because the kernel
+// spoils the prediction of every return that is pending.
+[[gnu::always_inline]] inline long EnterInPlaceOf(const Syscall& call,
+                                                  const std::array<long, 6>& args) {
+  return FromSharedCancellableSite(call) ? EnterCancellably(call.number, args)
+                                         : Enter(call.number, args);
+}
+
+int DirfdOf(const Syscall& call, PathArgument path) {
+  return path.dirfd < 0 ? AT_FDCWD : call.Arg<int>(path.dirfd);
+}
+const char* TextOf(const Syscall& call, PathArgument path) {
+  return path.text < 0 ? nullptr : call.Arg<const char*>(path.text);
+}
+
+std::array<long, 6> KernelArguments(const RoutedSyscall& routed) {
+  std::array<long, 6> args = routed.call.args;
+  if (const char* text = routed.path.replacement(); text != nullptr) {
+    args[routed.route.path.text] = AsWord(text);
+  }
+  if (const char* text = routed.second_path.replacement(); text != nullptr) {
+    args[routed.route.second_path.text] = AsWord(text);
+  }
+  return args;
+}
+
+// Whether the kernel has failed the call, and a mount proved to have no part in it. An exec is left
+// out, since a script's first line is a further path.
+bool KernelsFailureStands(const RoutedSyscall& routed) {
+  const Syscall& call = routed.call;
+  return call.result < 0 && !routed.path.entered() && !routed.second_path.entered() &&
+         call.number != SYS_execve && call.number != SYS_execveat;
+}
+
+Outcome Serve(RoutedSyscall& routed) {
+  if (routed.route.needs != Route::Needs::kNothing) {
+    routed.file = Process::current->descriptors.Find(routed[0]);
+    if (routed.file == nullptr) return Concerns(routed[0]) ? Status(EBADF) : Outside();
+    if (routed.route.needs == Route::Needs::kUsableFile) TRY(CheckUsable(*routed.file));
+  }
+  // libc makes cancellation asynchronous around a call, which would leave this one half done.
+  const CancelType deferred(PTHREAD_CANCEL_DEFERRED);
+  return routed.route.serve(routed);
+}
+
+}  // namespace
+
+Outcome RoutedSyscall::RunInKernel() const {
+  const long result = Enter(call.number, KernelArguments(*this));
+  if (IsFailure(result)) return Status(static_cast<int>(-result));
+  return result;
+}
+
+[[gnu::flatten]] Verdict ScreenPaths(const Route& route, Syscall& call) {
+  const char* text = TextOf(call, route.path);
+  if (StartsInside(DirfdOf(call, route.path), text) ||
+      (route.second_path.text >= 0 &&
+       StartsInside(DirfdOf(call, route.second_path), TextOf(call, route.second_path)))) {
+    return Verdict::kServe;
+  }
+  if (text == nullptr) return Verdict::kPass;
+  if (setup->mount_hides_something) return Verdict::kServe;
+  call.result = EnterInPlaceOf(call, call.args);
+  return MountMayExplain(call.result) ? Verdict::kServe : Verdict::kDone;
+}
+
+Verdict ScreenNewPath(const Route& route, Syscall& call) {
+  const PathArgument last = route.second_path.text >= 0 ? route.second_path : route.path;
+  return EndsLikeMount(TextOf(call, last)) ? Verdict::kServe : ScreenPaths(route, call);
+}
+
+const char* StartDispatching() {
+  for (const Routes some :
+       {AioRoutes(), AttributeRoutes(), DataRoutes(), DescriptorRoutes(), DirectoryRoutes(),
+        ExecRoutes(), ForkRoutes(), IdentityRoutes(), MappingRoutes(), NameRoutes(), PollRoutes(),
+        RefusedRoutes(), SocketRoutes(), StatusRoutes(), TransferRoutes()}) {
+    for (const Route& route : some) routes[route.number] = &route;
+  }
+  return InterceptSystemCalls([](long number) { return RouteOf(number) != nullptr; });
+}
+
+extern "C" [[gnu::used]] Verdict ScreenSyscall(Syscall* call) {
+  const Route* route = RouteOf(call->number);
+  return route != nullptr ? route->screen(*route, *call) : Verdict::kPass;
+}
+
+extern "C" [[gnu::used]] Verdict ServeSyscall(Syscall* call) {
+  const Route& route = *routes[call->number];
+  RoutedSyscall routed = {
+      .route = route,
+      .call = *call,
+      .path = {DirfdOf(*call, route.path), TextOf(*call, route.path)},
+      .second_path = {DirfdOf(*call, route.second_path), TextOf(*call, route.second_path)}};
+  const Outcome outcome = Serve(routed);
+  if (outcome.code() == kWatch) return Verdict::kWatch;
+  if (!outcome.ok() && KernelsFailureStands(routed)) return Verdict::kDone;
+  if (outcome.code() != kOutside) {
+    call->result = outcome.ok() ? *outcome : -outcome.code();
+  } else if (const std::array<long, 6> args = KernelArguments(routed); args != call->args) {
+    call->result = EnterInPlaceOf(*call, args);
+  } else if (call->result >= 0) {
+    return Verdict::kPass;
+  }
+  return Verdict::kDone;
+}
+
+}  // namespace evfs::posix

@@ -1,0 +1,134 @@
+#include "evfs/posix/process/path.h"
+
+#include "evfs/client/names/names.h"
+#include "evfs/client/runtime/exclusive.h"
+
+namespace evfs::posix {
+namespace {
+
+// Pages that have been found readable, each as its last address.
+constinit std::array<shm::Cell<uintptr_t>, 256> readable_pages{};
+
+}  // namespace
+
+bool Readable(const void* address) {
+  const uintptr_t page = reinterpret_cast<uintptr_t>(address) | (kPageBytes - 1);
+  shm::Cell<uintptr_t>& known = readable_pages[page / kPageBytes % readable_pages.size()];
+  if (known == page) return true;
+  // The kernel reads the mask before it finds that it was asked for nothing.
+  constexpr size_t kMaskBytes = sizeof(client::SignalMask);
+  if (Kernel(SYS_rt_sigprocmask, -1, page + 1 - kMaskBytes, nullptr, kMaskBytes) == -EFAULT) {
+    return false;
+  }
+  known = page;
+  return true;
+}
+
+bool StartsInside(int dirfd, const char* path) {
+  const Process& process = *Process::current;
+  if (path != nullptr && !Readable(path)) return false;
+  if (path == nullptr || path[0] != '/') {
+    if (dirfd == AT_FDCWD) return process.directory.load(std::memory_order_relaxed) != nullptr;
+    return process.descriptors.Find(dirfd) != nullptr;
+  }
+  for (const Mount& mount : setup->mounts()) {
+    const char* rest = After(path, mount.path.c_str());
+    if (rest != nullptr && (*rest == '/' || *rest == '\0')) return true;
+  }
+  if (!setup->farm.empty() && After(path, setup->farm.c_str()) != nullptr) return true;
+  return (process.uses_mounts() || !setup->executable.empty()) &&
+         (After(path, "/dev/fd/") != nullptr || After(path, "/dev/std") != nullptr ||
+          After(path, "/proc/") != nullptr);
+}
+
+bool EndsLikeMount(const char* path) {
+  if (path == nullptr || !Readable(path)) return false;
+  const char* last = path;
+  for (; *path != '\0'; ++path) {
+    if (path[0] == '/' && path[1] != '/' && path[1] != '\0') last = path + 1;
+  }
+  for (const Mount& mount : setup->mounts()) {
+    const char* rest = After(last, mount.leaf().data());
+    if (rest != nullptr && (*rest == '/' || *rest == '\0')) return true;
+  }
+  return false;
+}
+
+Result<File*> WorkingDirectory() {
+  Process& process = *Process::current;
+  File* directory = process.directory;
+  if (directory == nullptr || directory->attachment().alive()) return directory;
+  const client::Exclusive exclusive;
+  directory = process.directory;
+  if (directory == nullptr || directory->attachment().alive()) return directory;
+  TRY_ASSIGN(Attachment * attachment,
+             process.volumes[setup->IndexOf(directory->attachment())].Attach());
+  TRY_ASSIGN(File * found, client::OpenUnchecked(*attachment, directory->node(), O_PATH));
+  process.directory.exchange(found)->Release();
+  return found;
+}
+
+Status PrependAbsolutePath(const File& file, client::PathCursor& cursor) {
+  if (!file.attachment().alive()) return Status(EIO);
+  TRY(client::PrependPathOf(file.attachment(), file.node(), file.home(), cursor));
+  return cursor.Prepend(setup->mounts()[setup->IndexOf(file.attachment())].path.view());
+}
+
+// Leaves `start` alone if the path does not start from a directory of a mount.
+Status Path::FindStart(Start& start) {
+  File* file = Process::current->descriptors.Find(dirfd_);
+  if (dirfd_ == AT_FDCWD) {
+    TRY_ASSIGN(file, WorkingDirectory());
+  }
+  if (file == nullptr) return {};
+  if (!file->attachment().alive()) return Status(EIO);
+  if (cursor_.rest().empty()) named_file_ = file;
+  start = {&file->attachment(), file->node()};
+  return {};
+}
+
+Status Path::Find(Ending ending, PathEnd& path_end) {
+  if (text_ == nullptr || !Readable(text_)) return Status(EFAULT);
+  const size_t length = strnlen(text_, PATH_MAX);
+  if (length == 0) return Status(ENOENT);
+  if (length == PATH_MAX) return Status(ENAMETOOLONG);
+  cursor_.Restart({text_, length});
+  replaced_ = false;
+  Start start;
+  if (text_[0] != '/') TRY(FindStart(start));
+  while (true) {
+    if (start.attachment == nullptr) TRY(FindEntrance(ending, start));
+    const Caller& caller = caller_ != nullptr ? *caller_ : Caller::Current();
+    TRY_ASSIGN(const client::Walked walked,
+               client::Walk(*start.attachment, start.node, caller, cursor_, ending, path_end));
+    if (walked == client::Walked::kArrived) return {};
+    if (walked == client::Walked::kAboveRoot) {
+      TRY(cursor_.Prepend("."));
+      TRY(cursor_.Prepend(setup->mounts()[setup->IndexOf(*start.attachment)].folder()));
+    }
+    replaced_ = true;
+    start = {};
+  }
+}
+
+Status Path::FindExisting(int flags, PathEnd& path_end) {
+  if ((flags & AT_EMPTY_PATH) == 0 || !empty()) {
+    TRY(Find((flags & AT_SYMLINK_NOFOLLOW) != 0 ? Ending::kFollowIfSlash : Ending::kFollow,
+             path_end));
+    return path_end.Exists();
+  }
+  Start start;
+  TRY(FindStart(start));
+  if (start.attachment == nullptr) return Outside();
+  path_end.attachment = start.attachment;
+  return start.attachment->ReadAttributes(start.node, path_end.target);
+}
+
+Status Path::Redirect(std::string_view path) {
+  cursor_.set_rest("");
+  TRY(cursor_.Prepend(path));
+  replaced_ = true;
+  return Outside();
+}
+
+}  // namespace evfs::posix
