@@ -160,11 +160,14 @@ void HandlersJumpOutOfCalls() {
   static sigjmp_buf back;
   static const int fd = Create("file", "", O_RDWR | O_APPEND);
   CHECK(symlink("file", "link") == 0);
-  if (sigsetjmp(back, 1) == 0) {
+  // A jump that restored the mask would let ticks pile up on the signal stack.
+  if (sigsetjmp(back, 0) == 0) {
     StartTicking([](int) {
       if (++ticks <= kJumps) siglongjmp(back, 1);
     });
   }
+  sigset_t none;
+  CHECK(sigemptyset(&none) == 0 && sigprocmask(SIG_SETMASK, &none, nullptr) == 0);
   for (struct stat info; ticks <= kJumps;) {
     CHECK(write(fd, "0123456789", 10) == 10 && stat("link", &info) == 0);
   }
