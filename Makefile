@@ -37,6 +37,7 @@ help: ## Show this list
 	@echo "FILTER=PATTERN    tests to run, as for --gtest_filter"
 	@echo "SANITIZE=LIST     'address,undefined' or 'thread'; runs the engine's tests only"
 	@echo "TEST_SEED=N       where random tests start (1)"
+	@echo "TEST_POLLERS=N    pollers of the engines that real programs run on (1)"
 	@echo "FUZZ=NAME         one target of tests/fuzz, to run for FUZZ_SECONDS ($(FUZZ_SECONDS))"
 	@echo "BENCH_ARGS=FLAGS  flags for the benchmark; try --help"
 	@echo "JOBS=N            compilers to run at once ($(JOBS))"
@@ -79,12 +80,12 @@ TEST_TIMEOUT=1800 $(MAKE) test SANITIZE=$1 BUILD=$(call sanitized_build,$1) FILT
 endef
 sanitized_build = $(BUILD)/sanitize-$(subst $(comma),-,$1)
 
-# The power cuts have one thread, so TSan would only make them slow.
+# The simulation has one thread, so TSan would only make it slow.
 sanitize: ## Test the engine, alone and under real programs, with ASan and UBSan, then TSan
 	@scripts/packages.sh install build test
 	@$(MAKE) $(PARALLEL) $(E2E_TESTS) $(PROGRAMS)
 	@+$(call sanitized,address$(comma)undefined,*,ModelTest.*:ScenarioTest.*:KillTest.*)
-	@+$(call sanitized,thread,-*CrashTest.*,ModelTest.*Several*:FioTest.BufferedWithFourJobs/*)
+	@+$(call sanitized,thread,MessagesTest.*:*ReactorsDeathTest.*,ModelTest.*Several*:PollersTest.*:AnyDeviceTest.*)
 
 # libstdc++ 12 uses a function that it marks as deprecated, and clang blames the caller.
 fuzz: ## Install missing packages, and run each libFuzzer target

@@ -68,6 +68,7 @@ std::vector<Case> FioCases();
 std::vector<Case> DatabaseCases();
 std::vector<Case> ProgramCases();
 std::vector<Case> EngineCases();
+std::vector<Case> PollerCases();
 std::vector<Case> ScaleCases();
 std::vector<Case> PmemCases();
 std::vector<Case> FloorCases();

@@ -45,7 +45,7 @@ struct Options {
 std::vector<Case> AllCases() {
   std::vector<Case> cases;
   for (const auto& list : {DataCases(), NameCases(), FioCases(), DatabaseCases(), ProgramCases(),
-                           PmemCases(), EngineCases(), FloorCases(), ScaleCases()}) {
+                           PmemCases(), EngineCases(), PollerCases(), FloorCases(), ScaleCases()}) {
     cases.insert(cases.end(), list.begin(), list.end());
   }
   return cases;

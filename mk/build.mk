@@ -98,7 +98,7 @@ file_flags = $(if $(filter $1,$(SPDK_SOURCES)),$(SPDK_CFLAGS)) \
 # These mostly wait for other code, so optimising them would only slow the build.
 $(call objects,$(CLI_SOURCES) $(E2E_SOURCES) $(filter tests/unit/%,$(UNIT_SOURCES)) \
   $(filter-out %/leveldb_fill.cc,$(PROGRAM_SOURCES)) \
-  $(patsubst %,bench/%.cc,main place plot report fio_cases database_cases)): private OPTIMISE := -O0
+  $(patsubst %,bench/%.cc,main place plot report fio_cases database_cases poller_cases)): private OPTIMISE := -O0
 
 $(BUILD)/obj/%.o: % $(call stamp,engine)
 	@mkdir -p $(@D)

@@ -4,7 +4,7 @@
 
 namespace evfs {
 
-// What an engine has done since it started. Owning poller only.
+// What a poller, or all of an engine, has done since it started.
 struct Counters {
   uint64_t writes = 0;
   uint64_t calls = 0;
@@ -20,21 +20,27 @@ struct Counters {
   uint64_t checkpoints = 0;
   uint64_t sleeps = 0;
 
+  // Visits the name and the member of each.
   template <typename Visit>
-  void ForEach(Visit visit) const {
-    visit("writes", writes);
-    visit("calls", calls);
-    visit("chained_events", chained_events);
-    visit("cache_full_waits", cache_full_waits);
-    visit("pages_filled", pages_filled);
-    visit("pages_read_ahead", pages_read_ahead);
-    visit("pages_written_back", pages_written_back);
-    visit("pages_evicted", pages_evicted);
-    visit("direct_pages", direct_pages);
-    visit("bounced_pages", bounced_pages);
-    visit("commits", commits);
-    visit("checkpoints", checkpoints);
-    visit("sleeps", sleeps);
+  static void ForEach(Visit visit) {
+    visit("writes", &Counters::writes);
+    visit("calls", &Counters::calls);
+    visit("chained_events", &Counters::chained_events);
+    visit("cache_full_waits", &Counters::cache_full_waits);
+    visit("pages_filled", &Counters::pages_filled);
+    visit("pages_read_ahead", &Counters::pages_read_ahead);
+    visit("pages_written_back", &Counters::pages_written_back);
+    visit("pages_evicted", &Counters::pages_evicted);
+    visit("direct_pages", &Counters::direct_pages);
+    visit("bounced_pages", &Counters::bounced_pages);
+    visit("commits", &Counters::commits);
+    visit("checkpoints", &Counters::checkpoints);
+    visit("sleeps", &Counters::sleeps);
+  }
+
+  void operator+=(const Counters& other) {
+    ForEach(
+        [&](const char* /*name*/, uint64_t Counters::* count) { this->*count += other.*count; });
   }
 };
 

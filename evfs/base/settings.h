@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "evfs/base/log.h"
+#include "evfs/base/poller_id.h"
 #include "evfs/base/result.h"
 #include "evfs/base/sizes.h"
 
@@ -16,7 +17,6 @@ namespace evfs {
 
 inline constexpr uint64_t kMinCacheBytes = uint64_t{4} << 20;
 inline constexpr uint64_t kMaxCacheBytes = uint64_t{4} << 40;
-inline constexpr uint32_t kMaxPollers = 64;
 
 struct Settings {
   std::string device;

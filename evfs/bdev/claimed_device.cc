@@ -1,6 +1,7 @@
 #include "evfs/bdev/claimed_device.h"
 
 #include <algorithm>
+#include <atomic>
 #include <optional>
 
 #include "evfs/base/clock.h"
@@ -72,13 +73,13 @@ class ClaimedDevice final : public ForwardingDevice {
   bool keeps_records() const override { return true; }
 
   Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) override {
-    if (!held_ || has_lease()) return device_->Read(offset_bytes, buffers);
+    if (has_lease() || !held()) return device_->Read(offset_bytes, buffers);
     return ReadLater(offset_bytes, buffers);
   }
   Task<Status> Write(uint64_t offset_bytes, std::span<const iovec> buffers) override {
-    if (!held_) CO_TRY(co_await Claim());
+    if (!held()) CO_TRY(co_await Claim());
     while (true) {
-      if (!has_lease()) CO_TRY(co_await EnsureLease());
+      if (!has_lease()) CO_TRY(co_await AskForLease());
       Status status = co_await device_->Write(offset_bytes, buffers);
       if (status.code() != ECANCELED) co_return status;
     }
@@ -91,6 +92,7 @@ class ClaimedDevice final : public ForwardingDevice {
   }
 
   bool Poll() override {
+    if (ThisPoller() != kFirstPoller) return device_->Poll();
     const int64_t now_ns = clock_ns_();
     if (now_ns >= next_look_ns_) looks_.WakeAll();
     if (held_ && now_ns >= next_renewal_ns_ && !turn_.locked() && !evicted()) {
@@ -101,6 +103,8 @@ class ClaimedDevice final : public ForwardingDevice {
 
  private:
   uint64_t key() const { return claimant_->record().key; }
+  // Channels exist only while it is.
+  bool held() const { return ThisPoller() != kFirstPoller || held_; }
   bool has_lease() const { return clock_ns_() < lease_end_ns_; }
 
   Task<Result<Record>> Load(uint32_t page) {
@@ -231,8 +235,12 @@ class ClaimedDevice final : public ForwardingDevice {
     co_return Status();
   }
 
+  Task<Status> AskForLease() {
+    return Ask(kFirstPoller, [this] { return EnsureLease(); });
+  }
+
   Task<Status> ReadLater(uint64_t offset_bytes, std::span<const iovec> buffers) {
-    CO_TRY(co_await EnsureLease());
+    CO_TRY(co_await AskForLease());
     co_return co_await device_->Read(offset_bytes, buffers);
   }
 
@@ -248,7 +256,8 @@ class ClaimedDevice final : public ForwardingDevice {
   Mutex turn_;
   bool held_ = false;
   uint64_t last_contender_ = 0;
-  int64_t lease_end_ns_ = INT64_MIN;
+  // Every poller reads it, just before each write.
+  std::atomic<int64_t> lease_end_ns_ = INT64_MIN;
   int64_t next_renewal_ns_ = 0;
   TaskGroup renewals_;
   Status renewal_failure_;

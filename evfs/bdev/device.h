@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 
+#include "evfs/base/per_poller.h"
 #include "evfs/base/result.h"
 #include "evfs/base/task.h"
 #include "evfs/base/units.h"
@@ -28,7 +29,8 @@ struct DeviceTraffic {
   uint64_t flushes = 0;
 };
 
-// Storage with a volatile write cache. Owning poller only.
+// Storage with a volatile write cache. It is the first poller's. Another that has opened a channel
+// may read and write too, and Poll(), wait_fd(), in_flight() and the counts are of the caller's.
 //
 // Offsets, buffer addresses and buffer lengths are multiples of kPageBytes. The buffers and their
 // list must outlive the task. Any number of tasks may be in flight; they finish in any order, and
@@ -46,6 +48,11 @@ class Device {
   virtual Task<Status> Claim() { co_return Status(); }
   // Comes last, with nothing in flight, and lets the next engine in at once.
   virtual Task<> Release() { co_return; }
+  // For a further poller, once the device is claimed. It closes the channel before Release(), even
+  // after a failure.
+  virtual Task<Status> OpenChannel() { co_return Status(); }
+  virtual void CloseChannel() {}
+
   // Whether another engine has taken the device over. All requests then fail.
   virtual bool evicted() const { return false; }
   // Whether it has work of its own, for which an engine should stay.
@@ -60,8 +67,8 @@ class Device {
   // device that cannot refuse gives `key`.
   virtual Task<Result<uint64_t>> Reserve(uint64_t key, uint64_t /*stale_key*/) { co_return key; }
   virtual Task<> Unreserve(uint64_t /*key*/) { co_return; }
-  // `allowed` is asked at the last moment before a write leaves the process, however long that has
-  // been queued. One that it turns down fails with ECANCELED.
+  // `allowed` is asked, on any poller, at the last moment before a write leaves the process,
+  // however long that has been queued. One that it turns down fails with ECANCELED.
   void SetWriteCheck(std::function<bool(uint64_t offset_bytes)> allowed) {
     write_allowed_ = std::move(allowed);
   }
@@ -71,7 +78,7 @@ class Device {
   virtual Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) = 0;
   // Success means visible to reads. A power cut may drop or tear it until a Flush() returns.
   virtual Task<Status> Write(uint64_t offset_bytes, std::span<const iovec> buffers) = 0;
-  // Makes durable every write that had finished when it was called.
+  // Makes durable every write that had finished, on any channel, when it was called.
   virtual Task<Status> Flush() = 0;
 
   // See RegisteredMemory.
@@ -88,10 +95,10 @@ class Device {
   virtual size_t in_flight() const = 0;
 
   // Kept by the devices that OpenDevice() gives.
-  virtual DeviceTraffic traffic() const { return traffic_; }
+  virtual DeviceTraffic traffic() const { return *traffic_; }
 
  protected:
-  DeviceTraffic traffic_;
+  PerPoller<DeviceTraffic> traffic_;
   std::function<bool(uint64_t offset_bytes)> write_allowed_;
 };
 

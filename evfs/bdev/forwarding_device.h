@@ -14,6 +14,8 @@ class ForwardingDevice : public Device {
   Task<Status> Connect() override { return device_->Connect(); }
   Task<Status> Claim() override { return device_->Claim(); }
   Task<> Release() override { return device_->Release(); }
+  Task<Status> OpenChannel() override { return device_->OpenChannel(); }
+  void CloseChannel() override { device_->CloseChannel(); }
   bool evicted() const override { return device_->evicted(); }
   bool keeps_records() const override { return device_->keeps_records(); }
 

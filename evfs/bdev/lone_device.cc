@@ -28,7 +28,7 @@ class LoneDevice final : public ForwardingDevice {
   }
 
   Task<Status> Write(uint64_t offset_bytes, std::span<const iovec> buffers) override {
-    if (marked_) return device_->Write(offset_bytes, buffers);
+    if (*known_marked_) return device_->Write(offset_bytes, buffers);
     return MarkAndWrite(offset_bytes, buffers);
   }
 
@@ -50,16 +50,21 @@ class LoneDevice final : public ForwardingDevice {
     co_return co_await WriteDevicePage(*device_, kMirrorPage, blank);
   }
 
+  Task<Status> MarkOnce() {
+    const Mutex::Guard held = co_await marking_.Lock();
+    if (!*known_marked_) CO_TRY(co_await Mark());
+    *known_marked_ = true;
+    co_return Status();
+  }
+
   Task<Status> MarkAndWrite(uint64_t offset_bytes, std::span<const iovec> buffers) {
-    Mutex::Guard held = co_await marking_.Lock();
-    if (!marked_) CO_TRY(co_await Mark());
-    marked_ = true;
-    held.Unlock();
+    CO_TRY(co_await Ask(kFirstPoller, [this] { return MarkOnce(); }));
+    *known_marked_ = true;
     co_return co_await device_->Write(offset_bytes, buffers);
   }
 
   const bool formatting_;
-  bool marked_ = false;
+  PerPoller<bool> known_marked_;
   Mutex marking_;
 };
 

@@ -17,6 +17,7 @@ bool Overlap(Range first, Range second) {
   return first.begin < second.end && second.begin < first.end;
 }
 
+// Which member has what changes with each request, so the other pollers hand theirs to the first.
 class Mirror final : public Device {
  public:
   Mirror(std::vector<MirrorMember> members, AgeReader read_age, bool formatting)
@@ -58,32 +59,10 @@ class Mirror final : public Device {
   }
 
   Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) override {
-    if (!IsValidTransfer(offset_bytes, buffers, size_bytes())) co_return Status(EINVAL);
-    const Range range{offset_bytes, offset_bytes + TotalBytes(buffers)};
-    size_t first = members_.source();
-    for (size_t index = 0; index < members_.size(); ++index) {
-      if (members_[index].in_flight() < members_[first].in_flight() && members_.Has(index, range)) {
-        first = index;
-      }
-    }
-    Status status(EIO);
-    for (size_t step = 0; step < members_.size() && !status.ok(); ++step) {
-      const size_t index = (first + step) % members_.size();
-      if (members_.Has(index, range)) status = co_await members_[index].Read(offset_bytes, buffers);
-    }
-    co_return status;
+    return Ask(kFirstPoller, [=, this] { return ReadMembers(offset_bytes, buffers); });
   }
-
   Task<Status> Write(uint64_t offset_bytes, std::span<const iovec> buffers) override {
-    if (!IsValidTransfer(offset_bytes, buffers, size_bytes())) co_return Status(EINVAL);
-    if (!claimed_) CO_TRY(co_await Claim());
-    const Range range{offset_bytes, offset_bytes + TotalBytes(buffers)};
-    while (Overlap(range, copying_)) co_await progress_.Wait();
-    const auto entry = writing_.insert(writing_.end(), range);
-    const Status status = co_await WriteToAll(range, buffers);
-    writing_.erase(entry);
-    progress_.WakeAll();
-    co_return status;
+    return Ask(kFirstPoller, [=, this] { return WriteMembers(offset_bytes, buffers); });
   }
 
   Task<Status> Flush() override {
@@ -118,7 +97,8 @@ class Mirror final : public Device {
     return Sum([](Device& member) { return member.in_flight(); });
   }
   DeviceTraffic traffic() const override {
-    DeviceTraffic traffic = members_[members_.source()].traffic();
+    DeviceTraffic traffic =
+        members_[ThisPoller() == kFirstPoller ? members_.source() : 0].traffic();
     traffic.reads = Sum([](Device& member) { return member.traffic().reads; });
     traffic.read_bytes = Sum([](Device& member) { return member.traffic().read_bytes; });
     return traffic;
@@ -129,6 +109,35 @@ class Mirror final : public Device {
     uint64_t sum = 0;
     for (size_t index = 0; index < members_.size(); ++index) sum += figure(members_[index]);
     return sum;
+  }
+
+  Task<Status> ReadMembers(uint64_t offset_bytes, std::span<const iovec> buffers) {
+    if (!IsValidTransfer(offset_bytes, buffers, size_bytes())) co_return Status(EINVAL);
+    const Range range{offset_bytes, offset_bytes + TotalBytes(buffers)};
+    size_t first = members_.source();
+    for (size_t index = 0; index < members_.size(); ++index) {
+      if (members_[index].in_flight() < members_[first].in_flight() && members_.Has(index, range)) {
+        first = index;
+      }
+    }
+    Status status(EIO);
+    for (size_t step = 0; step < members_.size() && !status.ok(); ++step) {
+      const size_t index = (first + step) % members_.size();
+      if (members_.Has(index, range)) status = co_await members_[index].Read(offset_bytes, buffers);
+    }
+    co_return status;
+  }
+
+  Task<Status> WriteMembers(uint64_t offset_bytes, std::span<const iovec> buffers) {
+    if (!IsValidTransfer(offset_bytes, buffers, size_bytes())) co_return Status(EINVAL);
+    if (!claimed_) CO_TRY(co_await Claim());
+    const Range range{offset_bytes, offset_bytes + TotalBytes(buffers)};
+    while (Overlap(range, copying_)) co_await progress_.Wait();
+    const auto entry = writing_.insert(writing_.end(), range);
+    const Status status = co_await WriteToAll(range, buffers);
+    writing_.erase(entry);
+    progress_.WakeAll();
+    co_return status;
   }
 
   Task<Status> WriteToAll(Range range, std::span<const iovec> buffers) {

@@ -36,7 +36,7 @@ class PmemDevice final : public Device {
     return Transfer(IoDirection::kWrite, offset_bytes, buffers);
   }
   Task<Status> Flush() override {
-    ++traffic_.flushes;
+    ++traffic_->flushes;
     co_return mapping_->Flush();
   }
 
@@ -48,7 +48,7 @@ class PmemDevice final : public Device {
   Task<Status> Transfer(IoDirection direction, uint64_t offset_bytes,
                         std::span<const iovec> buffers) {
     if (!IsValidTransfer(offset_bytes, buffers, size_bytes())) co_return Status(EINVAL);
-    CountTransfer(direction, buffers, traffic_);
+    CountTransfer(direction, buffers, *traffic_);
     mapping_->Transfer(direction, offset_bytes, buffers);
     co_return Status();
   }
@@ -89,11 +89,13 @@ void PmemMapping::Transfer(IoDirection direction, uint64_t offset_bytes,
                   PMEM_F_MEM_NONTEMPORAL | PMEM_F_MEM_NODRAIN);
     } else {
       std::memcpy(place, buffer.iov_base, buffer.iov_len);
-      dirty_start_ = std::min(dirty_start_, offset_bytes);
-      dirty_end_ = std::max(dirty_end_, offset_bytes + buffer.iov_len);
     }
     offset_bytes += buffer.iov_len;
   }
+  if (direction == IoDirection::kRead) return;
+  if (!is_pmem_) dirty_ = true;
+  // A fence orders only its own thread's stores, and it is the first poller that flushes.
+  if (is_pmem_ && ThisPoller() != kFirstPoller) pmem_drain();
 }
 
 Status PmemMapping::Flush() {
@@ -101,11 +103,10 @@ Status PmemMapping::Flush() {
     pmem_drain();
     return {};
   }
-  if (dirty_start_ >= dirty_end_) return {};
-  if (pmem_msync(bytes_.data() + dirty_start_, dirty_end_ - dirty_start_) != 0)
+  if (dirty_.exchange(false) && pmem_msync(bytes_.data(), bytes_.size()) != 0) {
+    dirty_ = true;
     return Status(errno);
-  dirty_start_ = UINT64_MAX;
-  dirty_end_ = 0;
+  }
   return {};
 }
 

@@ -3,6 +3,7 @@
 
 #include <sys/uio.h>
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -13,7 +14,8 @@
 
 namespace evfs {
 
-// The core that the Device and the SPDK bdev share. One thread at a time. Transfers have any
+// The core that the Device and the SPDK bdev share. Any poller may transfer, and the first
+// flushes. Transfers have any
 // alignment, lie within size_bytes(), and are done when they return.
 class PmemMapping {
  public:
@@ -35,9 +37,8 @@ class PmemMapping {
   LockedFile file_;
   std::span<std::byte> bytes_;
   bool is_pmem_;
-  // What the next msync() must cover.
-  uint64_t dirty_start_ = UINT64_MAX;
-  uint64_t dirty_end_ = 0;
+  // Whether msync() has anything to do.
+  std::atomic<bool> dirty_ = false;
 };
 
 Result<std::unique_ptr<Device>> MakePmemDevice(const DeviceName& name, LockedFile file);

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sys/prctl.h>
 
+#include <bitset>
 #include <latch>
 #include <map>
 #include <mutex>
@@ -12,6 +13,7 @@
 
 #include "evfs/base/clock.h"
 #include "evfs/base/log.h"
+#include "evfs/base/poller_id.h"
 
 namespace evfs {
 namespace {
@@ -93,15 +95,11 @@ Status RunOnThreads(std::span<const Reactor> reactors) {
   return started;
 }
 
-std::function<bool()> InTurns(std::span<const Reactor> reactors) {
-  return [reactors, running = std::vector<bool>(reactors.size(), true)]() mutable {
-    bool any = false;
-    for (size_t index = 0; index < reactors.size(); ++index) {
-      running[index] = running[index] && reactors[index].poller();
-      any = any || running[index];
-    }
-    return any;
-  };
+void RunInTurns(size_t count, const std::function<bool(size_t index)>& poller) {
+  std::bitset<kMaxPollers> finished;
+  for (size_t index = 0; finished.count() < count; index = (index + 1) % count) {
+    if (!finished[index]) finished[index] = !poller(index);
+  }
 }
 
 }  // namespace evfs

@@ -45,7 +45,7 @@ std::vector<int64_t> ReactorCpuNs();
 // Runs the first on the calling thread and each other on a new one, until all have finished.
 Status RunOnThreads(std::span<const Reactor> reactors);
 
-// One poller that calls each of these in turn, until all have finished.
-std::function<bool()> InTurns(std::span<const Reactor> reactors);
+// Calls `poller` with each index below `count` in turn, until it has returned false for all.
+void RunInTurns(size_t count, const std::function<bool(size_t index)>& poller);
 
 }  // namespace evfs

@@ -63,7 +63,7 @@ struct Bdev::Request {
     auto& request = *static_cast<Request*>(context);
     const Outcome outcome = ok ? Outcome::kDone : Classify(io);
     spdk_bdev_free_io(io);
-    if (ok && request.counted) ++request.bdev.writes_finished_;
+    if (ok && request.counted) ++request.bdev.shared_.writes_finished;
     if (--request.bdev.submitted_ == 0 && request.bdev.removed_) request.bdev.Close();
     request.done.Set(outcome);
   }
@@ -73,11 +73,13 @@ struct Bdev::Request {
   Completion<Outcome> done = {};
 };
 
-Task<Status> Bdev::Open(std::string name, bool needs_dma) {
+Task<Status> Bdev::Open(std::string name) {
   // Partitions, logical volumes and labelled arrays appear only once their bases have been read.
-  Completion<bool> examined;
-  CO_TRY(Status(-spdk_bdev_wait_for_examine(SetTrue, &examined)));
-  co_await examined;
+  if (ThisPoller() == kFirstPoller) {
+    Completion<bool> examined;
+    CO_TRY(Status(-spdk_bdev_wait_for_examine(SetTrue, &examined)));
+    co_await examined;
+  }
 
   const auto on_event = [](spdk_bdev_event_type type, spdk_bdev*, void* context) {
     if (type != SPDK_BDEV_EVENT_REMOVE) return;
@@ -97,7 +99,6 @@ Task<Status> Bdev::Open(std::string name, bool needs_dma) {
   size_bytes_ =
       RoundDown(spdk_bdev_get_num_blocks(bdev) * spdk_bdev_get_block_size(bdev), kPageBytes);
   can_flush_ = spdk_bdev_io_type_supported(bdev, SPDK_BDEV_IO_TYPE_FLUSH);
-  needs_dma_ = needs_dma;
   may_come_back_ = MayBeNvme(bdev);
   co_return Status();
 }
@@ -105,7 +106,7 @@ Task<Status> Bdev::Open(std::string name, bool needs_dma) {
 spdk_bdev* Bdev::get() const { return spdk_bdev_desc_get_bdev(descriptor_); }
 
 void Bdev::Close() {
-  dma_.RemoveAll();
+  if (ThisPoller() == kFirstPoller) shared_.dma.RemoveAll();
   if (channel_ != nullptr) spdk_put_io_channel(std::exchange(channel_, nullptr));
   if (descriptor_ != nullptr) spdk_bdev_close(std::exchange(descriptor_, nullptr));
 }
@@ -115,8 +116,9 @@ Task<Status> Bdev::Transfer(IoDirection direction, uint64_t offset_bytes,
   if (!IsValidTransfer(offset_bytes, buffers, size_bytes_)) co_return Status(EINVAL);
   if (TotalBytes(buffers) == 0) co_return Status();
   const Slots::Held slot = co_await requests_.Take();
-  if (needs_dma_ && !dma_.Pin(buffers)) {
-    co_return co_await TransferByCopy(direction, offset_bytes, buffers);
+  if (shared_.needs_dma) {
+    const bool pinned = co_await shared_.dma.Pin(buffers);
+    if (!pinned) co_return co_await TransferByCopy(direction, offset_bytes, buffers);
   }
   const Op op = direction == IoDirection::kRead ? Op::kRead : Op::kWrite;
   co_return co_await Submit(op, offset_bytes, buffers);
@@ -125,6 +127,7 @@ Task<Status> Bdev::Transfer(IoDirection direction, uint64_t offset_bytes,
 Task<Status> Bdev::TransferByCopy(IoDirection direction, uint64_t offset_bytes,
                                   std::span<const iovec> buffers) {
   const uint64_t total_bytes = TotalBytes(buffers);
+  const Slots::Held slot = co_await copies_.Take();
   const DmaBuffer copy = AllocateDma(std::min(total_bytes, kMaxCopyBytes));
   if (copy == nullptr) co_return Status(ENOMEM);
   bounced_bytes_ += total_bytes;
@@ -167,7 +170,7 @@ Task<Status> Bdev::Submit(Op op, uint64_t offset_bytes, std::span<const iovec> b
   int64_t since_ns = INT64_MAX;
   while (true) {
     if (!is_open()) co_return Fail(EIO, "the device is gone; restart the engine once it is back");
-    if (op == Op::kWrite && write_allowed_ && !write_allowed_(offset_bytes)) {
+    if (op == Op::kWrite && shared_.write_allowed && !shared_.write_allowed(offset_bytes)) {
       co_return Status(ECANCELED);
     }
     Request request{*this, op == Op::kWrite && offset_bytes != kClaimPage * kPageBytes};

@@ -2,6 +2,7 @@
 
 #include <sys/uio.h>
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -20,19 +21,29 @@ struct spdk_nvme_cmd;
 
 namespace evfs::spdk {
 
-// An open SPDK bdev, with tasks in place of callbacks. Inside RunReactors() only, but it may be
-// destroyed later: it closes itself when the bdev goes away, as all do when the reactor stops.
+// One poller's open of an SPDK bdev, with tasks in place of callbacks. Inside RunReactors() only,
+// but it may be destroyed later: it closes itself when the bdev goes away, as all do when the
+// reactor stops.
 class Bdev {
  public:
-  // As for Device::SetWriteCheck(). It may be empty, and must outlive this.
-  explicit Bdev(const std::function<bool(uint64_t)>& write_allowed)
-      : write_allowed_(write_allowed) {}
+  // What all opens of a bdev have in common.
+  struct Shared {
+    // As for Device::SetWriteCheck(). It may be empty.
+    const std::function<bool(uint64_t)>& write_allowed;
+    // With `needs_dma`, transfers outside `dma` go through a copy.
+    bool needs_dma = false;
+    DmaRanges dma = {};
+    // Counted as SPDK reports them, before their tasks resume. Those that renew a claim are left
+    // out, since no flush vouches for them.
+    std::atomic<uint64_t> writes_finished = 0;
+  };
+
+  explicit Bdev(Shared& shared) : shared_(shared) {}
   Bdev(const Bdev&) = delete;
   Bdev& operator=(const Bdev&) = delete;
   ~Bdev() { Close(); }
 
-  // With `needs_dma`, transfers outside dma() go through a copy.
-  Task<Status> Open(std::string name, bool needs_dma);
+  Task<Status> Open(std::string name);
   bool is_open() const { return descriptor_ != nullptr && !removed_; }
 
   uint64_t size_bytes() const { return size_bytes_; }
@@ -40,7 +51,6 @@ class Bdev {
   // While it is open.
   spdk_bdev* get() const;
   spdk_bdev_desc* descriptor() const { return descriptor_; }
-  DmaRanges& dma() { return dma_; }
   uint64_t bounced_bytes() const { return bounced_bytes_; }
 
   Task<Status> Transfer(IoDirection direction, uint64_t offset_bytes,
@@ -51,12 +61,9 @@ class Bdev {
   // Sends again the requests that an NVMe controller was cut off from.
   void Poll();
   size_t in_flight() const { return requests_.taken(); }
-  // Counted as SPDK reports them, before their tasks resume. Those that renew a claim are left out,
-  // since no flush vouches for them.
-  uint64_t writes_finished() const { return writes_finished_; }
 
  private:
-  // Well within SPDK's pool of requests, and with a copy of 1 MiB each, within its heap.
+  // Well within SPDK's pool of requests. As many copies of 1 MiB, on all pollers, fit in its heap.
   static constexpr size_t kMaxRequests = 128;
   enum class Op : uint8_t { kRead, kWrite, kFlush, kCommand };
   enum class Outcome : uint8_t { kDone, kFailed, kCutOff };
@@ -68,22 +75,20 @@ class Bdev {
                       const spdk_nvme_cmd* command = nullptr);
   void Close();
 
+  Shared& shared_;
   spdk_bdev_desc* descriptor_ = nullptr;
   spdk_io_channel* channel_ = nullptr;
   uint64_t size_bytes_ = 0;
   bool can_flush_ = false;
-  bool needs_dma_ = false;
-  const std::function<bool(uint64_t)>& write_allowed_;
   bool may_come_back_ = false;
   std::optional<int64_t> cut_off_since_ns_;
   int64_t next_retry_ns_ = 0;
   WaitQueue retries_;
-  DmaRanges dma_;
   uint64_t bounced_bytes_ = 0;
 
   Slots requests_{kMaxRequests};
+  Slots copies_{kMaxRequests / PollerCount()};
   size_t submitted_ = 0;
-  uint64_t writes_finished_ = 0;
   bool removed_ = false;
 };
 

@@ -23,7 +23,10 @@ class SpdkDevice final : public Device {
       : name_(std::move(name)),
         config_(std::move(config)),
         cache_is_safe_(cache_is_safe),
-        must_be_blank_(must_be_blank) {}
+        must_be_blank_(must_be_blank) {
+    shared_.needs_dma = !config_->needs.pci_addresses.empty();
+    *bdevs_ = std::make_unique<Bdev>(shared_);
+  }
 
   Task<Status> Connect() override {
     if (!InReactor()) {
@@ -40,20 +43,26 @@ class SpdkDevice final : public Device {
     co_return *connected_;
   }
 
-  uint64_t size_bytes() const override { return bdev_.size_bytes(); }
+  Task<Status> OpenChannel() override {
+    *bdevs_ = std::make_unique<Bdev>(shared_);
+    return bdev().Open(bdev_name_);
+  }
+  void CloseChannel() override { bdevs_->reset(); }
+
+  uint64_t size_bytes() const override { return bdev().size_bytes(); }
   Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) override {
-    CountTransfer(IoDirection::kRead, buffers, traffic_);
-    return bdev_.Transfer(IoDirection::kRead, offset_bytes, buffers);
+    CountTransfer(IoDirection::kRead, buffers, *traffic_);
+    return bdev().Transfer(IoDirection::kRead, offset_bytes, buffers);
   }
   Task<Status> Write(uint64_t offset_bytes, std::span<const iovec> buffers) override {
-    CountTransfer(IoDirection::kWrite, buffers, traffic_);
-    return bdev_.Transfer(IoDirection::kWrite, offset_bytes, buffers);
+    CountTransfer(IoDirection::kWrite, buffers, *traffic_);
+    return bdev().Transfer(IoDirection::kWrite, offset_bytes, buffers);
   }
 
   Task<Status> Flush() override {
-    ++traffic_.flushes;
-    const uint64_t covered = bdev_.writes_finished();
-    if (bdev_.can_flush() && !writes_in_doubt_) CO_TRY(co_await bdev_.Flush());
+    ++traffic_->flushes;
+    const uint64_t covered = shared_.writes_finished;
+    if (bdev().can_flush() && !writes_in_doubt_) CO_TRY(co_await bdev().Flush());
     if (writes_in_doubt_) {
       co_return Fail(EIO, "the link to the target broke before a flush; restart the engine");
     }
@@ -63,48 +72,53 @@ class SpdkDevice final : public Device {
 
   Task<Result<uint64_t>> Reserve(uint64_t key, uint64_t stale_key) override {
     if (!reservable_) return Device::Reserve(key, stale_key);
-    return ReserveNamespace(bdev_, key, stale_key);
+    return ReserveNamespace(bdev(), key, stale_key);
   }
   Task<> Unreserve(uint64_t key) override {
-    if (reservable_) co_await UnreserveNamespace(bdev_, key);
+    if (reservable_) co_await UnreserveNamespace(bdev(), key);
   }
 
   void RegisterMemory(std::span<std::byte> bytes) override {
     const bool has_iommu = !config_->needs.pci_addresses.empty() && !config_->needs.huge_pages;
-    if (has_iommu && bdev_.is_open()) bdev_.dma().Add(bytes);
+    if (has_iommu && bdev().is_open()) shared_.dma.Add(bytes);
   }
-  void UnregisterMemory(std::span<std::byte> bytes) override { bdev_.dma().Remove(bytes); }
-  uint64_t bounced_bytes() const override { return bdev_.bounced_bytes(); }
+  void UnregisterMemory(std::span<std::byte> bytes) override { shared_.dma.Remove(bytes); }
+  uint64_t bounced_bytes() const override { return *bdevs_ ? bdev().bounced_bytes() : 0; }
 
   // SPDK's own pollers do the work, between ours, and nothing announces it.
   bool Poll() override {
+    if (!*bdevs_) return false;
     // A target that comes back may have lost its cache, and would still acknowledge a flush.
-    if (remote_ && bdev_.writes_finished() > writes_flushed_ && bdev_.is_open() &&
-        IsLinkDown(bdev_.get())) {
+    if (ThisPoller() == kFirstPoller && remote_ && shared_.writes_finished > writes_flushed_ &&
+        bdev().is_open() && IsLinkDown(bdev().get())) {
       writes_in_doubt_ = true;
     }
-    bdev_.Poll();
+    bdev().Poll();
     return in_flight() > 0;
   }
   int wait_fd() const override { return never_ready_.get(); }
-  size_t in_flight() const override { return bdev_.in_flight() + (connecting_ ? 1 : 0); }
+  size_t in_flight() const override {
+    return *bdevs_ ? bdev().in_flight() + (connecting_ ? 1 : 0) : 0;
+  }
 
  private:
+  Bdev& bdev() const { return **bdevs_; }
+
   Task<Status> Open() {
-    std::string bdev_name = name_.target;
+    bdev_name_ = name_.target;
     if (name_.kind != DeviceKind::kBdev) {
-      CO_TRY_ASSIGN(bdev_name, co_await AttachNvme(name_));
+      CO_TRY_ASSIGN(bdev_name_, co_await AttachNvme(name_));
     }
-    CO_TRY(co_await bdev_.Open(std::move(bdev_name), !config_->needs.pci_addresses.empty()));
+    CO_TRY(co_await bdev().Open(bdev_name_));
     CO_TRY(RefuseRedundantArrays());
-    remote_ = MayBeRemote(bdev_.get());
-    reservable_ = IsReservable(bdev_);
-    if (!cache_is_safe_ && (!bdev_.can_flush() || NvmeDropsFlushes())) {
+    remote_ = MayBeRemote(bdev().get());
+    reservable_ = IsReservable(bdev());
+    if (!cache_is_safe_ && (!bdev().can_flush() || NvmeDropsFlushes())) {
       co_return Fail(ENOTSUP,
                      "the bdev cannot flush, so a power cut could destroy the volume; {}, or set "
                      "EVFS_DEVICE_CACHE_SAFE=1 if its cache survives one",
-                     bdev_.can_flush() ? "set enable_flush in bdev_nvme_set_options"
-                                       : "use one that can, such as aio");
+                     bdev().can_flush() ? "set enable_flush in bdev_nvme_set_options"
+                                        : "use one that can, such as aio");
     }
     if (must_be_blank_) CO_TRY(co_await CheckIsBlank());
     co_return Status();
@@ -126,7 +140,9 @@ class SpdkDevice final : public Device {
   const bool must_be_blank_;
   UniqueFd never_ready_ = NeverReadyFd();
 
-  Bdev bdev_{write_allowed_};
+  std::string bdev_name_;
+  Bdev::Shared shared_{write_allowed_};
+  PerPoller<std::unique_ptr<Bdev>> bdevs_;
   bool connecting_ = false;
   std::optional<Status> connected_;
 

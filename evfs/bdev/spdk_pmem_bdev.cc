@@ -17,7 +17,6 @@ constexpr uint32_t kBlockBytes = 512;
 
 spdk_bdev_module module{};
 
-// A fence orders only its own thread's stores, so this is for a reactor of one thread, as ours is.
 struct PmemBdev {
   std::string name;
   std::unique_ptr<PmemMapping> mapping;

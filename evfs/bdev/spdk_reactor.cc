@@ -14,6 +14,7 @@
 #include <optional>
 
 #include "evfs/base/log.h"
+#include "evfs/base/task.h"
 #include "evfs/bdev/pcie_access.h"
 #include "evfs/bdev/spdk_log.h"
 #include "evfs/bdev/spdk_nvme.h"
@@ -26,6 +27,12 @@ constexpr int kHeapMiB = kSpdkHeapBytes / kMiB;
 constexpr size_t kMessages = 8191;
 // What each further reactor keeps in its caches.
 constexpr size_t kMessagesPerReactor = 2048;
+constexpr size_t kSmallBuffersPerReactor = 256;
+constexpr size_t kLargeBuffersPerReactor = 32;
+constexpr size_t kRequestsPerReactor = 512;
+constexpr int kHeapMiBPerReactor = 16;
+// Enough for a simulation that runs one engine while others are paused.
+constexpr size_t kSteppedMessages = 65535;
 // DPDK's own notices would pass for errors.
 char kDpdkArguments[] = "--log-level=lib.eal:error";
 
@@ -85,16 +92,17 @@ spdk_pci_addr* AllowedAddresses() {
 
 // SPDK's defaults suit dozens of threads and take 300 MB. A configuration file can still change
 // them all.
-void SetDefaults() {
+void SetDefaults(size_t further_reactors) {
   spdk_iobuf_opts buffers{};
   spdk_iobuf_get_opts(&buffers, sizeof(buffers));
-  buffers.small_pool_count = 1024;
-  buffers.large_pool_count = 128;
+  buffers.small_pool_count = 1024 + further_reactors * kSmallBuffersPerReactor;
+  buffers.large_pool_count = 128 + further_reactors * kLargeBuffersPerReactor;
   EVFS_CHECK(spdk_iobuf_set_opts(&buffers) == 0);
 
   spdk_bdev_opts bdevs{};
   spdk_bdev_get_opts(&bdevs, sizeof(bdevs));
-  bdevs.bdev_io_pool_size = needs.config.empty() ? 1023 : 8191;
+  bdevs.bdev_io_pool_size =
+      (needs.config.empty() ? 1023 : 8191) + further_reactors * kRequestsPerReactor;
   // Only a configured stack has partitions, logical volumes or RAID labels to look for.
   bdevs.bdev_auto_examine = !needs.config.empty();
   EVFS_CHECK(spdk_bdev_set_opts(&bdevs) == 0);
@@ -163,7 +171,7 @@ Status StartFailure() {
       needs.pci_addresses.empty() ? "try EVFS_DRIVER=builtin" : "check the drive's binding");
 }
 
-Result<spdk_thread*> StartBareThread() {
+Status StartBare() {
   EVFS_CHECK(!std::exchange(started, true));
   CaptureLogs();
   StartOpenSsl();
@@ -181,12 +189,10 @@ Result<spdk_thread*> StartBareThread() {
   const Surroundings surroundings;
   const int result = spdk_env_init(&options);
   surroundings.Restore();
-  if (result != 0 || spdk_thread_lib_init_ext(nullptr, nullptr, 0, kMessages) != 0) {
+  if (result != 0 || spdk_thread_lib_init_ext(nullptr, nullptr, 0, kSteppedMessages) != 0) {
     return StartFailure();
   }
-  spdk_thread* thread = spdk_thread_create("evfs", nullptr);
-  if (thread == nullptr) return StartFailure();
-  return thread;
+  return {};
 }
 
 }  // namespace
@@ -194,6 +200,7 @@ Result<spdk_thread*> StartBareThread() {
 Status SetReactorNeeds(ReactorNeeds wanted) {
   if (started) return Fail(EBUSY, "SPDK has already started; open the device before it does");
   needs = std::move(wanted);
+  needs.bdevs = true;
   return {};
 }
 
@@ -203,7 +210,9 @@ Status RunReactors(std::span<const Reactor> reactors) {
   EVFS_CHECK(!std::exchange(started, true));
   CaptureLogs();
   StartOpenSsl();
-  SetDefaults();
+  // Without a bdev, the others take nothing from the pools.
+  const size_t with_bdevs = needs.bdevs ? reactors.size() - 1 : 0;
+  SetDefaults(with_bdevs);
   RegisterPmemModule();
 
   const std::string core_map = CoreMap(reactors.size());
@@ -221,7 +230,7 @@ Status RunReactors(std::span<const Reactor> reactors) {
   options.log = OnLog;
   options.env_context = kDpdkArguments;
   options.msg_mempool_size = kMessages + (reactors.size() - 1) * kMessagesPerReactor;
-  options.mem_size = kHeapMiB;
+  options.mem_size = kHeapMiB + with_bdevs * kHeapMiBPerReactor;
   options.no_huge = !needs.huge_pages;
   options.iova_mode = needs.huge_pages ? "pa" : nullptr;
   options.no_pci = needs.pci_addresses.empty();
@@ -243,11 +252,22 @@ Status RunReactors(std::span<const Reactor> reactors) {
   return {};
 }
 
-Status RunSteppedReactor(const std::function<bool()>& poller) {
-  static const Result<spdk_thread*> thread = StartBareThread();
-  TRY(thread.status());
-  spdk_set_thread(*thread);
-  while (poller()) spdk_thread_poll(*thread, 0, 0);
+Status SteppedReactors::Run(std::span<const Reactor> reactors) {
+  static const Status bare = StartBare();
+  TRY(bare);
+  while (threads_.size() < reactors.size()) {
+    spdk_thread* thread = spdk_thread_create("evfs", nullptr);
+    if (thread == nullptr) return StartFailure();
+    threads_.push_back(thread);
+  }
+  RunInTurns(reactors.size(), [&](size_t index) {
+    spdk_set_thread(threads_[index]);
+    if (!reactors[index].poller()) return false;
+    spdk_thread_poll(threads_[index], 0, 0);
+    // What SPDK has just completed belongs to this reactor.
+    RunScheduled();
+    return true;
+  });
   return {};
 }
 

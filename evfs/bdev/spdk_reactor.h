@@ -8,6 +8,8 @@
 #include "evfs/base/result.h"
 #include "evfs/bdev/reactor.h"
 
+struct spdk_thread;
+
 namespace evfs::spdk {
 
 // What a device asks of the reactor. With nothing set, it needs no privilege and no huge pages.
@@ -18,6 +20,8 @@ struct ReactorNeeds {
   // The only PCI devices that SPDK may touch.
   std::vector<std::string> pci_addresses;
   bool huge_pages = false;
+  // Set by SetReactorNeeds().
+  bool bdevs = false;
 };
 
 // EBUSY once the reactor has started.
@@ -27,8 +31,15 @@ Status SetReactorNeeds(ReactorNeeds needs);
 // returned false. The thread keeps its name and its processors, and no file is left behind.
 Status RunReactors(std::span<const Reactor> reactors);
 
-// Alternates `poller` with one step of a bare SPDK thread, which has no bdevs. May be called again.
-Status RunSteppedReactor(const std::function<bool()>& poller);
+// Bare SPDK threads, which have no bdevs, on the calling thread.
+class SteppedReactors {
+ public:
+  // Each poller in turn is followed by one step of its thread. May be called again.
+  Status Run(std::span<const Reactor> reactors);
+
+ private:
+  std::vector<spdk_thread*> threads_;
+};
 
 // Whether the caller is inside RunReactors().
 bool InReactor();

@@ -21,17 +21,50 @@ Status Explain(int code) {
   return Fail(code, "the disk that holds the image is full; free some space on it");
 }
 
+// One poller's io_uring.
+struct Channel {
+  static Result<std::unique_ptr<Channel>> Open() {
+    io_uring ring{};
+    if (const int result = io_uring_queue_init(kQueueDepth, &ring, 0); result < 0) {
+      return Fail(-result,
+                  "cannot set up io_uring: {}; allow it in the kernel.io_uring_disabled sysctl and "
+                  "in the container's seccomp profile",
+                  Status(-result).message());
+    }
+    return std::make_unique<Channel>(ring);
+  }
+
+  explicit Channel(const io_uring& made) : ring(made) {}
+  ~Channel() { io_uring_queue_exit(&ring); }
+
+  io_uring_sqe* NextEntry() {
+    io_uring_sqe* entry = io_uring_get_sqe(&ring);
+    EVFS_CHECK(entry != nullptr);
+    ++in_ring;
+    return entry;
+  }
+
+  io_uring ring;
+  unsigned in_ring = 0;
+  WaitQueue room;
+};
+
 class UringDevice final : public Device {
  public:
-  UringDevice(UniqueFd file, uint64_t size_bytes, const io_uring& ring)
-      : file_(std::move(file)), size_bytes_(size_bytes), ring_(ring) {}
-  UringDevice(const UringDevice&) = delete;
-  UringDevice& operator=(const UringDevice&) = delete;
-  ~UringDevice() override { io_uring_queue_exit(&ring_); }
+  UringDevice(UniqueFd file, uint64_t size_bytes, std::unique_ptr<Channel> first)
+      : file_(std::move(file)), size_bytes_(size_bytes) {
+    *channels_ = std::move(first);
+  }
+
+  Task<Status> OpenChannel() override {
+    CO_TRY_ASSIGN(*channels_, Channel::Open());
+    co_return Status();
+  }
+  void CloseChannel() override { channels_->reset(); }
 
   uint64_t size_bytes() const override { return size_bytes_; }
-  int wait_fd() const override { return ring_.ring_fd; }
-  size_t in_flight() const override { return in_ring_; }
+  int wait_fd() const override { return (*channels_)->ring.ring_fd; }
+  size_t in_flight() const override { return *channels_ ? (*channels_)->in_ring : 0; }
 
   Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) override {
     return Transfer(IoDirection::kRead, offset_bytes, buffers);
@@ -41,12 +74,13 @@ class UringDevice final : public Device {
   }
 
   Task<Status> Flush() override {
-    ++traffic_.flushes;
+    Channel& channel = **channels_;
+    ++traffic_->flushes;
     int result = -EINTR;
     while (result == -EINTR) {
-      while (in_ring_ == kQueueDepth) co_await room_.Wait();
+      while (channel.in_ring == kQueueDepth) co_await channel.room.Wait();
       Completion<int> done;
-      io_uring_sqe* entry = NextEntry();
+      io_uring_sqe* entry = channel.NextEntry();
       io_uring_prep_fsync(entry, file_.get(), IORING_FSYNC_DATASYNC);
       io_uring_sqe_set_data(entry, &done);
       result = co_await done;
@@ -55,35 +89,30 @@ class UringDevice final : public Device {
   }
 
   bool Poll() override {
-    if (in_ring_ == 0) return false;
+    if (in_flight() == 0) return false;
+    Channel& channel = **channels_;
     // What the kernel has no memory to take stays queued, and keeps the poller awake.
-    bool worked = io_uring_sq_ready(&ring_) > 0;
-    if (worked && write_allowed_) WithdrawLateWrites();
-    if (worked) io_uring_submit(&ring_);
+    bool worked = io_uring_sq_ready(&channel.ring) > 0;
+    if (worked && write_allowed_) WithdrawLateWrites(channel);
+    if (worked) io_uring_submit(&channel.ring);
 
     io_uring_cqe* completion = nullptr;
-    while (io_uring_peek_cqe(&ring_, &completion) == 0) {
+    while (io_uring_peek_cqe(&channel.ring, &completion) == 0) {
       static_cast<Completion<int>*>(io_uring_cqe_get_data(completion))->Set(completion->res);
-      io_uring_cqe_seen(&ring_, completion);
-      --in_ring_;
-      room_.WakeOne();
+      io_uring_cqe_seen(&channel.ring, completion);
+      --channel.in_ring;
+      channel.room.WakeOne();
       worked = true;
     }
     return worked;
   }
 
  private:
-  io_uring_sqe* NextEntry() {
-    io_uring_sqe* entry = io_uring_get_sqe(&ring_);
-    EVFS_CHECK(entry != nullptr);
-    ++in_ring_;
-    return entry;
-  }
-
   // An entry cannot be taken out of the queue, so it is made to fail.
-  void WithdrawLateWrites() {
-    io_uring_sq& queue = ring_.sq;
-    for (unsigned at = queue.sqe_tail - io_uring_sq_ready(&ring_); at != queue.sqe_tail; ++at) {
+  void WithdrawLateWrites(Channel& channel) {
+    io_uring_sq& queue = channel.ring.sq;
+    for (unsigned at = queue.sqe_tail - io_uring_sq_ready(&channel.ring); at != queue.sqe_tail;
+         ++at) {
       io_uring_sqe& entry = queue.sqes[at % kQueueDepth];
       if (entry.opcode == IORING_OP_WRITEV && !write_allowed_(entry.off)) entry.fd = -1;
     }
@@ -92,14 +121,15 @@ class UringDevice final : public Device {
   Task<Status> Transfer(IoDirection direction, uint64_t offset_bytes,
                         std::span<const iovec> buffers) {
     if (!IsValidTransfer(offset_bytes, buffers, size_bytes_)) co_return Status(EINVAL);
-    CountTransfer(direction, buffers, traffic_);
+    Channel& channel = **channels_;
+    CountTransfer(direction, buffers, *traffic_);
     const uint64_t total_bytes = TotalBytes(buffers);
     std::span<const iovec> rest = buffers;
     std::vector<iovec> shortened;
     for (uint64_t done_bytes = 0; done_bytes < total_bytes;) {
-      while (in_ring_ == kQueueDepth) co_await room_.Wait();
+      while (channel.in_ring == kQueueDepth) co_await channel.room.Wait();
       Completion<int> done;
-      io_uring_sqe* entry = NextEntry();
+      io_uring_sqe* entry = channel.NextEntry();
       io_uring_prep_rw(direction == IoDirection::kRead ? IORING_OP_READV : IORING_OP_WRITEV, entry,
                        file_.get(), rest.data(), rest.size(), offset_bytes + done_bytes);
       io_uring_sqe_set_data(entry, &done);
@@ -120,9 +150,7 @@ class UringDevice final : public Device {
 
   UniqueFd file_;
   uint64_t size_bytes_;
-  io_uring ring_;
-  unsigned in_ring_ = 0;
-  WaitQueue room_;
+  PerPoller<std::unique_ptr<Channel>> channels_;
 };
 
 }  // namespace
@@ -130,14 +158,8 @@ class UringDevice final : public Device {
 Result<std::unique_ptr<Device>> MakeUringDevice(UniqueFd file, uint64_t size_bytes) {
   // EINVAL comes from a file system without direct I/O, which is then used through its cache.
   if (fcntl(file.get(), F_SETFL, O_DIRECT) != 0 && errno != EINVAL) return Status(errno);
-  io_uring ring{};
-  if (const int result = io_uring_queue_init(kQueueDepth, &ring, 0); result < 0) {
-    return Fail(-result,
-                "cannot set up io_uring: {}; allow it in the kernel.io_uring_disabled sysctl and "
-                "in the container's seccomp profile",
-                Status(-result).message());
-  }
-  return std::make_unique<UringDevice>(std::move(file), size_bytes, ring);
+  TRY_ASSIGN(std::unique_ptr<Channel> first, Channel::Open());
+  return std::make_unique<UringDevice>(std::move(file), size_bytes, std::move(first));
 }
 
 }  // namespace evfs

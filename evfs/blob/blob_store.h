@@ -23,14 +23,25 @@ struct BlobInfo {
   std::string label;
 };
 
-// An SPDK Blobstore of thick blobs with clusters of kClusterBytes. Owning poller only.
+// The part of a BlobStore that every poller may use, on a channel of its own.
+class BlobData {
+ public:
+  // As on a Device. A transfer may cross clusters; one past the blob's end gives EINVAL.
+  virtual Task<Status> Read(BlobId id, uint64_t offset_bytes, std::span<const iovec> buffers) = 0;
+  virtual Task<Status> Write(BlobId id, uint64_t offset_bytes, std::span<const iovec> buffers) = 0;
+
+ protected:
+  ~BlobData() = default;
+};
+
+// An SPDK Blobstore of thick blobs with clusters of kClusterBytes. It is the first poller's.
 //
 // Create, Resize, Delete and SetSuperBlob are atomic in a power cut and durable when they return.
 // Those of different blobs may overlap; those of one blob must not. Reads and writes may overlap
 // a resize of their blob, within the clusters that it keeps. New clusters hold arbitrary bytes.
 // After a failed metadata write, every later metadata change fails.
 // After a failed flush, so does every later Flush(). An unknown id gives ENOENT.
-class BlobStore {
+class BlobStore : public BlobData {
  public:
   virtual ~BlobStore() = default;
 
@@ -48,9 +59,11 @@ class BlobStore {
   // EBUSY for the super blob.
   virtual Task<Status> Delete(BlobId id) = 0;
 
-  // As on a Device. A transfer may cross clusters; one past the blob's end gives EINVAL.
-  virtual Task<Status> Read(BlobId id, uint64_t offset_bytes, std::span<const iovec> buffers) = 0;
-  virtual Task<Status> Write(BlobId id, uint64_t offset_bytes, std::span<const iovec> buffers) = 0;
+  // For each further poller, which closes it before Close(), even after a failure. It knows of a
+  // change to a blob once it has had a later message from the first.
+  virtual Task<Status> OpenChannel() = 0;
+  virtual void CloseChannel() = 0;
+
   virtual Task<Status> Flush() = 0;
 
   // Must finish before destruction, with nothing else in flight. It frees all that the store holds

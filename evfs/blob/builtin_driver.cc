@@ -29,8 +29,7 @@ class BuiltinDriver final : public Driver {
  private:
   Status RunReactors(std::span<const Reactor> reactors) override {
     if (!stepped_) return RunOnThreads(reactors);
-    for (const auto poller = InTurns(reactors); poller();) {
-    }
+    RunInTurns(reactors.size(), [reactors](size_t index) { return reactors[index].poller(); });
     return {};
   }
 

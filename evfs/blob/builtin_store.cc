@@ -58,7 +58,7 @@ Task<Result<BlobId>> BuiltinStore::CreateBlob(const std::string& label, uint64_t
 }
 
 Task<Status> BuiltinStore::ResizeBlob(BlobId id, uint64_t clusters) {
-  BlobRecord record = blobs_[RootOfId(id)].record;
+  BlobRecord record = blobs_[RootOfId(id)];
   const std::vector<ClusterRun> cut = CutRuns(record.runs, clusters);
   clusters_.Extend(record.runs, clusters - record.clusters());
   CO_TRY(co_await Persist(std::move(record)));
@@ -69,7 +69,8 @@ Task<Status> BuiltinStore::ResizeBlob(BlobId id, uint64_t clusters) {
 Task<Status> BuiltinStore::DeleteBlob(BlobId id) {
   const PageBuffer blank(kPageBytes);
   CO_TRY(co_await WriteMetadataPage(RootOfId(id), PageOf(blank)));
-  const BlobRecord record = std::exchange(blobs_[RootOfId(id)], Blob()).record;
+  const BlobRecord record = std::exchange(blobs_[RootOfId(id)], BlobRecord());
+  run_ends_.Set(RootOfId(id), nullptr);
   free_pages_.insert(RootOfId(id));
   free_pages_.insert(record.chain.begin(), record.chain.end());
   for (const ClusterRun& run : record.runs) clusters_.Release(run);
@@ -83,11 +84,10 @@ Task<Status> BuiltinStore::TransferPiece(IoDirection direction, BlobId id, uint6
 }
 
 BuiltinStore::DeviceExtent BuiltinStore::Locate(BlobId id, uint64_t offset_bytes) const {
-  const Blob& blob = blobs_[RootOfId(id)];
-  const auto end = std::ranges::upper_bound(blob.run_end_bytes, offset_bytes);
-  const ClusterRun& run = blob.record.runs[end - blob.run_end_bytes.begin()];
-  const uint64_t left_bytes = *end - offset_bytes;
-  return {run.end() * kClusterBytes - left_bytes, left_bytes};
+  const RunEnd& end =
+      *std::ranges::upper_bound(*run_ends_[RootOfId(id)], offset_bytes, {}, &RunEnd::blob_bytes);
+  const uint64_t left_bytes = end.blob_bytes - offset_bytes;
+  return {end.device_bytes - left_bytes, left_bytes};
 }
 
 // Writes a new chain to free pages, and then the root, which commits the change.
@@ -115,14 +115,14 @@ Task<Status> BuiltinStore::WriteMetadataPage(uint32_t index, Page page) {
 void BuiltinStore::Publish(BlobRecord record) {
   const size_t root = RootOfId(record.id);
   if (root >= blobs_.size()) blobs_.resize(root + 1);
-  Blob& blob = blobs_[root];
-  blob.record = std::move(record);
-  blob.run_end_bytes.clear();
+  auto ends = std::make_shared<std::vector<RunEnd>>();
   uint64_t end_bytes = 0;
-  for (const ClusterRun& run : blob.record.runs) {
+  for (const ClusterRun& run : record.runs) {
     end_bytes += run.count * kClusterBytes;
-    blob.run_end_bytes.push_back(end_bytes);
+    ends->push_back({end_bytes, run.end() * kClusterBytes});
   }
+  run_ends_.Set(root, std::move(ends));
+  blobs_[root] = std::move(record);
 }
 
 void BuiltinStore::ClaimPage(uint32_t index) {

@@ -20,14 +20,15 @@ class BuiltinStore final : public GuardedStore {
   BuiltinStore(std::unique_ptr<Guard> loaded, StoreScan scan, bool read_only = false);
 
   // Writes a blob's pages anew, as the scan gave them.
-  Task<Status> Rewrite(BlobId id) { return Persist(blobs_[RootOfId(id)].record); }
+  Task<Status> Rewrite(BlobId id) { return Persist(blobs_[RootOfId(id)]); }
 
  private:
-  struct Blob {
-    BlobRecord record;
-    // For each run, the offset in the blob at which it ends.
-    std::vector<uint64_t> run_end_bytes;
+  // A run of a blob's clusters, by where it ends: in the blob, and on the device.
+  struct RunEnd {
+    uint64_t blob_bytes;
+    uint64_t device_bytes;
   };
+
   struct DeviceExtent {
     uint64_t device_offset_bytes;
     uint64_t contiguous_bytes;
@@ -53,7 +54,8 @@ class BuiltinStore final : public GuardedStore {
   uint32_t AllocatePage();
 
   // By the index of the root.
-  std::vector<Blob> blobs_;
+  std::vector<BlobRecord> blobs_;
+  Replicated<std::shared_ptr<const std::vector<RunEnd>>> run_ends_;
   ClusterAllocator clusters_;
   // The free metadata pages are these, and all from `unused_from_` on.
   std::set<uint32_t> free_pages_;

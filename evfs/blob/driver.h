@@ -22,15 +22,14 @@ class Driver {
   virtual std::string_view name() const = 0;
 
   // Turns the calling thread into the first reactor, starts the others, and returns once all their
-  // pollers have returned false. Devices and stores belong to the first, whose poller calls
-  // Device::Poll() and RunScheduled() itself. A poller may sleep, but not for long. Once per
-  // process.
+  // pollers have returned false. Each poller calls Device::Poll() and RunScheduled() itself. A
+  // poller may sleep, but not for long. Once per process.
   Status Run(std::span<const Reactor> reactors) { return RunReactors(reactors); }
   Status Run(const std::function<bool()>& poller) {
     const Reactor only{[&poller] { return poller(); }};
     return RunReactors(std::span(&only, 1));
   }
-  // Whether the driver has no work of its own queued, so that the poller may sleep.
+  // Whether the driver has no work of its own queued, so that the calling poller may sleep.
   virtual bool idle() const = 0;
 
   // Inside Run() only. `device` must outlive the store.

@@ -111,7 +111,9 @@ Task<Result<std::unique_ptr<Guard>>> Guard::Open(Device& device, ConstPage super
 void Guard::SetSuperBlock(const SuperBlock& super) {
   super_ = super;
   super_.clean = false;
-  data_offset_bytes_ = geometry().first_data_cluster() * kClusterBytes;
+  // Once other pollers read it, it no longer changes.
+  const uint64_t offset_bytes = geometry().first_data_cluster() * kClusterBytes;
+  if (data_offset_bytes_ != offset_bytes) data_offset_bytes_ = offset_bytes;
 }
 
 Task<Status> Guard::Recover(ConstPage super_page, Reach reach) {

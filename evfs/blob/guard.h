@@ -59,6 +59,8 @@ class Guard final : public Device {
   Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) override;
   Task<Status> Write(uint64_t offset_bytes, std::span<const iovec> buffers) override;
   Task<Status> Flush() override { return log_.Flush(); }
+  Task<Status> OpenChannel() override { return device_.OpenChannel(); }
+  void CloseChannel() override { device_.CloseChannel(); }
   bool Poll() override { return device_.Poll(); }
   int wait_fd() const override { return device_.wait_fd(); }
   size_t in_flight() const override { return device_.in_flight(); }

@@ -10,8 +10,9 @@ uint64_t GuardedStore::total_clusters() const {
 
 std::vector<BlobInfo> GuardedStore::List() const {
   std::vector<BlobInfo> list;
-  for (const BlobInfo& blob : blobs_) {
-    if (blob.id != 0) list.push_back(blob);
+  for (size_t root = 0; root < sizes_.size(); ++root) {
+    const Size& size = sizes_[root];
+    if (size.id != 0) list.push_back({size.id, size.clusters, labels_[root]});
   }
   return list;
 }
@@ -24,12 +25,9 @@ void GuardedStore::AddLoadedBlob(BlobInfo blob) {
 
 void GuardedStore::Insert(BlobInfo blob) {
   const size_t root = RootOfId(blob.id);
-  if (root >= blobs_.size()) blobs_.resize(root + 1);
-  blobs_[root] = std::move(blob);
-}
-
-bool GuardedStore::Exists(BlobId id) const {
-  return id != 0 && RootOfId(id) < blobs_.size() && blobs_[RootOfId(id)].id == id;
+  sizes_.Set(root, {blob.id, blob.clusters});
+  labels_.resize(sizes_.size());
+  labels_[root] = std::move(blob.label);
 }
 
 Status GuardedStore::CheckChange(BlobId id) const {
@@ -69,25 +67,25 @@ Task<Result<BlobId>> GuardedStore::Create(std::string label, uint64_t clusters) 
 
 Task<Status> GuardedStore::Resize(BlobId id, uint64_t clusters) {
   CO_TRY(CheckChange(id));
-  const uint64_t before = blobs_[RootOfId(id)].clusters;
+  const uint64_t before = ClustersOf(id);
   if (clusters == before) co_return Status();
   const uint64_t kept = std::min(before, clusters);
   if (clusters - kept > free_clusters()) co_return Status(ENOSPC);
 
   owned_clusters_ += clusters - kept;
-  blobs_[RootOfId(id)].clusters = kept;
+  sizes_.Set(RootOfId(id), {id, kept});
   const Status status = co_await ResizeBlob(id, clusters);
   CO_TRY(Outcome(status));
   owned_clusters_ -= before - kept;
-  blobs_[RootOfId(id)].clusters = clusters;
+  sizes_.Set(RootOfId(id), {id, clusters});
   co_return Status();
 }
 
 Task<Status> GuardedStore::Delete(BlobId id) {
   CO_TRY(CheckChange(id));
   if (id == super_blob_) co_return Status(EBUSY);
-  const uint64_t clusters = blobs_[RootOfId(id)].clusters;
-  blobs_[RootOfId(id)] = BlobInfo();
+  const uint64_t clusters = ClustersOf(id);
+  sizes_.Set(RootOfId(id), {});
   const Status status = co_await DeleteBlob(id);
   CO_TRY(Outcome(status));
   --blob_count_;
@@ -99,7 +97,7 @@ Task<Status> GuardedStore::Transfer(IoDirection direction, BlobId id, uint64_t o
                                     std::span<const iovec> buffers) {
   if (!Exists(id)) return Finished(Status(ENOENT));
   if (read_only_ && direction == IoDirection::kWrite) return Finished(Status(EROFS));
-  if (!IsValidTransfer(offset_bytes, buffers, blobs_[RootOfId(id)].clusters * kClusterBytes)) {
+  if (!IsValidTransfer(offset_bytes, buffers, ClustersOf(id) * kClusterBytes)) {
     return Finished(Status(EINVAL));
   }
   const uint64_t total_bytes = TotalBytes(buffers);

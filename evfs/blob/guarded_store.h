@@ -32,6 +32,8 @@ class GuardedStore : public BlobStore {
   Task<Status> Write(BlobId id, uint64_t offset_bytes, std::span<const iovec> buffers) final {
     return Transfer(IoDirection::kWrite, id, offset_bytes, buffers);
   }
+  Task<Status> OpenChannel() override { return guard_->OpenChannel(); }
+  void CloseChannel() override { guard_->CloseChannel(); }
   Task<Status> Flush() final { return guard_->Flush(); }
   Task<Status> Close() final;
 
@@ -48,14 +50,21 @@ class GuardedStore : public BlobStore {
   virtual Task<Result<BlobId>> CreateBlob(const std::string& label, uint64_t clusters) = 0;
   virtual Task<Status> ResizeBlob(BlobId id, uint64_t clusters) = 0;
   virtual Task<Status> DeleteBlob(BlobId id) = 0;
-  // The most that one TransferPiece() at this offset may move.
+  // These two are for any poller. The most that one TransferPiece() at this offset may move.
   virtual uint64_t PieceBytes(BlobId id, uint64_t offset_bytes) const = 0;
   virtual Task<Status> TransferPiece(IoDirection direction, BlobId id, uint64_t offset_bytes,
                                      std::span<const iovec> buffers) = 0;
   virtual Task<Status> Unload() = 0;
 
  private:
-  bool Exists(BlobId id) const;
+  struct Size {
+    // 0 for an unused slot.
+    BlobId id = 0;
+    uint64_t clusters = 0;
+  };
+
+  bool Exists(BlobId id) const { return id != 0 && sizes_[RootOfId(id)].id == id; }
+  uint64_t ClustersOf(BlobId id) const { return sizes_[RootOfId(id)].clusters; }
   Status CheckWritable() const { return read_only_ ? Status(EROFS) : failure_; }
   Status CheckChange(BlobId id) const;
   Status Outcome(const Status& status);
@@ -67,8 +76,9 @@ class GuardedStore : public BlobStore {
 
   std::unique_ptr<Guard> guard_;
   const bool read_only_;
-  // By the index of the root. An unused slot has id 0.
-  std::vector<BlobInfo> blobs_;
+  // By the index of the root.
+  Replicated<Size> sizes_;
+  std::vector<std::string> labels_;
   std::optional<BlobId> super_blob_;
   Mutex setting_super_blob_;
   // These two count from before a change that adds until after one that takes away.

@@ -21,7 +21,7 @@ SpdkBsDevice::SpdkBsDevice(Device& device) : spdk_bs_dev{}, device_(device) {
   blockcnt = device.size_bytes() / kPageBytes;
   blocklen = kPageBytes;
   phys_blocklen = kPageBytes;
-  // A channel is only compared with null and handed back.
+  // A channel is only compared with null and handed back. The device knows the caller's.
   create_channel = [](spdk_bs_dev* base) { return reinterpret_cast<spdk_io_channel*>(base); };
   destroy_channel = [](spdk_bs_dev*, spdk_io_channel*) {};
   destroy = [](spdk_bs_dev* base) { Of(base).released_.Set(true); };
@@ -55,7 +55,7 @@ void SpdkBsDevice::OnMetadata(spdk_bs_dev* base, spdk_io_channel*, void* bytes, 
 
 Task<> SpdkBsDevice::Reply(Task<Status> work, spdk_bs_dev_cb_args* reply) {
   const Status status = co_await work;
-  if (!status.ok()) last_failure_ = status;
+  if (!status.ok()) *last_failure_ = status;
   reply->cb_fn(reply->channel, reply->cb_arg, -status.code());
 }
 

@@ -23,7 +23,7 @@ class SpdkBsDevice : public spdk_bs_dev {
   void ShowAsClean(bool clean) { show_as_clean_ = clean; }
   // The device's own Status for an errno value that came back through Blobstore.
   Status Explain(int code) const {
-    return code != 0 && code == last_failure_.code() ? last_failure_ : Status(code);
+    return code != 0 && code == last_failure_->code() ? *last_failure_ : Status(code);
   }
   // Blobstore lets go of its device a few messages after an unload or a failed load.
   Task<> WaitForRelease() { co_await released_; }
@@ -43,7 +43,7 @@ class SpdkBsDevice : public spdk_bs_dev {
 
   Device& device_;
   bool show_as_clean_ = false;
-  Status last_failure_;
+  PerPoller<Status> last_failure_;
   Completion<bool> released_;
 };
 

@@ -9,8 +9,9 @@
 
 namespace evfs::blobstore {
 
-// Calls to Blobstore that may be waiting for one of its messages, which no descriptor announces.
-inline size_t pending_calls = 0;
+// Calls to Blobstore that may be waiting for a message of its to this reactor, which no descriptor
+// announces.
+inline thread_local size_t pending_calls = 0;
 
 // The callback of one call to Blobstore: pass `Done` or `DoneWith` and the address, then Wait().
 template <typename T = bool>

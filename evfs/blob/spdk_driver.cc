@@ -32,6 +32,10 @@ spdk_bs_opts StoreOptions(const Geometry& geometry) {
   return options;
 }
 
+void TellOthers(void (*work)()) {
+  for (PollerId poller = 1; poller < PollerCount(); ++poller) Tell(poller, work);
+}
+
 // Every blob is kept open.
 class SpdkStore final : public GuardedStore {
  public:
@@ -62,10 +66,10 @@ class SpdkStore final : public GuardedStore {
 
   Task<Status> Unload() override {
     if (store_ == nullptr) co_return Status();
-    for (spdk_blob*& blob : handles_) {
-      if (blob != nullptr) CO_TRY(co_await CloseHandle(std::exchange(blob, nullptr)));
+    for (size_t root = 0; root < handles_.size(); ++root) {
+      if (handles_[root] != nullptr) CO_TRY(co_await CloseHandle(root));
     }
-    if (channel_ != nullptr) spdk_bs_free_io_channel(channel_);
+    channels_->reset();
     SpdkOperation call;
     spdk_bs_unload(std::exchange(store_, nullptr), call.Done, &call);
     const Result<bool> unloaded = co_await call.Wait("unload");
@@ -73,8 +77,32 @@ class SpdkStore final : public GuardedStore {
     co_return unloaded.status();
   }
 
+  Task<Status> OpenChannel() override {
+    CO_TRY(co_await GuardedStore::OpenChannel());
+    co_return AllocateChannel();
+  }
+  void CloseChannel() override {
+    channels_->reset();
+    GuardedStore::CloseChannel();
+  }
+
  private:
-  spdk_blob*& Handle(BlobId id) { return handles_[RootOfId(id)]; }
+  struct Channel {
+    explicit Channel(spdk_io_channel* allocated) : handle(allocated) {}
+    ~Channel() { spdk_bs_free_io_channel(handle); }
+
+    spdk_io_channel* const handle;
+    Slots transfers{kMaxTransfers};
+  };
+
+  spdk_blob* Handle(BlobId id) const { return handles_[RootOfId(id)]; }
+
+  Status AllocateChannel() {
+    spdk_io_channel* handle = spdk_bs_alloc_io_channel(store_);
+    if (handle == nullptr) return Status(ENOMEM);
+    channels_->emplace(handle);
+    return {};
+  }
 
   Task<Status> Start(decltype(&spdk_bs_load) start, std::string_view action) {
     spdk_bs_opts options = StoreOptions(guard().geometry());
@@ -86,20 +114,20 @@ class SpdkStore final : public GuardedStore {
       co_return store.status();
     }
     store_ = *store;
-    channel_ = spdk_bs_alloc_io_channel(store_);
-    co_return Status(channel_ != nullptr ? 0 : ENOMEM);
+    co_return AllocateChannel();
   }
 
   Task<Status> Open(BlobId id) {
     SpdkOperation<spdk_blob*> call;
     spdk_bs_open_blob(store_, id, call.DoneWith, &call);
     CO_TRY_ASSIGN(spdk_blob* const blob, co_await call.Wait("open a blob"));
-    if (RootOfId(id) >= handles_.size()) handles_.resize(RootOfId(id) + 1);
-    Handle(id) = blob;
+    handles_.Set(RootOfId(id), blob);
     co_return Status();
   }
 
-  static Task<Status> CloseHandle(spdk_blob* blob) {
+  Task<Status> CloseHandle(size_t root) {
+    spdk_blob* const blob = handles_[root];
+    handles_.Set(root, nullptr);
     SpdkOperation call;
     spdk_blob_close(blob, call.Done, &call);
     co_return (co_await call.Wait("close a blob")).status();
@@ -136,9 +164,13 @@ class SpdkStore final : public GuardedStore {
 
   Task<Status> ResizeBlob(BlobId id, uint64_t clusters) override {
     const Slots::Held slot = co_await changes_.Take();
+    // A resize visits every channel twice, so no reactor may sleep meanwhile.
+    TellOthers([] { ++pending_calls; });
     SpdkOperation resize;
     spdk_blob_resize(Handle(id), clusters, resize.Done, &resize);
-    CO_TRY(co_await resize.Wait("resize a blob"));
+    const Result<bool> resized = co_await resize.Wait("resize a blob");
+    TellOthers([] { --pending_calls; });
+    CO_TRY(resized);
     SpdkOperation sync;
     spdk_blob_sync_md(Handle(id), sync.Done, &sync);
     co_return (co_await sync.Wait("save a blob")).status();
@@ -146,7 +178,7 @@ class SpdkStore final : public GuardedStore {
 
   Task<Status> DeleteBlob(BlobId id) override {
     const Slots::Held slot = co_await changes_.Take();
-    CO_TRY(co_await CloseHandle(std::exchange(Handle(id), nullptr)));
+    CO_TRY(co_await CloseHandle(RootOfId(id)));
     SpdkOperation call;
     spdk_bs_delete_blob(store_, id, call.Done, &call);
     co_return (co_await call.Wait("delete a blob")).status();
@@ -159,11 +191,13 @@ class SpdkStore final : public GuardedStore {
 
   Task<Status> TransferPiece(IoDirection direction, BlobId id, uint64_t offset_bytes,
                              std::span<const iovec> buffers) override {
-    const Slots::Held slot = co_await transfers_.Take();
+    Channel& channel = **channels_;
+    const Slots::Held slot = co_await channel.transfers.Take();
     Completion<int> done;
     (direction == IoDirection::kRead ? spdk_blob_io_readv : spdk_blob_io_writev)(
-        Handle(id), channel_, const_cast<iovec*>(buffers.data()), static_cast<int>(buffers.size()),
-        offset_bytes / kPageBytes, TotalBytes(buffers) / kPageBytes,
+        Handle(id), channel.handle, const_cast<iovec*>(buffers.data()),
+        static_cast<int>(buffers.size()), offset_bytes / kPageBytes,
+        TotalBytes(buffers) / kPageBytes,
         [](void* context, int error) { static_cast<Completion<int>*>(context)->Set(-error); },
         &done);
     co_return device_.Explain(co_await done);
@@ -171,11 +205,10 @@ class SpdkStore final : public GuardedStore {
 
   SpdkBsDevice device_;
   spdk_blob_store* store_ = nullptr;
-  spdk_io_channel* channel_ = nullptr;
+  PerPoller<std::optional<Channel>> channels_;
   // By the index of the root.
-  std::vector<spdk_blob*> handles_;
+  Replicated<spdk_blob*> handles_;
   Slots changes_{kMaxChanges};
-  Slots transfers_{kMaxTransfers};
 };
 
 Task<Result<std::unique_ptr<BlobStore>>> KeepIfStarted(std::unique_ptr<SpdkStore> store,
@@ -212,10 +245,11 @@ class SpdkDriver final : public Driver {
 
  private:
   Status RunReactors(std::span<const Reactor> reactors) override {
-    return stepped_ ? spdk::RunSteppedReactor(InTurns(reactors)) : spdk::RunReactors(reactors);
+    return stepped_ ? stepped_reactors_.Run(reactors) : spdk::RunReactors(reactors);
   }
 
   const bool stepped_;
+  spdk::SteppedReactors stepped_reactors_;
 };
 
 }  // namespace

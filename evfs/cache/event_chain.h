@@ -39,7 +39,7 @@ class EventChain {
 
  private:
   void Mark(bool chained) {
-    const shm::Version::Change change(inode_.version);
+    const shm::Version::Change change(inode_.content_version);
     inode_.flags = chained ? inode_.flags | shm::kInodeChained : inode_.flags & ~shm::kInodeChained;
   }
 

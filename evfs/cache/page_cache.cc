@@ -1,26 +1,17 @@
 #include "evfs/cache/page_cache.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 
-#include "evfs/base/huge_pages.h"
 #include "evfs/base/log.h"
 
 namespace evfs {
 namespace {
-
-// One system call for this many new frames costs far less than a fault for each.
-constexpr uint32_t kPopulateFrames = 32;
 
 bool IsHeld(PageCache::State state) {
   return state != PageCache::State::kFree && state != PageCache::State::kClean;
 }
 
 }  // namespace
-
-PageCache::PageCache(shm::View view, shm::Commons* commons, Counters& counters)
-    : view_(view), commons_(commons), counters_(counters) {}
 
 void PageCache::SetState(FrameId frame, State state) {
   const State old = std::exchange(pages_[frame].state, state);
@@ -29,49 +20,61 @@ void PageCache::SetState(FrameId frame, State state) {
   held_ += IsHeld(state) - IsHeld(old);
 }
 
-void PageCache::Populate() {
-  constexpr uint32_t kHugeFrames = kHugePageBytes / kPageBytes;
-  constexpr uint32_t kRetryFrames = 128 * kHugeFrames;
-  std::byte* const start = bytes(populated_ + 1);
-  const uint32_t left = capacity() - populated_;
-  if (populated_ % kHugeFrames == 0 && populated_ >= next_huge_ && left >= kHugeFrames) {
-    *start = {};
-    if (MakeHugePage(start)) {
-      populated_ += kHugeFrames;
-      return;
-    }
-    next_huge_ = populated_ + kRetryFrames;
-  }
-  const uint32_t frames = std::min(kPopulateFrames, left);
-  // An engine that is hardly used stays small, and starts fast.
-  if (populated_ != 0) madvise(start, frames * kPageBytes, MADV_POPULATE_WRITE);
-  populated_ += frames;
-}
-
 FrameId PageCache::TakeFrame() {
-  if (free_list_ == 0 && pages_.size() <= capacity()) {
-    const auto frame = static_cast<FrameId>(pages_.size());
-    if (frame > populated_) Populate();
-    pages_.emplace_back();
-    return frame;
+  ++frames_taken_;
+  if (free_list_ == 0) {
+    if (const FrameId frame = share_.TakeNeverUsed(); frame != 0) return frame;
+    Evict();
   }
-  if (free_list_ == 0) Evict();
   const FrameId frame = std::exchange(free_list_, pages_[free_list_].next);
   pages_[frame] = {};
   return frame;
 }
 
-// Second chance. Programs can set the marks again at any time, so after one turn they are ignored.
-void PageCache::Evict() {
-  EVFS_CHECK(held_ < capacity());
-  for (uint32_t steps = 0;; ++steps) {
-    clock_hand_ = clock_hand_ % capacity() + 1;
-    if (state(clock_hand_) != State::kClean) continue;
-    if (commons_->touched(clock_hand_) == 0 || steps >= capacity()) break;
-    commons_->touched(clock_hand_) = 0;
+bool PageCache::EvictIfCold(FrameId frame, bool even_if_touched) {
+  if (state(frame) != State::kClean) return false;
+  if (commons_->touched(frame) != 0 && !even_if_touched) {
+    commons_->touched(frame) = 0;
+    return false;
   }
   ++counters_.pages_evicted;
-  Drop(clock_hand_);
+  Drop(frame);
+  return true;
+}
+
+// Second chance. Programs can set the marks again at any time, so after one lap they are ignored.
+void PageCache::Evict() {
+  EVFS_CHECK(held_ < capacity());
+  for (uint32_t steps = 0; !EvictIfCold(share_.Advance(), steps >= capacity());) ++steps;
+}
+
+FrameLot PageCache::GiveUpFrames(uint32_t max_frames, uint64_t until_hand) {
+  const uint32_t least = view_.geometry().frames / view_.sharding().pollers() / 8;
+  const uint32_t kept = std::max({FrameShare::kMinFrames, least, 2 * held_});
+  const uint32_t most = std::min(max_frames, capacity() - std::min(capacity(), kept));
+  FrameLot lot;
+  const auto give_up_free = [&] {
+    share_.Remove(lot.used.emplace_back(std::exchange(free_list_, pages_[free_list_].next)));
+  };
+
+  // It keeps enough not to have to ask for them back at once.
+  if (capacity() - used_ >= 2 * max_frames) {
+    while (free_list_ != 0 && lot.used.size() < most) give_up_free();
+    lot.never_used = share_.RemoveNeverUsed(most - lot.used.size());
+    return lot;
+  }
+  share_.SkipLaps(until_hand);
+  for (uint32_t steps = 0; steps < 4 * max_frames && lot.used.size() < most; ++steps) {
+    if (used_ == 0 || share_.hand() >= until_hand) break;
+    if (EvictIfCold(share_.Advance(), false)) give_up_free();
+  }
+  return lot;
+}
+
+void PageCache::AddFrames(const FrameLot& lot) {
+  share_.Add(lot);
+  for (const FrameId frame : lot.used) pages_[frame].next = std::exchange(free_list_, frame);
+  room_.WakeAll();
 }
 
 void PageCache::Link(FrameId frame, uint32_t inode, uint32_t page) {
@@ -82,11 +85,12 @@ void PageCache::Link(FrameId frame, uint32_t inode, uint32_t page) {
   shared.next_in_bucket = bucket;
   bucket = frame;
 
-  if (inode >= by_inode_.size()) by_inode_.resize(inode + 1);
-  Resident& resident = by_inode_[inode];
+  const uint32_t index = view_.sharding().IndexOf(inode);
+  if (index >= by_inode_.size()) by_inode_.resize(index + 1);
+  Resident& resident = by_inode_[index];
   pages_[frame].previous = 0;
   pages_[frame].next = resident.first;
-  pages_[resident.first].previous = frame;
+  if (resident.first != 0) pages_[resident.first].previous = frame;
   resident.first = frame;
   ++resident.count;
 }
@@ -102,9 +106,9 @@ void PageCache::Unlink(FrameId frame) {
   shared.version.EndChange();
 
   const Page& gone = pages_[frame];
-  (gone.previous != 0 ? pages_[gone.previous].next : by_inode_[inode].first) = gone.next;
-  pages_[gone.next].previous = gone.previous;
-  --by_inode_[inode].count;
+  (gone.previous != 0 ? pages_[gone.previous].next : ResidentOf(inode).first) = gone.next;
+  if (gone.next != 0) pages_[gone.next].previous = gone.previous;
+  --ResidentOf(inode).count;
 }
 
 FrameId PageCache::BeginFill(uint32_t inode, uint32_t page) {
@@ -143,32 +147,9 @@ FrameId PageCache::StoreNew(uint32_t inode, uint32_t page, size_t offset_bytes,
   std::byte* const place = bytes(frame) + offset_bytes;
   std::memset(bytes(frame), 0, offset_bytes);
   std::memset(place + data.size(), 0, kPageBytes - offset_bytes - data.size());
-  if (JoinsBatch(frame, data)) {
-    crew_->Add(frame, place, data);
-    pages_[batch_.emplace_back(frame)].in_batch = true;
-    SetState(frame, State::kClean);
-  } else {
-    std::memcpy(place, data.data(), data.size());
-    EndFill(frame);
-  }
+  std::memcpy(place, data.data(), data.size());
+  EndFill(frame);
   return frame;
-}
-
-void PageCache::AddToBatch(FrameId frame, size_t offset_bytes, std::span<const std::byte> data) {
-  crew_->Add(frame, bytes(frame) + offset_bytes, data);
-  if (pages_[frame].in_batch) return;
-  view_.frame(frame).version.BeginChange();
-  pages_[batch_.emplace_back(frame)].in_batch = true;
-}
-
-void PageCache::EndBatch() {
-  if (!batch_.empty()) crew_->Run();
-  for (const FrameId frame : batch_) {
-    pages_[frame].in_batch = false;
-    view_.frame(frame).version.EndChange();
-  }
-  batch_.clear();
-  crew_ = nullptr;
 }
 
 void PageCache::ZeroFrom(FrameId frame, size_t offset_bytes) {
@@ -178,14 +159,15 @@ void PageCache::ZeroFrom(FrameId frame, size_t offset_bytes) {
 
 std::vector<FrameId> PageCache::FramesOf(uint32_t inode, uint32_t first, uint32_t end) const {
   std::vector<FrameId> frames;
-  if (inode >= by_inode_.size() || first >= end) return frames;
-  if (end - first < by_inode_[inode].count) {
+  const uint32_t index = view_.sharding().IndexOf(inode);
+  if (index >= by_inode_.size() || first >= end) return frames;
+  if (end - first < by_inode_[index].count) {
     for (uint32_t page = first; page < end; ++page) {
       if (const FrameId frame = Find(inode, page); frame != 0) frames.push_back(frame);
     }
     return frames;
   }
-  for (FrameId frame = by_inode_[inode].first; frame != 0; frame = pages_[frame].next) {
+  for (FrameId frame = by_inode_[index].first; frame != 0; frame = pages_[frame].next) {
     if (page_number(frame) >= first && page_number(frame) < end) frames.push_back(frame);
   }
   return frames;

@@ -2,21 +2,22 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "evfs/base/counters.h"
+#include "evfs/base/cpu.h"
 #include "evfs/base/sync.h"
-#include "evfs/cache/copy_crew.h"
+#include "evfs/cache/frame_share.h"
 #include "evfs/shm/commons.h"
 #include "evfs/shm/view.h"
 
 namespace evfs {
 
-using shm::FrameId;
-
-// The frames of the view: which page each holds, in what state, and which to evict next. It does
-// no I/O. Owning poller only. Any call that takes a frame may evict any kClean one.
+// One poller's frames of the view: which page of its files each holds, in what state, and which to
+// evict next. It does no I/O. Any call that takes a frame may evict any kClean one.
 class PageCache {
  public:
   enum class State : uint8_t {
@@ -32,8 +33,6 @@ class PageCache {
 
   struct Page {
     State state = State::kFree;
-    // It waits for a copy of the batch, and its version stays odd until then.
-    bool in_batch = false;
     // For DirtyPages: the bytes that are neither in the journal nor in their place. Empty if the
     // end is 0.
     uint16_t unlogged_begin = 0;
@@ -43,10 +42,17 @@ class PageCache {
     FrameId next = 0;
   };
 
-  PageCache(shm::View view, shm::Commons* commons, Counters& counters);
+  // A Page for every frame, which only the poller that has the frame touches. Like a frame, it
+  // takes memory once it is used.
+  using Pages = std::unique_ptr<Page[], decltype(&free)>;
+  static Pages AllocatePages(uint32_t frames) {
+    return {static_cast<Page*>(calloc(frames + 1, sizeof(Page))), free};
+  }
+
+  PageCache(shm::View view, shm::Commons* commons, Page* pages, PollerId poller, Counters& counters)
+      : view_(view), commons_(commons), counters_(counters), pages_(pages), share_(view, poller) {}
 
   FrameId Find(uint32_t inode, uint32_t page) const { return view_.FindFrame(inode, page); }
-  // The reference lasts until a frame is taken.
   Page& page(FrameId frame) { return pages_[frame]; }
   State state(FrameId frame) const { return pages_[frame].state; }
   uint32_t page_number(FrameId frame) const { return view_.frame(frame).page; }
@@ -85,7 +91,6 @@ class PageCache {
 
   // Changes bytes that programs may be reading.
   void Store(FrameId frame, size_t offset_bytes, std::span<const std::byte> data) {
-    if (JoinsBatch(frame, data)) return AddToBatch(frame, offset_bytes, data);
     const shm::Version::Change change(view_.frame(frame).version);
     std::memcpy(bytes(frame) + offset_bytes, data.data(), data.size());
   }
@@ -94,20 +99,21 @@ class PageCache {
                    std::span<const std::byte> data);
   void ZeroFrom(FrameId frame, size_t offset_bytes);
 
-  // Between these, the two kinds of store may leave their copying to the crew, if there is one.
-  // The data must last, and frames that were stored to must stay kDirty, unread and in place.
-  void BeginBatch(CopyCrew* crew) { crew_ = crew; }
-  void EndBatch();
-  size_t batch_bytes() const { return batch_.empty() ? 0 : crew_->gathered_bytes(); }
-
   // The inode's frames for the pages in [first, end), in no order.
   std::vector<FrameId> FramesOf(uint32_t inode, uint32_t first, uint32_t end) const;
 
-  uint32_t capacity() const { return view_.geometry().frames; }
+  uint32_t capacity() const { return share_.size(); }
   uint32_t used() const { return used_; }
   uint32_t dirty() const { return dirty_; }
   // Frames that cannot be evicted.
   uint32_t held() const { return held_; }
+
+  // For FrameTrade.
+  uint64_t frames_taken() const { return frames_taken_; }
+  uint64_t hand() const { return share_.hand(); }
+  // Those that it can spare, or else those that it evicts before its hand reaches `until_hand`.
+  FrameLot GiveUpFrames(uint32_t max_frames, uint64_t until_hand);
+  void AddFrames(const FrameLot& lot);
 
  private:
   struct Resident {
@@ -115,12 +121,8 @@ class PageCache {
     uint32_t count = 0;
   };
 
-  bool JoinsBatch(FrameId frame, std::span<const std::byte> data) const {
-    constexpr size_t kMinBytes = 1024;
-    return crew_ != nullptr && (data.size() >= kMinBytes || pages_[frame].in_batch);
-  }
-  void AddToBatch(FrameId frame, size_t offset_bytes, std::span<const std::byte> data);
-  void Populate();
+  Resident& ResidentOf(uint32_t inode) { return by_inode_[view_.sharding().IndexOf(inode)]; }
+  bool EvictIfCold(FrameId frame, bool even_if_touched);
   FrameId TakeFrame();
   void Evict();
   void Link(FrameId frame, uint32_t inode, uint32_t page);
@@ -129,20 +131,16 @@ class PageCache {
   shm::View view_;
   shm::Commons* commons_;
   Counters& counters_;
-  // Grows as frames are first used.
-  std::vector<Page> pages_{1};
+  Page* const pages_;
+  FrameShare share_;
+  // By Sharding::IndexOf().
   std::vector<Resident> by_inode_;
   FrameId free_list_ = 0;
-  FrameId clock_hand_ = 0;
-  // Frames that have been given memory, and from which on to try huge pages.
-  uint32_t populated_ = 0;
-  uint32_t next_huge_ = 1;
+  uint64_t frames_taken_ = 0;
   uint32_t used_ = 0;
   uint32_t dirty_ = 0;
   uint32_t held_ = 0;
   WaitQueue room_;
-  CopyCrew* crew_ = nullptr;
-  std::vector<FrameId> batch_;
 };
 
 }  // namespace evfs

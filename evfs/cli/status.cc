@@ -20,6 +20,12 @@ std::string Text(const std::string& key, const Json& value) {
 void PrintFields(const Json& object, int indent) {
   constexpr int kValueColumn = 24;
   for (const auto& [key, value] : object.items()) {
+    if (key == "pollers") {
+      for (size_t index = 0; index < value.size(); ++index) {
+        fmt::print("poller {}\n", index);
+        PrintFields(value[index], indent + 2);
+      }
+    }
     // These are for `evfs top`.
     if (value.is_array() || key == "latency_buckets") continue;
     if (value.is_string() && value.get<std::string>().empty()) continue;

@@ -69,10 +69,6 @@ void AddVolumeLines(const Change& status, std::vector<std::string>& lines) {
   const Change activity = status["activity"];
   const Change cache = status["cache"];
   const Change traffic = status["device_traffic"];
-  std::string loads;
-  for (size_t index = 0; index < status["poller_cpu_ns"].after.size(); ++index) {
-    loads += fmt::format(" {:.0f}%", status["poller_cpu_ns"][index].rate() / 1e7);
-  }
   lines = {
       fmt::format("{}: engine {}, {} driver, {} of {} free", status.after.value("device", ""),
                   status["pid"].now(), status.after.value("driver", ""),
@@ -85,7 +81,6 @@ void AddVolumeLines(const Change& status, std::vector<std::string>& lines) {
                   Short(traffic["reads"].rate()), flow(traffic["read_bytes"]),
                   Short(traffic["writes"].rate()), flow(traffic["written_bytes"]),
                   Short(traffic["flushes"].rate())),
-      "pollers " + loads,
       "",
       fmt::format("{:9}{:>8}{:>10}{:>10}{:>10}", "OPERATION", "PER SEC", "P50", "P99", "P99.9")};
   for (const char* name : kOperations) {
@@ -95,6 +90,22 @@ void AddVolumeLines(const Change& status, std::vector<std::string>& lines) {
     lines.push_back(fmt::format("{:9}{:>8}{:>10}{:>10}{:>10}", name,
                                 Short(operation["count"].rate()), Time(Percentile(times, 0.5)),
                                 Time(Percentile(times, 0.99)), Time(Percentile(times, 0.999))));
+  }
+}
+
+void AddPollerLines(const Change& status, std::vector<std::string>& lines) {
+  constexpr auto kRow = "{:<6}{:>6}{:>6}{:>8}{:>8}{:>8}{:>8}";
+  const auto share = [](const Change& time_ns) {
+    return fmt::format("{:.0f}%", time_ns.rate() / 1e7);
+  };
+  lines.emplace_back();
+  lines.push_back(fmt::format(kRow, "POLLER", "CPU", "BUSY", "WRITES", "CALLS", "DEVICE", "CACHE"));
+  for (size_t index = 0; index < status["pollers"].after.size(); ++index) {
+    const Change poller = status["pollers"][index];
+    lines.push_back(fmt::format(
+        kRow, index, share(status["poller_cpu_ns"][index]), share(poller["busy_ns"]),
+        Short(poller["writes"].rate()), Short(poller["calls"].rate()),
+        Short(poller["device_requests"].rate()), FormatSize(poller["cache_bytes"].now())));
   }
 }
 
@@ -146,6 +157,7 @@ std::vector<std::string> Describe(const Json& before, const Json& after) {
   const Change status{before, after, seconds};
   std::vector<std::string> lines;
   AddVolumeLines(status, lines);
+  AddPollerLines(status, lines);
   AddProcessLines(status, lines);
   return lines;
 }

@@ -19,13 +19,11 @@ struct ActivityTotals {
       }
     }
     for (const auto& tally : activity.tallies) read_misses += tally.read_misses;
-    chained_events += session.chained_writes;
   }
 
   std::array<uint64_t, shm::kOperations> counts{};
   std::array<std::array<uint64_t, shm::kLatencyBuckets>, shm::kOperations> latencies{};
   uint64_t read_misses = 0;
-  uint64_t chained_events = 0;
 };
 
 }  // namespace evfs::engine

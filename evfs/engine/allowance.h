@@ -1,15 +1,15 @@
 // Allowances: space that is set aside for threads ahead of their writes, so that those need not
 // wait to hear of ENOSPC.
 //
-// A channel's `allowed_pages` counts from its first write, so the thread and the engine each keep a
+// A ring's `allowed_pages` counts from its first write, so the thread and the engine each keep a
 // running sum and never write the same word.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 
-#include "evfs/engine/session.h"
-#include "evfs/fs/space/space.h"
+#include "evfs/engine/session_rings.h"
+#include "evfs/fs/space/quota.h"
 
 namespace evfs::engine {
 
@@ -24,10 +24,10 @@ inline std::optional<uint32_t> Spend(Allowance& allowance, const shm::Descriptor
   return write.cost_pages;
 }
 
-// Renews the allowance of a channel that writes, as far as the volume has space to spare.
-void TopUp(fs::Space& space, Channel& channel);
+// Renews the allowance of a channel that writes, as far as the quota has space to spare.
+void TopUp(fs::Quota& quota, Channel& channel);
 
 // Takes the allowance back. The thread must be gone, or have been told a round ago.
-void Cancel(fs::Space& space, Channel& channel);
+void Cancel(fs::Quota& quota, Channel& channel);
 
 }  // namespace evfs::engine

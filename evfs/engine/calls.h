@@ -1,7 +1,7 @@
 // What each kind of call does. shm/descriptor.h specifies them.
 #pragma once
 
-#include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -9,19 +9,17 @@
 #include "evfs/base/task.h"
 #include "evfs/engine/descriptions.h"
 #include "evfs/engine/locks.h"
-#include "evfs/engine/session.h"
+#include "evfs/engine/session_rings.h"
 #include "evfs/fs/volume.h"
 #include "evfs/shm/descriptor.h"
 
 namespace evfs::engine {
 
-// All that a call may touch.
+// All that a call on the first poller may touch.
 struct CallContext {
   fs::Volume& volume;
   Locks& locks;
   Descriptions& descriptions;
-  // Ends once the processes that are dead by now hold nothing.
-  std::function<Task<>()> notice_deaths;
 };
 
 // A call, copied out of its ring. Only the lengths of its names have been checked.
@@ -30,14 +28,23 @@ struct IncomingCall {
   std::string_view other_name() const { return std::string_view(names).substr(call.name_bytes); }
   bool has(uint32_t flag) const { return (call.flags & flag) != 0; }
 
-  Session* session = nullptr;
+  // EINVAL if it does not lie within the channel's.
+  Result<std::span<std::byte>> buffer() const;
+
+  SessionRings* rings = nullptr;
   Channel* channel = nullptr;
   shm::Descriptor descriptor;
   shm::Call call;
   std::string names;
 };
 
-// Fills in all of `reply` but its error.
+// These fill in all of `reply` but its error.
+
+// For shm::IsFileCall(), on the poller of `shard`. Only for what is no regular file does it turn to
+// the first.
+Task<Status> ServeFileCall(fs::Shard& shard, OnFirstPoller<fs::Volume> volume,
+                           const IncomingCall& incoming, shm::Reply& reply);
+// For all others.
 Task<Status> ServeCall(const CallContext& context, const IncomingCall& incoming, shm::Reply& reply);
 
 // The part of those for locks.

@@ -8,7 +8,7 @@ std::vector<bool> Descriptions::Mark(bool open_only) const {
   std::vector<bool> marked(end_);
   shm::StoreLoadFence();
   for (const Session& session : sessions_) {
-    session.ForEachReference([&](const shm::Reference& reference) {
+    ForEachReference(session.shared, [&](const shm::Reference& reference) {
       const bool open = reference.node().inode != 0;
       const uint32_t description = reference.description;
       if (description < end_ && (open || !open_only)) marked[description] = true;

@@ -10,7 +10,7 @@
 namespace evfs::engine {
 
 // Hands out the Descriptions in the commons. Processes share them and die without a word, so nobody
-// gives one back: those that no Reference names are collected. Owning poller only.
+// gives one back: those that no Reference names are collected. First poller only.
 class Descriptions {
  public:
   Descriptions(const Sessions& sessions, shm::Commons& commons)

@@ -27,7 +27,8 @@ Result<Host> Host::Create(const Settings& settings, Result<std::unique_ptr<Devic
   return Host(settings, std::move(driver), std::move(*device));
 }
 
-Status Host::Run(Task<Status> task, const std::function<bool()>& step, CopyCrew* crew) {
+Status Host::Run(Task<Status> task, const std::function<bool()>& step,
+                 const std::function<bool(PollerId)>& step_other) {
   std::optional<Status> outcome;
   bool started = false;
   const auto poller = [&] {
@@ -39,11 +40,12 @@ Status Host::Run(Task<Status> task, const std::function<bool()>& step, CopyCrew*
         poll(&ready, 1, kMaxWaitMs);
       }
     }
-    if (outcome && crew != nullptr) crew->Dismiss();
     return !outcome;
   };
   std::vector<Reactor> reactors{{poller}};
-  if (crew != nullptr) reactors.resize(pollers_, {[crew] { return crew->Help(); }});
+  for (PollerId id = 1; step_other && id < pollers_; ++id) {
+    reactors.push_back({[&step_other, id] { return step_other(id); }});
+  }
   for (size_t index = 0; index < std::min(reactors.size(), cpus_.size()); ++index) {
     reactors[index].cpu = cpus_[index];
   }

@@ -22,9 +22,10 @@ class Host {
 
   // Runs `task` to its end on the reactor, and releases the device. `step` is called over and over
   // meanwhile. It returns false to leave the polling of the device, and the waiting for it, to the
-  // host. With a `crew`, the other pollers of the settings work for it, each on a reactor of its
-  // own.
-  Status Run(Task<Status> task, const std::function<bool()>& step = {}, CopyCrew* crew = nullptr);
+  // host. With `step_other`, each further poller of the settings gets a reactor of its own, on
+  // which that is called until it returns false.
+  Status Run(Task<Status> task, const std::function<bool()>& step = {},
+             const std::function<bool(PollerId)>& step_other = {});
 
   // Turns a failure to load the volume into a line that names the device and the way out.
   Status Explain(const Status& failure) const;

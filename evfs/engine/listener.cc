@@ -1,6 +1,7 @@
 #include "evfs/engine/listener.h"
 
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -9,7 +10,6 @@
 
 #include "evfs/engine/control.h"
 #include "evfs/engine/socket.h"
-#include "evfs/fs/data/sync.h"
 
 namespace evfs::engine {
 namespace {
@@ -26,27 +26,29 @@ shm::Welcome Refusal(int error) { return {.error = error}; }
 
 }  // namespace
 
-Listener::Listener(const sockaddr_un& address, Poller& poller,
-                   std::function<std::string()> describe)
+Listener::Listener(const sockaddr_un& address, Engine& engine,
+                   std::function<Task<std::string>()> describe)
     : address_(address),
-      poller_(poller),
+      engine_(engine),
       describe_(std::move(describe)),
       socket_(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)),
-      epoll_(epoll_create1(EPOLL_CLOEXEC)) {}
+      epoll_(epoll_create1(EPOLL_CLOEXEC)),
+      wake_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {}
 
-Result<std::unique_ptr<Listener>> Listener::Create(const sockaddr_un& address, Poller& poller,
-                                                   std::function<std::string()> describe) {
-  auto listener = std::make_unique<Listener>(address, poller, std::move(describe));
+Result<std::unique_ptr<Listener>> Listener::Create(const sockaddr_un& address, Engine& engine,
+                                                   std::function<Task<std::string>()> describe) {
+  auto listener = std::make_unique<Listener>(address, engine, std::move(describe));
   const int fd = listener->socket_.get();
   unlink(address.sun_path);
   if (bind(fd, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0 ||
       chmod(address.sun_path, 0600) != 0 || listen(fd, SOMAXCONN) != 0 ||
-      !Watch(listener->epoll_.get(), fd, EPOLLIN | EPOLLET)) {
+      !Watch(listener->epoll_.get(), fd, EPOLLIN | EPOLLET) ||
+      !Watch(listener->epoll_.get(), listener->wake_.get(), EPOLLIN | EPOLLET)) {
     return Fail(errno, "cannot listen on {}: {}; set EVFS_RUNTIME_DIR to another folder",
                 address.sun_path, strerror(errno));
   }
-  poller.find_dead_sessions = [self = listener.get()] { self->Poll(0); };
-  poller.on_broken = [self = listener.get()](Session& session) {
+  engine.sessions().find_dead_sessions = [self = listener.get()] { self->Poll(0); };
+  engine.sessions().on_broken = [self = listener.get()](Session& session) {
     // Its references must count for as long as it lives, so its end of the socket stays open.
     for (const auto& [socket, connection] : self->connections_) {
       if (connection.session == &session) shutdown(socket, SHUT_WR);
@@ -59,6 +61,8 @@ Status Listener::WakeOn(int fd) {
   if (Watch(epoll_.get(), fd, EPOLLIN)) return {};
   return Fail(errno, "cannot wait for a descriptor: {}; check 'ulimit -a'", strerror(errno));
 }
+
+void Listener::Wake() const { eventfd_write(wake_.get(), 1); }
 
 void Listener::Adopt(UniqueFd socket) {
   const int fd = socket.get();
@@ -89,13 +93,13 @@ UniqueFd Listener::Remove(Connection& connection) {
 }
 
 void Listener::Attach(Connection& connection, uint64_t lock_owner) {
-  const Result<Session*> session = poller_.Attach(lock_owner);
+  const Result<Session*> session = engine_.sessions().Attach(lock_owner);
   if (!session.ok()) {
     LogLine(session.status().message());
     return SendWelcome(Remove(connection).get(), Refusal(session.code()));
   }
   connection.session = *session;
-  const fs::Volume& volume = poller_.volume();
+  const fs::Volume& volume = engine_.volume();
   const std::array fds{volume.view_region.fd(), volume.commons_region.fd(),
                        (*session)->region.fd()};
   SendWelcome(connection.socket.get(),
@@ -107,10 +111,29 @@ void Listener::Attach(Connection& connection, uint64_t lock_owner) {
 }
 
 Task<Status> Listener::AnswerSync(UniqueFd socket) {
-  co_await poller_.AwaitRound();
-  const Status status = co_await fs::SyncVolume(poller_.volume());
+  co_await engine_.poller(kFirstPoller).AwaitRound();
+  const Status status = co_await fs::SyncVolume(engine_.volume());
   SendWelcome(socket.get(), Refusal(status.code()), {}, status.ok() ? "" : status.message());
   co_return Status();
+}
+
+Task<Status> Listener::AnswerStatus(UniqueFd socket) {
+  const std::string status = co_await describe_();
+  SendWelcome(socket.get(), {}, {}, status);
+  co_return Status();
+}
+
+Task<Status> Listener::AnswerMapping(UniqueFd socket, shm::NodeId node) {
+  fs::Shard& shard = engine_.volume().ShardOf(node.inode);
+  co_return co_await Ask(shard.poller(), [&] {
+    const fs::File* file = shard.files.Find(node);
+    if (file == nullptr || !file->mapping) {
+      SendWelcome(socket.get(), Refusal(ENOENT));
+    } else {
+      SendWelcome(socket.get(), {}, std::array{file->mapping->fd()});
+    }
+    return Finished(Status());
+  });
 }
 
 void Listener::Greet(Connection& connection, const shm::Hello& hello) {
@@ -122,16 +145,11 @@ void Listener::Greet(Connection& connection, const shm::Hello& hello) {
     LogAt(LogLevel::kWarning, "refused a program of EvFS {}", VersionText(hello.version));
     return SendWelcome(socket.get(), Refusal(EPROTO));
   }
-  fs::Volume& volume = poller_.volume();
   switch (hello.kind) {
-    case shm::HelloKind::kMapping: {
-      const fs::File* file =
-          volume.tree.Exists(hello.node) ? volume.files.Find(hello.node.inode) : nullptr;
-      if (file == nullptr || !file->mapping) return SendWelcome(socket.get(), Refusal(ENOENT));
-      return SendWelcome(socket.get(), {}, std::array{file->mapping->fd()});
-    }
+    case shm::HelloKind::kMapping:
+      return answers_.Spawn(AnswerMapping(std::move(socket), hello.node));
     case shm::HelloKind::kStatus:
-      return SendWelcome(socket.get(), {}, {}, describe_());
+      return answers_.Spawn(AnswerStatus(std::move(socket)));
     case shm::HelloKind::kSync:
       return answers_.Spawn(AnswerSync(std::move(socket)));
     case shm::HelloKind::kStop:
@@ -148,7 +166,7 @@ void Listener::Read(Connection& connection) {
         Receive(connection.socket.get(), std::as_writable_bytes(std::span(&hello, 1)));
     if (received.bytes < 0) return;
     if (received.bytes == 0) {
-      if (connection.session != nullptr) poller_.Detach(*connection.session);
+      if (connection.session != nullptr) engine_.sessions().Detach(*connection.session);
       Remove(connection);
       return;
     }
@@ -182,8 +200,8 @@ void Listener::Close() {
 
 Task<std::vector<UniqueFd>> Listener::Drain() {
   co_await answers_.WaitForFewerThan(1);
-  poller_.find_dead_sessions = nullptr;
-  poller_.on_broken = nullptr;
+  engine_.sessions().find_dead_sessions = nullptr;
+  engine_.sessions().on_broken = nullptr;
   co_return std::move(stoppers_);
 }
 

@@ -9,32 +9,35 @@
 #include <vector>
 
 #include "evfs/base/unique_fd.h"
-#include "evfs/engine/poller.h"
+#include "evfs/engine/engine.h"
 #include "evfs/shm/handshake.h"
 
 namespace evfs::engine {
 
-// The engine's socket and the connections to it, and the one place where a poller sleeps. Owning
+// The engine's socket and the connections to it, and the place where the first poller sleeps. That
 // poller only.
 class Listener {
  public:
   // The caller must hold the device's lock, since this replaces any socket at the address.
-  static Result<std::unique_ptr<Listener>> Create(const sockaddr_un& address, Poller& poller,
-                                                  std::function<std::string()> describe);
-  Listener(const sockaddr_un& address, Poller& poller, std::function<std::string()> describe);
+  static Result<std::unique_ptr<Listener>> Create(const sockaddr_un& address, Engine& engine,
+                                                  std::function<Task<std::string>()> describe);
+  Listener(const sockaddr_un& address, Engine& engine, std::function<Task<std::string>()> describe);
 
   // Makes Poll() return when `fd` is readable.
   Status WakeOn(int fd);
   // Makes a readable `fd` count as a request to stop.
   Status StopOn(int fd) { return WakeOn(stop_fd_ = fd); }
+  // Makes Poll() return. Any thread.
+  void Wake() const;
+
   // Handles what has come, waiting at most `timeout_ms` for something.
   void Poll(int timeout_ms);
 
   bool stop_wanted() const { return signalled_ || !stoppers_.empty(); }
   // Nobody is attached, or on the way to.
-  bool unused() const { return connections_.empty() && poller_.session_count() == 0; }
+  bool unused() const { return connections_.empty() && engine_.sessions().attached().empty(); }
 
-  // Takes the socket away and hangs up on all programs. Sessions are left to Poller::Stop().
+  // Takes the socket away and hangs up on all programs. Sessions are left to Engine::StopServing().
   void Close();
   // Ends once no answer is being worked on. Gives the connections that asked for a stop.
   Task<std::vector<UniqueFd>> Drain();
@@ -53,12 +56,15 @@ class Listener {
   void Attach(Connection& connection, uint64_t lock_owner);
   UniqueFd Remove(Connection& connection);
   Task<Status> AnswerSync(UniqueFd socket);
+  Task<Status> AnswerStatus(UniqueFd socket);
+  Task<Status> AnswerMapping(UniqueFd socket, shm::NodeId node);
 
   sockaddr_un address_;
-  Poller& poller_;
-  std::function<std::string()> describe_;
+  Engine& engine_;
+  std::function<Task<std::string>()> describe_;
   UniqueFd socket_;
   UniqueFd epoll_;
+  UniqueFd wake_;
   std::map<int, Connection> connections_;
   std::vector<UniqueFd> stoppers_;
   TaskGroup answers_;

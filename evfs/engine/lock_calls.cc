@@ -24,10 +24,10 @@ Result<Lock> LockOf(const IncomingCall& incoming) {
     const int32_t pid = call.uid != 0 ? static_cast<int32_t>(call.uid) : -1;
     return Lock{{LockOwner::kDescription, description}, call.mode, range, pid, description};
   }
-  return Lock{{LockOwner::kProcess, incoming.session->lock_owner},
+  return Lock{{LockOwner::kProcess, incoming.rings->session.lock_owner},
               call.mode,
               range,
-              incoming.session->shared.pid,
+              incoming.rings->session.shared.pid,
               description};
 }
 
@@ -56,7 +56,7 @@ Task<Status> ServeLockCall(const CallContext& context, const IncomingCall& incom
     ReleaseIfClosed(context, node, incoming.descriptor.description);
     co_return Status();
   }
-  const Locks::Waiter waiter{&incoming.session->shared, call.reference};
+  const Locks::Waiter waiter{&incoming.rings->session.shared, call.reference};
   if (call.kind == CallKind::kCancel) {
     locks.Cancel(node, waiter);
     co_return Status();
@@ -67,12 +67,12 @@ Task<Status> ServeLockCall(const CallContext& context, const IncomingCall& incom
   if (call.kind == CallKind::kLock && wanted.type == F_UNLCK) co_return locks.TrySet(node, wanted);
   // The caller may know that the holder has died before the poller does.
   if (!incoming.has(shm::kCallWait) && locks.FindConflict(node, wanted)) {
-    co_await context.notice_deaths();
+    co_await context.volume.clients->NoticeDeaths();
   }
   // The last round of a process that is gone must not leave a lock, or a wish for one, behind.
-  if (incoming.session->detached) co_return Status(EIO);
+  if (incoming.rings->session.detached) co_return Status(EIO);
   if (call.kind == CallKind::kLock && incoming.has(shm::kCallWait)) {
-    co_return locks.SetOrWish(node, wanted, waiter, context.volume.now_ns);
+    co_return locks.SetOrWish(node, wanted, waiter, context.volume.shards[kFirstPoller]->now_ns);
   }
   if (call.kind == CallKind::kLock) co_return locks.TrySet(node, wanted);
   Describe(locks.FindConflict(node, wanted), reply);

@@ -6,7 +6,6 @@
 
 #include "evfs/base/clock.h"
 #include "evfs/base/cpu.h"
-#include "evfs/fs/upkeep.h"
 
 namespace evfs::engine {
 namespace {
@@ -19,6 +18,10 @@ constexpr int64_t kYieldAfterNs = 3 * kMicrosecondNs;
 // one of at least 400 MB/s. For less, the core is of more use to the program's other threads.
 constexpr int64_t kStreamBytesPerMicrosecond = 400;
 constexpr int64_t kStreamSpinNs = 40 * kMicrosecondNs;
+// Another poller that has asked for something, such as a commit, is likely to ask again.
+constexpr int64_t kMessageSpinNs = 100 * kMicrosecondNs;
+// A futex cannot wait for the device too.
+constexpr int64_t kDeviceCheckNs = 100 * kMicrosecondNs;
 constexpr int64_t kSocketCheckNs = 100 * kMicrosecondNs;
 // Each look at a ring takes cache lines away from its writer, so small writes are taken in batches.
 constexpr int64_t kGatherNs = 10 * kMicrosecondNs;
@@ -26,34 +29,68 @@ constexpr uint64_t kGatheredBytes = 32 * kKiB;
 
 }  // namespace
 
-bool Pacer::PollDevice() {
-  const bool ran = RunScheduled();
+Pacer::Pacer(Engine& engine, Listener* listener, Device& device, Driver& driver)
+    : poller_(engine.poller(id_)),
+      view_(engine.volume().view),
+      doorbell_(engine.volume().commons.doorbells[id_]),
+      listener_(listener),
+      device_(device),
+      driver_(driver),
+      counted_ns_(MonotonicNs()) {
+  mailbox_.SetWaker([listener, &doorbell = doorbell_] {
+    listener != nullptr ? listener->Wake() : shm::WakeByDoorbell(doorbell);
+  });
+}
+
+// All that needs no round. Gives whether there was anything.
+bool Pacer::RunTasks() {
+  const Mailbox::Delivery delivery = mailbox_.Deliver();
+  got_message_ |= delivery.urgent;
+  bool ran = RunScheduled() || delivery.any;
   const bool polled = device_.Poll();
-  return RunScheduled() || ran || polled;
+  ran |= RunScheduled();
+  mailbox_.Send();
+  ran_tasks_ |= ran;
+  return ran || polled;
 }
 
 // The doorbell is read here alone, or every call would have to fetch it back from the poller. If it
 // has rung since, the call may be one that is already served, or one that the round has missed.
 void Pacer::LetWritesGather() {
-  const shm::Commons& commons = poller_.volume().commons;
-  const uint32_t doorbell = std::exchange(doorbell_, shm::ReadDoorbell(commons));
-  const int64_t end_ns = MonotonicNs() + kGatherNs;
-  while (shm::ReadDoorbell(commons) == doorbell && !PollDevice() && MonotonicNs() < end_ns)
+  const uint32_t count = std::exchange(doorbell_count_, doorbell_.Count());
+  const int64_t end_ns = (counted_ns_ = MonotonicNs()) + kGatherNs;
+  while (doorbell_.Count() == count && !RunTasks() && (counted_ns_ = MonotonicNs()) < end_ns)
     CpuRelax();
 }
 
+void Pacer::AnnounceSleep() {
+  if (listener_ == nullptr) doorbell_count_ = doorbell_.Count();
+  if (++sleeps_ == 0) ++sleeps_;
+  mailbox_.AnnounceSleep();
+  shm::AnnounceSleep(view_, id_, sleeps_);
+  announced_ = true;
+}
+
 void Pacer::Sleep(int64_t now_ns) {
-  fs::Volume& volume = poller_.volume();
-  ++volume.counters.sleeps;
+  poller_.NoteSleep();
   const int64_t sleep_ns =
-      std::clamp<int64_t>(volume.upkeep.next_round_ns() - now_ns, 0, fs::kUpkeepIntervalNs);
-  listener_.Poll(DivideUp(sleep_ns, kMillisecondNs));
+      std::clamp<int64_t>(poller_.next_tick_ns() - now_ns, 0, fs::kUpkeepIntervalNs);
+  if (listener_ != nullptr) {
+    listener_->Poll(DivideUp(sleep_ns, kMillisecondNs));
+  } else {
+    shm::SleepOnDoorbell(doorbell_, doorbell_count_,
+                         device_.in_flight() != 0 ? std::min(sleep_ns, kDeviceCheckNs) : sleep_ns);
+  }
+  counted_ns_ = MonotonicNs();
 }
 
 // A thread on this processor cannot go on until the poller sleeps, so only the others count.
 bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t now_ns) {
   if (poller_.TakeAnsweredAfar()) calls_until_ns_ = now_ns + kSpinNs;
-  if (work.calls != 0) device_until_ns_ = now_ns + kSpinNs;
+  if (work.calls != 0 || got_message_) answers_until_ns_ = now_ns + kSpinNs;
+  if (std::exchange(got_message_, false)) {
+    calls_until_ns_ = std::max(calls_until_ns_, now_ns + kMessageSpinNs);
+  }
   if (work.from_afar) {
     const int64_t bytes = work.written_bytes + work.writes * kCacheLineBytes;
     writes_until_ns_ = std::max(writes_until_ns_, now_ns - kStreamSpinNs / 2) +
@@ -61,34 +98,42 @@ bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t now_ns) {
     writes_until_ns_ = std::min(writes_until_ns_, now_ns + kStreamSpinNs);
   }
   return now_ns < std::max(calls_until_ns_, writes_until_ns_) ||
-         (now_ns < device_until_ns_ && device_.in_flight() != 0);
+         (now_ns < answers_until_ns_ && awaits_answer());
 }
 
 void Pacer::Step() {
-  fs::Volume& volume = poller_.volume();
-  shm::Cell<int32_t>& cpu = volume.view.header().cpu;
+  shm::Cell<int32_t>& cpu = view_.header().pollers[id_].cpu;
   if (const int32_t here = sched_getcpu(); here != cpu) cpu = here;
   const Rounds::Work work = poller_.Poll();
-  const bool device_busy = PollDevice();
+  const bool device_busy = RunTasks();
   const int64_t now_ns = MonotonicNs();
-  volume.upkeep.Tick(now_ns);
+  if (std::exchange(ran_tasks_, false) || work.calls + work.writes != 0 ||
+      device_.in_flight() > in_flight_) {
+    poller_.NoteBusy(now_ns - counted_ns_);
+  }
+  counted_ns_ = now_ns;
+  in_flight_ = device_.in_flight();
+  poller_.Tick(now_ns);
 
   if (work.calls + work.writes != 0 || device_busy) worked_ns_ = now_ns;
   // The kernel does flushes and ends writes in threads of its own, which may be on this processor.
-  if (now_ns - worked_ns_ > kYieldAfterNs && device_.in_flight() != 0) sched_yield();
-
+  // So may another poller.
+  if (now_ns - worked_ns_ > kYieldAfterNs && (device_.in_flight() != 0 || mailbox_.pollers() > 1)) {
+    sched_yield();
+    counted_ns_ = MonotonicNs();
+  }
   const bool busy = ShouldSpin(work, now_ns) || work.calls_left || device_busy ||
-                    poller_.owes_round() || PollDevice() || !driver_.idle();
+                    poller_.owes_round() || RunTasks() || mailbox_.has_undelivered() ||
+                    !driver_.idle();
   if (std::exchange(announced_, false)) {
     if (!busy) Sleep(now_ns);
-    shm::AnnounceAwake(volume.view);
+    shm::AnnounceAwake(view_, id_);
+    mailbox_.AnnounceAwake();
   } else if (!busy) {
-    if (++sleeps_ == 0) ++sleeps_;
-    shm::AnnounceSleep(volume.view, sleeps_);
-    announced_ = true;
-  } else if (now_ns >= next_socket_check_ns_) {
+    AnnounceSleep();
+  } else if (listener_ != nullptr && now_ns >= next_socket_check_ns_) {
     next_socket_check_ns_ = now_ns + kSocketCheckNs;
-    listener_.Poll(0);
+    listener_->Poll(0);
   } else if (work.writes != 0 && work.calls == 0 && !work.calls_left &&
              work.written_bytes < kGatheredBytes) {
     LetWritesGather();

@@ -9,32 +9,44 @@
 
 namespace evfs::engine {
 
-// Drives a Poller and its device in real time: it spins while there is work and sleeps when there
-// is none. Owning poller only.
+// Drives a Poller, its messages and its channel of the device in real time: it spins while there is
+// work and sleeps when there is none. It belongs to that poller.
 class Pacer {
  public:
-  Pacer(Poller& poller, Listener& listener, Device& device, Driver& driver)
-      : poller_(poller), listener_(listener), device_(device), driver_(driver) {}
+  // The first poller has the `listener`, and sleeps there. The others sleep on their doorbells.
+  Pacer(Engine& engine, Listener* listener, Device& device, Driver& driver);
 
   // One round, and any wait that follows it.
   void Step();
 
  private:
-  bool PollDevice();
+  bool RunTasks();
   bool ShouldSpin(const Rounds::Work& work, int64_t now_ns);
   void LetWritesGather();
+  void AnnounceSleep();
   void Sleep(int64_t now_ns);
+  bool awaits_answer() const { return device_.in_flight() != 0 || mailbox_.questions() != 0; }
 
+  const PollerId id_ = ThisPoller();
+  Mailbox& mailbox_ = *Mailbox::current();
   Poller& poller_;
-  Listener& listener_;
+  const shm::View view_;
+  shm::Commons::Doorbell& doorbell_;
+  Listener* const listener_;
   Device& device_;
   Driver& driver_;
   // Until when the latest calls, and the latest writes, are worth a spin for more.
   int64_t calls_until_ns_ = 0;
-  int64_t device_until_ns_ = 0;
+  int64_t answers_until_ns_ = 0;
   int64_t writes_until_ns_ = 0;
   int64_t worked_ns_ = 0;
-  uint32_t doorbell_ = 0;
+  // When the time that is not yet counted as busy or idle began, and the requests in flight then.
+  int64_t counted_ns_;
+  size_t in_flight_ = 0;
+  // Since then.
+  bool ran_tasks_ = false;
+  bool got_message_ = false;
+  uint32_t doorbell_count_ = 0;
   int64_t next_socket_check_ns_ = 0;
   uint32_t sleeps_ = 0;
   // Programs have been told that the poller sleeps, and one more round will show if it may.

@@ -2,84 +2,128 @@
 
 #include <algorithm>
 
-#include "evfs/base/clock.h"
 #include "evfs/engine/allowance.h"
 
 namespace evfs::engine {
+namespace {
 
-Poller::Poller(fs::Volume& volume)
-    : volume_(volume),
-      life_(volume.view),
-      rounds_({volume, locks_, descriptions_, [this] { return NoticeDeaths(); }}, sessions_,
-              [this](Session& session) {
-                if (on_broken) on_broken(session);
-              }) {
-  volume_.clients.Set(this);
+Task<Status> Await(const std::function<Task<>()>& start) {
+  co_await start();
+  co_return Status();
 }
 
-Poller::~Poller() { volume_.clients.Set(nullptr); }
+}  // namespace
 
-Result<Session*> Poller::Attach(uint64_t lock_owner) {
-  TRY_ASSIGN(Region region, Region::Create("evfs-session", sizeof(shm::SessionMemory),
-                                           Region::Others::kReadAndWrite));
-  // An owner that this engine never gave out is from one that has died.
-  if (lock_owner == 0 || !std::ranges::any_of(sessions_, [&](const Session& other) {
-        return other.lock_owner == lock_owner;
-      })) {
-    lock_owner = ++last_lock_owner_;
-  }
-  Session& session = sessions_.emplace_back(std::move(region), lock_owner);
-  session.number = ++sessions_ever_;
-  LogAt(LogLevel::kDebug, "session {} begins", session.number);
-  if (device != nullptr) {
-    session.registered.emplace(*device, session.shared.channels, sizeof(session.shared.channels));
-  }
-  return &session;
-}
+Poller::Poller(const CallContext& context, fs::Shard& shard, Hooks hooks)
+    : shard_(shard),
+      volume_upkeep_(shard.owner == kFirstPoller ? &context.volume.upkeep : nullptr),
+      hooks_(std::move(hooks)),
+      rounds_(context, shard, sessions_, [this](SessionRings& rings) { Break(rings); }) {}
 
-void Poller::Detach(Session& session) {
-  session.detached = true;
-  detaching_ = true;
-}
-
-void Poller::Retire(Sessions::iterator session) {
-  LogAt(LogLevel::kDebug, "session {} of process {} ends", session->number,
-        session->shared.pid.get());
-  departed_.Add(*session);
-  session->ForEachReference([this](const shm::Reference& reference) {
-    if ((reference.flags & shm::kReferenceMapped) == 0) return;
-    volume_.commons.unmaps[shm::LaneOf(reference.node().inode)].Note(FileTimeNs());
-  });
-  retired_.splice(retired_.end(), sessions_, session);
-  for (Channel& channel : session->channels) Cancel(volume_.space, channel);
-  locks_.CancelAll(session->shared);
-  if (locks_.empty()) return;
-  const uint64_t process = session->lock_owner;
-  const bool process_lives = std::ranges::any_of(
-      sessions_, [process](const Session& other) { return other.lock_owner == process; });
-  const std::vector<bool> open = descriptions_.FindOpen();
-  locks_.Revoke([&](LockOwner owner) {
-    if (owner.kind == LockOwner::kProcess) return owner.id == process && !process_lives;
-    return owner.id >= open.size() || !open[owner.id];
-  });
+void Poller::Begin() {
+  shard_.clients.Set(this);
+  begun_ = true;
 }
 
 Rounds::Work Poller::Poll() {
-  // Only those that were detached before the round are known to be drained by it.
-  std::vector<Sessions::iterator> leaving;
-  if (std::exchange(detaching_, false)) {
-    for (auto it = sessions_.begin(); it != sessions_.end(); ++it) {
-      if (it->detached) leaving.push_back(it);
-    }
-  }
   ++rounds_started_;
-  const Rounds::Work work = rounds_.Run(crew);
-  for (const Sessions::iterator session : leaving) Retire(session);
-  if (!retired_.empty())
-    retired_.remove_if([](const Session& session) { return session.users == 0; });
+  const Rounds::Work work = begun_ ? rounds_.Run() : Rounds::Work();
   ++rounds_ended_;
   round_ended_.WakeAll();
+  std::erase_if(draining_, [](const auto& entry) {
+    if (entry.first->users == 0) entry.second->Set(true);
+    return entry.first->users == 0;
+  });
   return work;
+}
+
+void Poller::Tick(int64_t now_ns) {
+  if (!begun_) return;
+  // It frees orphans before their pages can be written back.
+  if (volume_upkeep_ != nullptr) volume_upkeep_->Tick(now_ns);
+  shard_.upkeep.Tick(now_ns);
+}
+
+int64_t Poller::next_tick_ns() const {
+  // The first poller's two timers are ticked together.
+  return begun_ ? shard_.upkeep.timer().next_ns() : INT64_MAX;
+}
+
+void Poller::Break(SessionRings& rings) {
+  Refuse(rings.number);
+  Tell(kFirstPoller, [this, &session = rings.session] { hooks_.on_broken(session); });
+}
+
+void Poller::Refuse(uint64_t session_number) {
+  SessionRings* rings = sessions_.Find(session_number);
+  if (rings == nullptr || rings->closed) return;
+  rounds_.Close(*rings);
+  shard_.view.BumpWriterEpoch();
+}
+
+Task<Status> Poller::Retire(uint64_t session_number) {
+  SessionRings& rings = *sessions_.Find(session_number);
+  rings.retired = true;
+  co_await AwaitRound();
+  rounds_.Close(rings);
+  // For what came too late for that one.
+  if (rings.users != 0) co_await AwaitRound();
+  if (rings.users != 0) {
+    Completion<bool> drained;
+    draining_.emplace_back(&rings, &drained);
+    co_await drained;
+  }
+  departed_chained_writes_ += rings.chained_writes;
+  sessions_.Erase(rings);
+  co_return Status();
+}
+
+PollerReport Poller::Report(const Device* device) {
+  shard_.quota.Report();
+  PollerReport report;
+  report.counters = shard_.counters;
+  report.counters.sleeps = sleeps_;
+  if (device != nullptr) {
+    report.counters.bounced_pages = device->bounced_bytes() / kPageBytes;
+    report.traffic = device->traffic();
+  }
+  report.busy_ns = busy_ns_;
+  report.cache_frames = shard_.cache.capacity();
+  report.used_frames = shard_.cache.used();
+  report.dirty_frames = shard_.cache.dirty();
+  report.events[0].chained = departed_chained_writes_;
+  sessions_.ForEach([&report](const SessionRings& rings) {
+    report.events[rings.number] = {rings.chained_writes, rings.users};
+  });
+  // A mapping that outlasts its programs has stores for which there has been no room yet. Pages
+  // that could not be written get their retries for as long as the journal works.
+  report.must_stay =
+      shard_.mappings.any() ||
+      (shard_.write_back.failing() && shard_.cache.dirty() != 0 && shard_.journal.failure().ok());
+  return report;
+}
+
+template <typename Visit>
+void Poller::ForEachLiveReference(Visit visit) {
+  sessions_.ForEach([&visit](const SessionRings& rings) {
+    if (!rings.retired) ForEachReference(rings.shared, visit);
+  });
+}
+
+void Poller::ForEachHeld(const std::function<void(shm::NodeId, bool mapped)>& visit) {
+  ForEachLiveReference([&visit](const shm::Reference& reference) {
+    const shm::NodeId node = reference.node();
+    if (node.inode != 0) visit(node, (reference.flags & shm::kReferenceMapped) != 0);
+  });
+}
+
+void Poller::NoteWriteError(shm::NodeId node, int error) {
+  ForEachLiveReference([&](const shm::Reference& reference) {
+    const uint32_t description = reference.description;
+    if (reference.node() == node && description != 0 && description < shm::kMaxDescriptions) {
+      shard_.commons.descriptions[description].write_error = error;
+    }
+  });
 }
 
 Task<> Poller::AwaitRound() {
@@ -88,52 +132,20 @@ Task<> Poller::AwaitRound() {
 }
 
 Task<> Poller::NoticeDeaths() {
-  if (find_dead_sessions) find_dead_sessions();
-  if (std::ranges::any_of(sessions_, &Session::detached)) co_await AwaitRound();
-}
-
-void Poller::ForEachHeld(const std::function<void(shm::NodeId, bool mapped)>& visit) {
-  for (const Session& session : sessions_) {
-    session.ForEachReference([&visit](const shm::Reference& reference) {
-      const shm::NodeId node = reference.node();
-      if (node.inode != 0) visit(node, (reference.flags & shm::kReferenceMapped) != 0);
-    });
-  }
-}
-
-void Poller::NoteWriteError(shm::NodeId node, int error) {
-  for (const Session& session : sessions_) {
-    session.ForEachReference([&](const shm::Reference& reference) {
-      const uint32_t description = reference.description;
-      if (reference.node() != node || description == 0 || description >= shm::kMaxDescriptions)
-        return;
-      volume_.commons.descriptions[description].write_error = error;
-    });
-  }
+  std::ignore = co_await Ask(kFirstPoller, [this] { return Await(hooks_.notice_deaths); });
 }
 
 Task<> Poller::RevokeAllowances() {
   rounds_.set_renewing(false);
-  for (Session& session : sessions_) {
-    for (Channel& channel : session.channels) channel.consumer.channel().allowed_pages = 0;
-  }
-  volume_.view.BumpWriterEpoch();
-  if (find_dead_sessions) find_dead_sessions();
+  sessions_.ForEach([](SessionRings& rings) {
+    for (Channel& channel : rings.channels) channel.consumer.AllowPages(0);
+  });
+  shard_.view.BumpWriterEpoch();
   co_await AwaitRound();
-  for (Session& session : sessions_) {
-    for (Channel& channel : session.channels) Cancel(volume_.space, channel);
-  }
+  sessions_.ForEach([this](SessionRings& rings) {
+    for (Channel& channel : rings.channels) Cancel(shard_.quota, channel);
+  });
   rounds_.set_renewing(true);
-}
-
-Task<> Poller::Stop() {
-  life_.End();
-  volume_.view.BumpWriterEpoch();
-  for (Session& session : sessions_) Detach(session);
-  co_await AwaitRound();
-  // For what came too late for that one.
-  co_await AwaitRound();
-  co_await rounds_.Drain();
 }
 
 }  // namespace evfs::engine

@@ -18,7 +18,6 @@ constexpr uint32_t kMaxCallsInFlight = 8 * shm::kReplySlots;
 // over all its writes, but one that sleeps is left to until there is plenty of room.
 constexpr uint64_t kGiveBackBytes = 8 * kKiB;
 constexpr uint64_t kWakeBytes = shm::kRingBytes / 8;
-constexpr size_t kBatchBytes = shm::kRingBytes / 4;
 constexpr size_t kPrefetchWrites = 4;
 
 }  // namespace
@@ -28,11 +27,11 @@ void Rounds::Heat(uint32_t inode) {
   if (std::exchange(lanes_[lane].heat, kHeat) == 0) hot_lanes_.push_back(lane);
 }
 
-void Rounds::MarkBusy(Session& session, Channel& channel) {
-  if (!std::exchange(channel.busy, true)) busy_.emplace_back(&session, &channel);
+void Rounds::MarkBusy(SessionRings& rings, Channel& channel) {
+  if (!std::exchange(channel.busy, true)) busy_.emplace_back(&rings, &channel);
 }
 
-bool Rounds::TakeCall(Session& session, Channel& channel, const shm::Descriptor& descriptor,
+bool Rounds::TakeCall(SessionRings& rings, Channel& channel, const shm::Descriptor& descriptor,
                       const std::byte* payload) {
   if (descriptor.payload_bytes < sizeof(shm::Call) ||
       channel.calls_in_flight == kMaxCallsInFlight) {
@@ -44,10 +43,11 @@ bool Rounds::TakeCall(Session& session, Channel& channel, const shm::Descriptor&
   std::atomic_signal_fence(std::memory_order_seq_cst);
   const size_t names_bytes = call.name_bytes + call.other_name_bytes;
   if (descriptor.payload_bytes != sizeof(call) + names_bytes) return false;
+  if (shm::IsFileCall(call.kind) ? !Owns(descriptor) : shard_.owner != kFirstPoller) return false;
   const auto* names = reinterpret_cast<const char*>(payload + sizeof(call));
-  calls_.push_back({&session, &channel, descriptor, call, std::string(names, names_bytes)});
+  calls_.push_back({&rings, &channel, descriptor, call, std::string(names, names_bytes)});
   ++channel.calls_in_flight;
-  ++session.users;
+  ++rings.users;
   // Its sender may have gone on, so it must come before every call that is not yet started.
   if (call.kind == shm::CallKind::kLock && call.mode == F_UNLCK) {
     events_.Spawn(Serve(std::move(calls_.back())));
@@ -57,8 +57,8 @@ bool Rounds::TakeCall(Session& session, Channel& channel, const shm::Descriptor&
 }
 
 // False if the ring holds garbage.
-bool Rounds::Take(Session& session, Channel& channel) {
-  MarkBusy(session, channel);
+bool Rounds::Take(SessionRings& rings, Channel& channel) {
+  MarkBusy(rings, channel);
   while (true) {
     const uint64_t position = channel.consumer.position();
     shm::Descriptor descriptor;
@@ -66,68 +66,63 @@ bool Rounds::Take(Session& session, Channel& channel) {
     const shm::Consumer::Next next = channel.consumer.Take(descriptor, payload);
     if (next != shm::Consumer::Next::kRecord) return next == shm::Consumer::Next::kEmpty;
     if (descriptor.op == shm::Op::kCall) {
-      if (!TakeCall(session, channel, descriptor, payload)) return false;
+      if (!TakeCall(rings, channel, descriptor, payload)) return false;
       continue;
     }
     if (descriptor.payload_bytes == 0 || descriptor.payload_bytes > shm::kMaxWriteBytes)
       return false;
+    if (!Owns(descriptor)) return false;
     // Its failure would be reported to the next program that syncs the volume.
     if (descriptor.offset_bytes > shm::kMaxFileBytes - descriptor.payload_bytes) return false;
-    ++session.users;
-    writes_.push_back({&session, &channel, channel.Hold(position), payload, descriptor,
+    ++rings.users;
+    writes_.push_back({&rings, &channel, channel.Hold(position), payload, descriptor,
                        Spend(channel.allowance, descriptor)});
   }
 }
 
-void Rounds::Break(Session& session) {
-  LogAt(LogLevel::kWarning, "process {} has garbage in a ring, and gets EIO from now on",
-        session.shared.pid.get());
-  session.broken = true;
-  for (Channel& channel : session.channels) {
-    channel.consumer.channel().allowed_pages = 0;
-    Cancel(volume_.space, channel);
+void Rounds::Close(SessionRings& rings) {
+  rings.closed = true;
+  for (Channel& channel : rings.channels) {
+    channel.consumer.AllowPages(0);
+    Cancel(shard_.quota, channel);
   }
-  volume_.view.BumpWriterEpoch();
-  on_broken_(session);
 }
 
 void Rounds::Scan() {
-  for (Session& session : sessions_) {
-    if (session.broken) continue;
-    const uint32_t count = std::min(session.shared.channel_count.load(), shm::kMaxChannels);
-    while (session.channels.size() < count) {
-      session.channels.emplace_back(&session.shared.channels[session.channels.size()]);
+  sessions_.ForEach([this](SessionRings& rings) {
+    if (rings.closed) return;
+    const uint32_t count = std::min(rings.shared.channel_count.load(), shm::kMaxChannels);
+    while (rings.channels.size() < count) {
+      rings.channels.emplace_back(shm::Consumer(rings.shared, rings.channels.size(), shard_.owner));
     }
-    for (Channel& channel : session.channels) {
-      if (!channel.consumer.Refresh() || Take(session, channel)) continue;
-      Break(session);
-      break;
+    for (Channel& channel : rings.channels) {
+      if (channel.consumer.Refresh() && !Take(rings, channel)) return on_broken_(rings);
     }
-  }
+  });
 }
 
 void Rounds::Finish(const Taken& taken, const fs::Write& write, int error) {
   const shm::Descriptor& descriptor = taken.descriptor;
   if ((descriptor.flags & shm::kWriteAppend) != 0 && error == 0 &&
       descriptor.description < shm::kMaxDescriptions) {
-    shm::Description& description = volume_.commons.descriptions[descriptor.description];
+    shm::Description& description = shard_.commons.descriptions[descriptor.description];
     if (description.serial == descriptor.description_serial) {
       description.append_end_bytes = write.offset_bytes + write.bytes.size();
     }
   }
   Channel& channel = *taken.channel;
   if (taken.number == channel.latest_write()) channel.verdict = error;
-  volume_.space.EndAllowance(taken.allowance_pages.value_or(0));
+  shard_.quota.EndAllowance(taken.allowance_pages.value_or(0));
   channel.Finish(taken.number);
-  --taken.session->users;
+  --taken.rings->users;
 }
 
 Task<Status> Rounds::ApplyChained(Taken taken, fs::FileUse file, fs::Write write) {
   // It lasts until Finish(), so that a file whose chain has drained has its append offsets too.
   const EventChain::PendingChange pending(file->chain);
-  const Status status = co_await volume_.writes.WriteChained(*file, write);
+  const Status status = co_await shard_.writes.WriteChained(*file, write);
   // The writer has not waited to hear of it.
-  if (!status.ok() && taken.allowance_pages) volume_.errors.Latch(*file, status);
+  if (!status.ok() && taken.allowance_pages) shard_.errors.Latch(*file, status);
   Finish(taken, write, status.code());
   taken.channel->GiveBack(file->chain.idle() ? 1 : kGiveBackBytes);
   co_return Status();
@@ -142,15 +137,11 @@ void Rounds::Apply(const Taken& taken) {
       descriptor.time_ns,
       taken.allowance_pages ? fs::Space::Claim::kAllowance : fs::Space::Claim::kNew};
   // The file may have been closed and freed since.
-  if (!volume_.tree.Exists(descriptor.node) || !volume_.tree.IsRegular(descriptor.node.inode)) {
-    return Finish(taken, write, ENOENT);
-  }
-  fs::File& file = volume_.files.Get(descriptor.node.inode);
-  if (volume_.writes.TryWrite(file, write)) return Finish(taken, write, 0);
-  volume_.cache.EndBatch();
-  ++taken.session->chained_writes;
-  events_.Spawn(ApplyChained(taken, fs::FileUse(file), write));
-  volume_.cache.BeginBatch(crew_);
+  fs::File* const file = shard_.files.Open(descriptor.node);
+  if (file == nullptr) return Finish(taken, write, ENOENT);
+  if (shard_.writes.TryWrite(*file, write)) return Finish(taken, write, 0);
+  ++taken.rings->chained_writes;
+  events_.Spawn(ApplyChained(taken, fs::FileUse(*file), write));
 }
 
 void Rounds::ApplyWrites(size_t count) {
@@ -163,8 +154,7 @@ void Rounds::ApplyWrites(size_t count) {
   // One ring is in the order of its tickets already.
   if (std::ranges::any_of(batch, elsewhere)) std::ranges::stable_sort(batch, in_order);
 
-  PageCache& cache = volume_.cache;
-  cache.BeginBatch(crew_);
+  const PageCache& cache = shard_.cache;
   for (size_t index = 0; index < count; ++index) {
     // Each step of a lookup is fetched a few writes before the next one needs it.
     const auto fetch = [&](size_t steps, void (PageCache::*step)(uint32_t, uint64_t) const) {
@@ -176,39 +166,36 @@ void Rounds::ApplyWrites(size_t count) {
     fetch(2, &PageCache::PrefetchFrame);
     fetch(1, &PageCache::PrefetchBytes);
     Apply(batch[index]);
-    if (cache.batch_bytes() >= kBatchBytes) {
-      cache.EndBatch();
-      cache.BeginBatch(crew_);
-    }
-    if (cache.batch_bytes() == 0) batch[index].channel->GiveBack(kGiveBackBytes, kWakeBytes);
+    batch[index].channel->GiveBack(kGiveBackBytes, kWakeBytes);
   }
-  cache.EndBatch();
   writes_.erase(writes_.begin(), writes_.begin() + count);
 }
 
 void Rounds::PublishWatermarks() {
   std::erase_if(hot_lanes_, [this](uint32_t lane) {
-    shm::PublishWatermark(volume_.view, lane, lanes_[lane].count);
+    shm::PublishWatermark(shard_.view, lane, lanes_[lane].count);
     return --lanes_[lane].heat == 0;
   });
 }
 
 Task<Status> Rounds::Serve(IncomingCall incoming) {
   shm::Reply reply;
-  const Status status = co_await ServeCall(context_, incoming, reply);
+  Task<Status> serve = shm::IsFileCall(incoming.call.kind)
+                           ? ServeFileCall(shard_, context_.volume, incoming, reply)
+                           : ServeCall(context_, incoming, reply);
+  const Status status = co_await serve;
   reply.error = status.code();
   Channel& channel = *incoming.channel;
   channel.consumer.Answer(incoming.call.slot, incoming.call.serial, reply);
   answered_afar_ |= IsAfar(channel);
   channel.consumer.WakeIfAsleep();
   --channel.calls_in_flight;
-  --incoming.session->users;
+  --incoming.rings->users;
   co_return Status();
 }
 
-Rounds::Work Rounds::Run(CopyCrew* crew) {
-  crew_ = crew;
-  for (const Taken& late : writes_) MarkBusy(*late.session, *late.channel);
+Rounds::Work Rounds::Run() {
+  for (const Taken& late : writes_) MarkBusy(*late.rings, *late.channel);
   Scan();
   if (busy_.empty() && !has_leftovers()) return {};
   const size_t calls = calls_.size();
@@ -224,7 +211,7 @@ Rounds::Work Rounds::Run(CopyCrew* crew) {
     }
   }
   for (const uint32_t lane : hot_lanes_)
-    lanes_[lane].count = shm::ReadCounter(volume_.commons, lane);
+    lanes_[lane].count = shm::ReadCounter(shard_.commons, lane);
 
   // The writes that are known by now got their tickets before those counts, whatever they claim.
   const size_t known = writes_.size();
@@ -244,13 +231,13 @@ Rounds::Work Rounds::Run(CopyCrew* crew) {
   PublishWatermarks();
 
   // A thread that waits for a verdict should find its allowance renewed when it goes on.
-  for (const auto& [session, channel] : busy_) {
-    if (renewing_ && channel->latest_write() != 0 && !session->broken && !session->detached)
-      TopUp(volume_.space, *channel);
+  for (const auto& [rings, channel] : busy_) {
+    if (renewing_ && channel->latest_write() != 0 && !rings->closed && !rings->retired)
+      TopUp(shard_.quota, *channel);
   }
   for (size_t index = 0; index < calls; ++index) events_.Spawn(Serve(std::move(calls_[index])));
   calls_.erase(calls_.begin(), calls_.begin() + calls);
-  for (const auto& [session, channel] : busy_) {
+  for (const auto& [rings, channel] : busy_) {
     work.from_afar |= IsAfar(*channel);
     channel->GiveBack();
     channel->busy = false;
@@ -258,8 +245,8 @@ Rounds::Work Rounds::Run(CopyCrew* crew) {
   busy_.clear();
 
   work.calls_left = !calls_.empty();
-  volume_.counters.writes += work.writes;
-  volume_.counters.calls += work.calls;
+  shard_.counters.writes += work.writes;
+  shard_.counters.calls += work.calls;
   return work;
 }
 

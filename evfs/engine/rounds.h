@@ -6,14 +6,14 @@
 #include <vector>
 
 #include "evfs/engine/calls.h"
-#include "evfs/engine/session.h"
+#include "evfs/engine/session_rings.h"
 #include "evfs/fs/data/cached_writes.h"
 #include "evfs/fs/volume.h"
 
 namespace evfs::engine {
 
-// Takes events from all rings and starts them in an order that keeps the visibility promise. A
-// round
+// Takes events from all of a poller's rings and starts them in an order that keeps the visibility
+// promise. A round
 //
 //  1. scans the rings, and scans them again if it found a call: whatever returned before that call
 //     was made is then known;
@@ -22,7 +22,7 @@ namespace evfs::engine {
 //  4. applies or chains the writes below the counts, by ticket, and publishes the counts;
 //  5. starts the calls of the first scan.
 //
-// All else waits for the next round. It never waits for a ticket. Owning poller only.
+// All else waits for the next round. It never waits for a ticket.
 class Rounds {
  public:
   struct Work {
@@ -35,26 +35,24 @@ class Rounds {
     bool from_afar = false;
   };
 
-  // `on_broken` is called when a session's ring turns out to hold garbage.
-  Rounds(CallContext context, Sessions& sessions, std::function<void(Session&)> on_broken)
-      : context_(std::move(context)),
-        volume_(context_.volume),
-        sessions_(sessions),
-        on_broken_(std::move(on_broken)) {}
+  // `context` is the first poller's. `on_broken` is called when a session's ring turns out to hold
+  // garbage.
+  Rounds(const CallContext& context, fs::Shard& shard, PollerSessions& sessions,
+         std::function<void(SessionRings&)> on_broken)
+      : context_(context), shard_(shard), sessions_(sessions), on_broken_(std::move(on_broken)) {}
 
-  // With a `crew`, the other pollers share the copying.
-  Work Run(CopyCrew* crew);
+  Work Run();
+  // Reads the session's rings no more, and takes its allowances back.
+  void Close(SessionRings& rings);
   bool has_leftovers() const { return !writes_.empty() || !calls_.empty() || !hot_lanes_.empty(); }
   // Whether a thread on another processor has had an answer since this was last asked.
   bool TakeAnsweredAfar() { return std::exchange(answered_afar_, false); }
   // Whether channels get new allowances.
   void set_renewing(bool renewing) { renewing_ = renewing; }
-  // Ends once no event is in flight.
-  Task<> Drain() { return events_.WaitForFewerThan(1); }
 
  private:
   struct Taken {
-    Session* session;
+    SessionRings* rings;
     Channel* channel;
     uint64_t number;
     const std::byte* payload;
@@ -70,14 +68,16 @@ class Rounds {
   };
 
   bool IsAfar(const Channel& channel) const {
-    return channel.consumer.channel().cpu != volume_.view.header().cpu;
+    return channel.consumer.channel().cpu != shard_.view.header().pollers[shard_.owner].cpu;
   }
   void Scan();
-  bool Take(Session& session, Channel& channel);
-  bool TakeCall(Session& session, Channel& channel, const shm::Descriptor& descriptor,
+  bool Take(SessionRings& rings, Channel& channel);
+  bool TakeCall(SessionRings& rings, Channel& channel, const shm::Descriptor& descriptor,
                 const std::byte* payload);
-  void Break(Session& session);
-  void MarkBusy(Session& session, Channel& channel);
+  bool Owns(const shm::Descriptor& descriptor) const {
+    return shard_.view.sharding().OwnerOf(descriptor.node.inode) == shard_.owner;
+  }
+  void MarkBusy(SessionRings& rings, Channel& channel);
   void Heat(uint32_t inode);
   void ApplyWrites(size_t count);
   void Apply(const Taken& taken);
@@ -87,13 +87,12 @@ class Rounds {
   Task<Status> Serve(IncomingCall incoming);
 
   const CallContext context_;
-  fs::Volume& volume_;
-  Sessions& sessions_;
-  const std::function<void(Session&)> on_broken_;
-  CopyCrew* crew_ = nullptr;
+  fs::Shard& shard_;
+  PollerSessions& sessions_;
+  const std::function<void(SessionRings&)> on_broken_;
   std::vector<Taken> writes_;
   std::vector<IncomingCall> calls_;
-  std::vector<std::pair<Session*, Channel*>> busy_;
+  std::vector<std::pair<SessionRings*, Channel*>> busy_;
   std::array<Lane, shm::kLanes> lanes_;
   std::vector<uint32_t> hot_lanes_;
   TaskGroup events_;

@@ -1,8 +1,10 @@
 #include "evfs/engine/serve.h"
 
+#include <sched.h>
 #include <sys/signalfd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
 
 #include "evfs/base/clock.h"
@@ -13,7 +15,6 @@
 #include "evfs/engine/pacer.h"
 #include "evfs/engine/socket.h"
 #include "evfs/engine/status.h"
-#include "evfs/fs/data/sync.h"
 #include "evfs/fs/mount.h"
 
 namespace evfs {
@@ -44,101 +45,157 @@ Result<UniqueFd> CatchStopSignals() {
 class Server {
  public:
   Server(const Settings& settings, const ServeOptions& options, Host& host, int signals)
-      : settings_(settings), options_(options), host_(host), signals_(signals) {}
+      : settings_(settings), options_(options), host_(host), signals_(signals) {
+    Mailbox::Become(&mailboxes_->front());
+  }
 
   Task<Status> Main(sockaddr_un address) {
     Result<std::unique_ptr<BlobStore>> store = co_await host_.driver().Load(host_.device());
-    if (!store.ok()) co_return host_.Explain(store.status());
+    if (!store.ok()) {
+      ReleaseOtherPollers();
+      co_return host_.Explain(store.status());
+    }
     const Status served = co_await MountAndServe(**store, address);
     const Status closed = co_await (*store)->Close();
     co_return served.ok() ? closed : served;
   }
 
   bool Step() {
-    if (!pacer_ || volume_->upkeep.stopped()) return false;
-    pacer_->Step();
-    if (!stopping_ && ShouldStop()) {
-      stopping_ = true;
-      stop_.Set(true);
-    }
+    if (!engine_ || engine_->poller(kFirstPoller).ended()) return false;
+    if (!pacers_[kFirstPoller]) return StepUnpaced();
+    pacers_[kFirstPoller]->Step();
+    if (!stopping_) ConsiderStopping();
     return true;
   }
 
-  CopyCrew* crew() { return settings_.pollers > 1 ? &crew_ : nullptr; }
+  bool StepOther(PollerId id) {
+    if (!pacers_[id]) {
+      mount_ended_.wait(false);
+      if (!engine_) return false;
+      Mailbox::Become(&(*mailboxes_)[id]);
+      pacers_[id] = std::make_unique<Pacer>(*engine_, nullptr, host_.device(), host_.driver());
+    }
+    pacers_[id]->Step();
+    if (!engine_->poller(id).ended()) return true;
+    (*mailboxes_)[id].Send();
+    return false;
+  }
 
   // Connections that wait to hear that the device is free.
   std::vector<UniqueFd> TakeStoppers() { return std::move(stoppers_); }
 
  private:
+  void ReleaseOtherPollers() {
+    mount_ended_ = true;
+    mount_ended_.notify_all();
+  }
+
+  // For the moment in which the pollers start, or end after a failure to.
+  bool StepUnpaced() {
+    Mailbox& mailbox = mailboxes_->front();
+    mailbox.Deliver();
+    engine_->poller(kFirstPoller).Poll();
+    RunScheduled();
+    host_.device().Poll();
+    mailbox.Send();
+    sched_yield();
+    return true;
+  }
+
   Task<Status> MountAndServe(BlobStore& store, sockaddr_un address) {
     const fs::VolumeOptions volume_options = VolumeOptionsFor(settings_);
     Result<std::unique_ptr<fs::Volume>> volume = co_await fs::Mount(store, volume_options);
+    if (volume.ok()) {
+      volume_ = std::move(*volume);
+      unused_since_ns_ = MonotonicNs();
+      for (const auto& shard : volume_->shards) shard->now_ns = unused_since_ns_;
+      engine_.emplace(*volume_, &host_.device());
+    }
+    ReleaseOtherPollers();
     if (!volume.ok()) co_return host_.Explain(volume.status());
-    volume_ = std::move(*volume);
-    volume_->now_ns = unused_since_ns_ = MonotonicNs();
+
     const shm::View& view = volume_->view;
     const RegisteredMemory cache(host_.device(), view.frame_bytes(1),
                                  view.geometry().frames * kPageBytes);
-    poller_.emplace(*volume_);
-    poller_->device = &host_.device();
-    poller_->crew = crew();
-    CO_TRY(Listen(address));
-    if (options_.on_ready) options_.on_ready();
-
-    co_await stop_;
-    listener_->Close();
-    co_await poller_->Stop();
-    stoppers_ = co_await listener_->Drain();
-    const Status unmounted = co_await fs::Unmount(*volume_);
+    const Status served = co_await Serve(address);
+    const Status unmounted = co_await engine_->Unmount();
+    CO_TRY(served);
     if (unmounted.ok()) co_return unmounted;
     co_return Fail(unmounted.code(), "cannot write all to {}: {}; what was not synced may be lost",
                    settings_.device, unmounted.message());
   }
 
+  Task<Status> Serve(sockaddr_un address) {
+    if (const Status started = co_await engine_->Start(); !started.ok()) {
+      co_return Fail(started.code(),
+                     "cannot give each poller a queue on {}: {}; lower EVFS_POLLERS",
+                     settings_.device, started.message());
+    }
+    CO_TRY(Listen(address));
+    if (options_.on_ready) options_.on_ready();
+
+    co_await stop_;
+    listener_->Close();
+    co_await engine_->StopServing();
+    stoppers_ = co_await listener_->Drain();
+    co_await chores_.WaitForFewerThan(1);
+    co_return Status();
+  }
+
   Status Listen(const sockaddr_un& address) {
     const auto describe = [this] {
-      volume_->counters.bounced_pages = host_.device().bounced_bytes() / kPageBytes;
-      return DescribeEngine(*poller_, settings_.device, host_.driver().name());
+      return DescribeEngine(*engine_, settings_.device, host_.driver().name());
     };
-    TRY_ASSIGN(listener_, Listener::Create(address, *poller_, describe));
+    TRY_ASSIGN(listener_, Listener::Create(address, *engine_, describe));
     TRY(listener_->StopOn(signals_));
     TRY(listener_->WakeOn(host_.device().wait_fd()));
-    pacer_.emplace(*poller_, *listener_, host_.device(), host_.driver());
+    pacers_[kFirstPoller] =
+        std::make_unique<Pacer>(*engine_, listener_.get(), host_.device(), host_.driver());
     return {};
   }
 
-  bool ShouldStop() {
-    const int64_t now_ns = volume_->now_ns;
-    const bool attached = poller_->session_count() != 0;
-    if (std::exchange(was_attached_, attached) && !attached) {
-      volume_->background.Spawn(fs::FlushVolume(*volume_));
-    }
-    // Pages that could not be written get their retries for as long as the journal works.
-    const bool retrying = volume_->write_back.failing() && volume_->cache.dirty() != 0 &&
-                          volume_->journal.failure().ok();
-    if (attached || retrying || host_.device().rebuilding()) unused_since_ns_ = now_ns;
-    return listener_->stop_wanted() || host_.device().evicted() ||
-           (options_.leave_when_unused && now_ns - unused_since_ns_ > kLingerNs &&
-            listener_->unused() && !HoldsStores());
+  void Stop() {
+    if (!std::exchange(stopping_, true)) stop_.Set(true);
   }
 
-  // A mapping that outlasts its programs has stores for which there has been no room yet.
-  bool HoldsStores() const {
-    return std::ranges::any_of(volume_->files.active(), [](const fs::File* file) {
-      return static_cast<bool>(file->mapping);
-    });
+  void ConsiderStopping() {
+    const int64_t now_ns = volume_->shards[kFirstPoller]->now_ns;
+    const bool attached = !engine_->sessions().attached().empty();
+    if (std::exchange(was_attached_, attached) && !attached)
+      chores_.Spawn(fs::FlushVolume(*volume_));
+    if (attached || host_.device().rebuilding()) unused_since_ns_ = now_ns;
+    if (listener_->stop_wanted() || host_.device().evicted()) return Stop();
+    if (options_.leave_when_unused && now_ns - unused_since_ns_ > kLingerNs &&
+        listener_->unused()) {
+      unused_since_ns_ = now_ns;
+      chores_.Spawn(LeaveIfDone());
+    }
+  }
+
+  Task<Status> LeaveIfDone() {
+    const uint64_t sessions = engine_->sessions().count_ever();
+    const std::vector<PollerReport> pollers = co_await engine_->Survey();
+    if (std::ranges::none_of(pollers, &PollerReport::must_stay) && listener_->unused() &&
+        engine_->sessions().count_ever() == sessions) {
+      Stop();
+    }
+    co_return Status();
   }
 
   const Settings& settings_;
   const ServeOptions& options_;
   Host& host_;
   const int signals_;
-  CopyCrew crew_{settings_.pollers};
+  const std::unique_ptr<Mailbox::Group> mailboxes_ = Mailbox::MakeGroup(settings_.pollers);
   std::unique_ptr<fs::Volume> volume_;
-  std::optional<Poller> poller_;
+  // The other pollers wait for `mount_ended_`. There is an engine then, unless it failed.
+  std::optional<Engine> engine_;
+  std::atomic<bool> mount_ended_ = false;
   std::unique_ptr<Listener> listener_;
-  std::optional<Pacer> pacer_;
+  // Each is its poller's.
+  std::vector<std::unique_ptr<Pacer>> pacers_{settings_.pollers};
   Completion<bool> stop_;
+  TaskGroup chores_;
   std::vector<UniqueFd> stoppers_;
   int64_t unused_since_ns_ = 0;
   bool was_attached_ = false;
@@ -152,8 +209,9 @@ Status RunServer(const Settings& settings, const ServeOptions& options,
              Host::Create(settings, OpenDevice(settings.device, DeviceOptionsFor(settings))));
   TRY_ASSIGN(const sockaddr_un address, EngineAddress(settings.device));
   Server server(settings, options, host, signals.get());
-  Status status =
-      host.Run(server.Main(address), [&server] { return server.Step(); }, server.crew());
+  Status status = host.Run(
+      server.Main(address), [&server] { return server.Step(); },
+      [&server](PollerId id) { return server.StepOther(id); });
   stoppers = server.TakeStoppers();
   return status;
 }

@@ -38,36 +38,75 @@ Json DescribeOperation(uint64_t count, std::span<const uint64_t> buckets) {
   return operation;
 }
 
-void DescribeActivity(const ActivityTotals& totals, uint64_t waiting_events, Json& out) {
+void DescribeActivity(const ActivityTotals& totals, PollerReport::Events events, Json& out) {
   out["read_misses"] = totals.read_misses;
-  out["chained_events"] = totals.chained_events;
-  out["waiting_events"] = waiting_events;
+  out["chained_events"] = events.chained;
+  out["waiting_events"] = events.waiting;
   for (size_t index = 0; index < shm::kOperations; ++index) {
     out["operations"][kOperationNames[index]] =
         DescribeOperation(totals.counts[index], totals.latencies[index]);
   }
 }
 
-void DescribeProcesses(const Poller& poller, Json& status) {
-  ActivityTotals all = poller.departed();
-  uint64_t waiting_events = 0;
+void DescribeProcesses(const SessionTable& sessions, std::span<const PollerReport> pollers,
+                       Json& status) {
+  std::map<uint64_t, PollerReport::Events> events;
+  PollerReport::Events all_events;
+  for (const PollerReport& poller : pollers) {
+    for (const auto& [number, own] : poller.events) {
+      for (PollerReport::Events* sum : {&events[number], &all_events}) {
+        sum->chained += own.chained;
+        sum->waiting += own.waiting;
+      }
+    }
+  }
+
+  ActivityTotals all = sessions.departed();
   Json attached = Json::array();
   size_t list_bytes = 0;
-  for (const Session& session : poller.sessions()) {
+  for (const Session& session : sessions.attached()) {
     all.Add(session);
-    waiting_events += session.users;
     if (list_bytes > kMaxListBytes) continue;
     ActivityTotals own;
     own.Add(session);
     Json process = {{"session", session.number},
                     {"pid", static_cast<uint32_t>(session.shared.pid.get())}};
-    DescribeActivity(own, session.users, process);
+    DescribeActivity(own, events[session.number], process);
     list_bytes += process.dump().size();
     attached.push_back(std::move(process));
   }
-  DescribeActivity(all, waiting_events, status["activity"]);
-  status["sessions_ever"] = poller.sessions_ever();
+  DescribeActivity(all, all_events, status["activity"]);
+  status["sessions_ever"] = sessions.count_ever();
   status["attached"] = std::move(attached);
+}
+
+PollerReport Sum(std::span<const PollerReport> pollers) {
+  PollerReport sum;
+  for (const PollerReport& poller : pollers) {
+    sum.counters += poller.counters;
+    sum.traffic.reads += poller.traffic.reads;
+    sum.traffic.read_bytes += poller.traffic.read_bytes;
+    sum.traffic.writes += poller.traffic.writes;
+    sum.traffic.written_bytes += poller.traffic.written_bytes;
+    sum.traffic.flushes += poller.traffic.flushes;
+    sum.cache_frames += poller.cache_frames;
+    sum.used_frames += poller.used_frames;
+    sum.dirty_frames += poller.dirty_frames;
+  }
+  return sum;
+}
+
+Json DescribePollers(std::span<const PollerReport> pollers) {
+  Json list = Json::array();
+  for (const PollerReport& poller : pollers) {
+    const DeviceTraffic& traffic = poller.traffic;
+    list.push_back({{"busy_ns", static_cast<uint64_t>(poller.busy_ns)},
+                    {"writes", poller.counters.writes},
+                    {"calls", poller.counters.calls},
+                    {"device_requests", traffic.reads + traffic.writes + traffic.flushes},
+                    {"cache_bytes", poller.cache_frames * kPageBytes}});
+  }
+  return list;
 }
 
 Json DescribeTraffic(const DeviceTraffic& traffic) {
@@ -80,9 +119,11 @@ Json DescribeTraffic(const DeviceTraffic& traffic) {
 
 }  // namespace
 
-std::string DescribeEngine(Poller& poller, std::string_view device, std::string_view driver) {
-  fs::Volume& volume = poller.volume();
+Task<std::string> DescribeEngine(Engine& engine, std::string_view device, std::string_view driver) {
+  fs::Volume& volume = engine.volume();
   volume.reclaimer.ReapOrphans();
+  const std::vector<PollerReport> pollers = co_await engine.Survey();
+  const PollerReport sum = Sum(pollers);
   Json status;
   status["pid"] = getpid();
   status["device"] = device;
@@ -91,22 +132,23 @@ std::string DescribeEngine(Poller& poller, std::string_view device, std::string_
   status["log"] = LogPath().empty() ? "standard error" : LogPath();
   status["uptime_ns"] = MonotonicNs() - start_ns;
   status["volume_id"] = fmt::format("{:016x}", volume.view.header().volume_id);
-  status["processes"] = poller.session_count();
+  status["processes"] = engine.sessions().attached().size();
   status["space"]["total_bytes"] = volume.space.total_pages() * kPageBytes;
   status["space"]["free_bytes"] = volume.space.free_pages() * kPageBytes;
   status["space"]["files"] = volume.tree.count();
-  status["cache"]["size_bytes"] = volume.cache.capacity() * kPageBytes;
-  status["cache"]["used_bytes"] = volume.cache.used() * kPageBytes;
-  status["cache"]["dirty_bytes"] = volume.cache.dirty() * kPageBytes;
-  volume.counters.ForEach(
-      [&](const char* name, uint64_t value) { status["counters"][name] = value; });
-  status["device_traffic"] =
-      DescribeTraffic(poller.device != nullptr ? poller.device->traffic() : DeviceTraffic());
-  status["device_warning"] = poller.device != nullptr ? poller.device->warning() : "";
+  status["cache"]["size_bytes"] = sum.cache_frames * kPageBytes;
+  status["cache"]["used_bytes"] = sum.used_frames * kPageBytes;
+  status["cache"]["dirty_bytes"] = sum.dirty_frames * kPageBytes;
+  Counters::ForEach([&](const char* name, uint64_t Counters::* count) {
+    status["counters"][name] = sum.counters.*count;
+  });
+  status["device_traffic"] = DescribeTraffic(sum.traffic);
+  status["device_warning"] = engine.device() != nullptr ? engine.device()->warning() : "";
   status["poller_cpu_ns"] = ReactorCpuNs();
-  DescribeProcesses(poller, status);
+  status["pollers"] = DescribePollers(pollers);
+  DescribeProcesses(engine.sessions(), pollers, status);
   // A path may hold any bytes, and JSON may not.
-  return status.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  co_return status.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 }  // namespace evfs::engine

@@ -3,11 +3,11 @@
 #include <string>
 #include <string_view>
 
-#include "evfs/engine/poller.h"
+#include "evfs/engine/engine.h"
 
 namespace evfs::engine {
 
 // The JSON that QueryEngine() gives.
-std::string DescribeEngine(Poller& poller, std::string_view device, std::string_view driver);
+Task<std::string> DescribeEngine(Engine& engine, std::string_view device, std::string_view driver);
 
 }  // namespace evfs::engine

@@ -7,7 +7,8 @@
 
 namespace evfs::fs {
 
-// What the file system must know of the attached programs. As it stands, there are none.
+// What one poller of the file system must know of the attached programs. As it stands, there are
+// none.
 class Clients {
  public:
   virtual ~Clients() = default;
@@ -16,9 +17,12 @@ class Clients {
   virtual void ForEachHeld(const std::function<void(shm::NodeId, bool mapped)>& /*visit*/) {}
   // Fails the next sync through each open of the inode.
   virtual void NoteWriteError(shm::NodeId /*node*/, int /*error*/) {}
-  // Ends once every write that has been published is applied or chained. Other events run
-  // meanwhile.
+  // Ends once every write that has been published to this poller is applied or chained. Other
+  // events run meanwhile.
   virtual Task<> AwaitRound() { co_return; }
+  // Ends once the programs that are dead by now hold nothing.
+  virtual Task<> NoticeDeaths() { co_return; }
+
   // Takes back the space that was set aside for writes still to come.
   virtual Task<> RevokeAllowances() { co_return; }
 };

@@ -21,7 +21,7 @@ struct NewVolume {
 // The store must be empty.
 Task<Status> Format(BlobStore& store, NewVolume wanted);
 
-// Fails as Load() does, and then has written nothing.
+// Fails as Load() does, and then has written nothing. The first poller has all the shards.
 Task<Result<std::unique_ptr<Volume>>> Mount(BlobStore& store, VolumeOptions options);
 
 // Makes everything durable and leaves the journal empty. No program may be attached. Whether it
@@ -33,7 +33,8 @@ Task<Status> Unmount(Volume& volume);
 Task<Status> CreateJournal(BlobStore& store, LogLocation& place);
 Task<Status> CreateSuperBlob(BlobStore& store, uint64_t volume_id);
 InodeRecord RootRecord(const NewVolume& wanted);
-// Does what a crash left undone. With `from_scratch`, it ends with a new snapshot.
+// Does what a crash left undone. With `from_scratch`, it ends with a new snapshot. Nothing is in
+// flight afterwards.
 Task<Status> Recover(Loaded& loaded, bool from_scratch);
 
 }  // namespace evfs::fs

@@ -2,18 +2,35 @@
 
 #include <algorithm>
 
+#include "evfs/fs/data/sync.h"
+
 namespace evfs::fs {
 namespace {
 
 constexpr uint64_t kVolumeBytesPerInode = 512;
+
+Task<Status> WriteBackAndReport(Shard& shard) {
+  const Status written = co_await WriteAllBack(shard);
+  const Status latched = shard.errors.TakeForVolume();
+  co_return written.ok() ? latched : written;
+}
+
+Task<Status> CommitAfter(Volume& volume, Task<Status> (*write_back)(Shard&)) {
+  volume.reclaimer.ReapOrphans();
+  const Status written = co_await AskEach(volume.shards, write_back);
+  const Status committed = co_await volume.journal.Commit();
+  co_return committed.ok() ? written : committed;
+}
 
 }  // namespace
 
 Result<std::unique_ptr<Volume>> Volume::Create(BlobStore& store, const VolumeOptions& options,
                                                uint64_t volume_id) {
   const uint64_t inodes = store.total_clusters() * kClusterBytes / kVolumeBytesPerInode;
-  const auto geometry = shm::ViewGeometry::For(std::clamp<uint64_t>(inodes, 2, kMaxInodes),
-                                               options.cache_bytes / kPageBytes);
+  const uint32_t frames = std::max<uint64_t>(options.cache_bytes / kPageBytes,
+                                             uint64_t{PollerCount()} * FrameShare::kMinFrames);
+  const auto geometry =
+      shm::ViewGeometry::For(std::clamp<uint64_t>(inodes, 2, kMaxInodes), frames, PollerCount());
   TRY_ASSIGN(Region view, Region::Create("evfs-view", geometry.total_bytes, Region::Others::kRead));
   TRY_ASSIGN(Region commons, Region::Create("evfs-commons", shm::Commons::BytesFor(geometry.frames),
                                             Region::Others::kReadAndWrite));
@@ -30,30 +47,33 @@ Volume::Volume(BlobStore& blobs, const VolumeOptions& options, Region view_memor
       commons_region(std::move(commons_memory)),
       view(view_region.base()),
       commons(*static_cast<shm::Commons*>(commons_region.base())),
-      cache(view, &commons, counters),
       tree(view),
-      files(view),
-      layouts(view),
       packs(store),
       journal(store, metadata, counters),
-      dirty(cache, journal),
-      metadata(tree, layouts, files, dirty, journal),
-      errors(clients),
-      space(store, layouts, packs, journal, metadata),
+      metadata(tree, file_totals, services, journal),
+      space(store, file_totals, packs, journal, metadata),
       releases(store, packs, journal, space),
-      placement({store, layouts, packs, journal, space, dirty, releases}),
-      write_back({cache, counters, background, now_ns, files, dirty, metadata, errors, placement},
-                 store, options.dirty_percent),
-      reads({store, cache, counters, background, layouts, placement, write_back}),
-      reclaimer({cache, clients, tree, files, layouts, packs, journal, space, metadata, releases,
-                 placement}),
-      writes({cache, counters, view, background, layouts, dirty, errors, placement, write_back,
-              reads, reclaimer}),
-      mappings({cache, view, commons, clients, now_ns, tree, files, layouts, journal, errors,
-                write_back, reads, writes},
-               options.max_mapped_bytes),
-      upkeep({cache, background, files, layouts, journal, releases, placement, write_back,
-              reclaimer, mappings},
-             now_ns) {}
+      reclaimer({clients, tree, packs, journal, space, metadata, releases, services}),
+      mapped_memory(services, options.max_mapped_bytes),
+      upkeep({background, journal, releases, reclaimer}),
+      pages(PageCache::AllocatePages(view.geometry().frames)) {
+  EVFS_CHECK(pages != nullptr);
+  const Shard::Parts parts{view,    commons,  pages.get(), caches,   store,     tree,         packs,
+                           journal, metadata, space,       releases, reclaimer, mapped_memory};
+  for (PollerId owner = 0; owner < view.sharding().pollers(); ++owner) {
+    Shard& shard =
+        *shards.emplace_back(std::make_unique<Shard>(parts, owner, options.dirty_percent));
+    services.push_back(&shard);
+    caches.push_back(&shard.cache);
+  }
+}
+
+void Volume::CountLayouts() const {
+  for (const auto& shard : shards) shard->quota.Report();
+}
+
+Task<Status> FlushVolume(Volume& volume) { return CommitAfter(volume, WriteAllBack); }
+
+Task<Status> SyncVolume(Volume& volume) { return CommitAfter(volume, WriteBackAndReport); }
 
 }  // namespace evfs::fs

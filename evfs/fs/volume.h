@@ -2,12 +2,11 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "evfs/base/region.h"
-#include "evfs/fs/data/cached_reads.h"
-#include "evfs/fs/data/cached_writes.h"
-#include "evfs/fs/data/mappings.h"
 #include "evfs/fs/log/metadata.h"
+#include "evfs/fs/shard.h"
 #include "evfs/fs/space/reclaimer.h"
 #include "evfs/fs/upkeep.h"
 
@@ -20,13 +19,21 @@ struct VolumeOptions {
   uint64_t max_mapped_bytes = kGiB;
 };
 
-// A mounted volume. It only wires together the owners of its state, each of which is given the
-// parts that it may touch. mount.h makes one, and must end it. Owning poller only.
+// A mounted volume: the names, journal and space that the first poller keeps, and a shard of the
+// files for each poller. It only wires together the owners of that state, each of which is given
+// the parts that it may touch. mount.h makes one, and must end it.
 struct Volume {
-  // With no inode at all.
+  // With no inode at all, and as many shards as the caller's engine has pollers.
   static Result<std::unique_ptr<Volume>> Create(BlobStore& store, const VolumeOptions& options,
                                                 uint64_t volume_id);
   Volume(BlobStore& blobs, const VolumeOptions& options, Region view_memory, Region commons_memory);
+
+  // Only its own poller may touch it.
+  Shard& ShardOf(uint32_t inode) const { return *shards[view.sharding().OwnerOf(inode)]; }
+  // These are for a load or a repair, while the first poller has all shards.
+  const Layout& LayoutOf(uint32_t inode) const { return ShardOf(inode).layouts[inode]; }
+  Layouts::Edit EditLayout(uint32_t inode) const { return ShardOf(inode).layouts.edit(inode); }
+  void CountLayouts() const;
 
   BlobStore& store;
   const Region view_region;
@@ -37,28 +44,29 @@ struct Volume {
   CurrentClients clients;
   // Work that no call waits for. It reports its own failures.
   TaskGroup background;
-  // A monotonic clock, as of the latest Upkeep::Tick().
-  int64_t now_ns = 0;
+  // What the shards have reported that their files take.
+  Layouts::Totals file_totals;
+  ShardServices services;
 
-  // Each uses only those before it, except that the journal asks `metadata` for snapshots.
-  PageCache cache;
+  // Each uses only those before it, except that the journal asks `metadata` for checkpoints.
   Tree tree;
-  FileTable files;
-  Layouts layouts;
   Packs packs;
   Journal journal;
-  DirtyPages dirty;
   Metadata metadata;
-  WriteErrors errors;
   Space space;
   ReleaseQueue releases;
-  Placement placement;
-  WriteBack write_back;
-  CachedReads reads;
   Reclaimer reclaimer;
-  CachedWrites writes;
-  Mappings mappings;
+  MappedMemory mapped_memory;
   Upkeep upkeep;
+
+  const PageCache::Pages pages;
+  std::vector<PageCache*> caches;
+  std::vector<std::unique_ptr<Shard>> shards;
 };
+
+// Makes everything durable.
+Task<Status> FlushVolume(Volume& volume);
+// syncfs(): the same, and it reports a latched failure, once.
+Task<Status> SyncVolume(Volume& volume);
 
 }  // namespace evfs::fs

@@ -17,6 +17,10 @@ class Cell {
     return *this;
   }
   Cell& operator=(const Cell& other) { return *this = other.get(); }
+  // For the rare cell that has two writers.
+  bool Replace(T expected, T value) {
+    return value_.compare_exchange_strong(expected, value, std::memory_order_relaxed);
+  }
   void operator+=(T amount) { *this = get() + amount; }
   void operator-=(T amount) { *this = get() - amount; }
 
@@ -24,7 +28,7 @@ class Cell {
   std::atomic<T> value_;
 };
 
-// A sequence lock: odd while the engine changes what it guards.
+// A sequence lock: odd while its one writer changes what it guards.
 class Version {
  public:
   class [[nodiscard]] Change {

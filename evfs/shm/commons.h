@@ -37,8 +37,15 @@ struct alignas(kCacheLineBytes) Description {
 };
 
 struct Commons {
-  // Bumped with every call, so that a poller that is letting writes gather stops doing so.
-  alignas(kCacheLineBytes) std::atomic<uint32_t> doorbell;
+  // Per poller: bumped with every call, so that one that is letting writes gather stops doing so.
+  // All but the first sleep on it, as a futex.
+  struct alignas(kCacheLineBytes) Doorbell {
+    // Pairs with AnnounceSleep(): the poller sees what was published, or else is seen to sleep.
+    void Ring() { count.fetch_add(1, std::memory_order_seq_cst); }
+    uint32_t Count() const { return count.load(std::memory_order_acquire); }
+
+    std::atomic<uint32_t> count;
+  } doorbells[kMaxPollers];
 
   // Per lane: bumped before a write is published, which gives its ticket, and again after.
   struct alignas(kCacheLineBytes) Counter {

@@ -7,17 +7,19 @@
 #include <cstring>
 #include <utility>
 
+#include "evfs/base/clock.h"
+
 namespace evfs::shm {
 
 Consumer::Next Consumer::Take(Descriptor& descriptor, const std::byte*& payload) {
   while (position_ != tail_) {
     if (tail_ - head_ > kRingBytes || tail_ < position_) return Next::kGarbage;
     const uint64_t offset = position_ % kRingBytes;
-    std::memcpy(&descriptor, channel_->ring + offset, sizeof(descriptor));
+    std::memcpy(&descriptor, ring_->bytes + offset, sizeof(descriptor));
     // Fetching the next records from the writer's core overlaps with the work on this one.
     constexpr uint64_t kAheadBytes = 16 * kCacheLineBytes;
     if (tail_ - position_ > kAheadBytes) {
-      __builtin_prefetch(channel_->ring + (offset + kAheadBytes) % kRingBytes);
+      __builtin_prefetch(ring_->bytes + (offset + kAheadBytes) % kRingBytes);
     }
     // Keeps the compiler from reading the ring again in place of the copy.
     std::atomic_signal_fence(std::memory_order_seq_cst);
@@ -28,7 +30,8 @@ Consumer::Next Consumer::Take(Descriptor& descriptor, const std::byte*& payload)
     position_ += bytes;
     if (wrap) continue;
     if (descriptor.op != Op::kWrite && descriptor.op != Op::kCall) return Next::kGarbage;
-    payload = channel_->ring + offset + sizeof(descriptor);
+    ShowToSanitizer(Step::kTake);
+    payload = ring_->bytes + offset + sizeof(descriptor);
     return Next::kRecord;
   }
   return Next::kEmpty;
@@ -46,6 +49,16 @@ void RingLockBell(SessionMemory& session, uint32_t thread) {
   std::atomic<uint32_t>& bell = session.lock_bell(thread);
   ++bell;
   syscall(SYS_futex, &bell, FUTEX_WAKE, INT32_MAX);
+}
+
+void SleepOnDoorbell(Commons::Doorbell& doorbell, uint32_t seen, int64_t timeout_ns) {
+  const timespec timeout = ToTimespec(timeout_ns);
+  syscall(SYS_futex, &doorbell.count, FUTEX_WAIT, seen, &timeout);
+}
+
+void WakeByDoorbell(Commons::Doorbell& doorbell) {
+  doorbell.Ring();
+  syscall(SYS_futex, &doorbell.count, FUTEX_WAKE, INT32_MAX);
 }
 
 Life::Life(const View& view) : mutex_(&view.header().life) {

@@ -1,5 +1,5 @@
-// The engine's end of a channel, and its half of the ticket and sleep protocols. Owning poller
-// only. Whatever the program has written to the shared memory, nothing here leaves its bounds.
+// One poller's end of a channel, and its half of the ticket and sleep protocols.
+// Whatever the program has written to the shared memory, nothing here leaves its bounds.
 #pragma once
 
 #include <cstddef>
@@ -10,26 +10,35 @@
 #include "evfs/shm/session.h"
 #include "evfs/shm/view.h"
 
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
+
 namespace evfs::shm {
 
 class Consumer {
  public:
   enum class Next : uint8_t { kRecord, kEmpty, kGarbage };
 
-  explicit Consumer(Channel* channel) : channel_(channel) {}
+  Consumer(SessionMemory& session, uint32_t channel, PollerId poller)
+      : channel_(&session.channels[channel]),
+        ring_(&session.ring(channel, poller)),
+        buffer_(session.buffers[channel]) {}
 
   Channel& channel() const { return *channel_; }
+  std::byte* buffer() const { return buffer_; }
+  void AllowPages(uint64_t pages) { ring_->allowed_pages = pages; }
   // Where the next record starts.
   uint64_t position() const { return position_; }
 
   // Notes how far the ring is filled. Returns whether there is anything to take.
   bool Refresh() {
     // Pairs with the release in Submitter::Publish().
-    tail_ = channel_->tail.load(std::memory_order_acquire);
+    tail_ = ring_->tail.load(std::memory_order_acquire);
     if (tail_ == position_) return false;
     // A call spans several lines, which can come from the writer's core side by side.
     for (uint64_t line = 1; line < 4 && position_ + line * kCacheLineBytes < tail_; ++line) {
-      __builtin_prefetch(channel_->ring + (position_ + line * kCacheLineBytes) % kRingBytes);
+      __builtin_prefetch(ring_->bytes + (position_ + line * kCacheLineBytes) % kRingBytes);
     }
     return true;
   }
@@ -41,12 +50,13 @@ class Consumer {
   void Release(uint64_t position) {
     head_ = position;
     // Pairs with the acquire in Submitter::Reserve().
-    channel_->head.store(position, std::memory_order_release);
+    ring_->head.store(position, std::memory_order_release);
   }
 
   void Answer(uint16_t slot, uint32_t serial, const Reply& reply) {
     Channel::Slot& place = channel_->slots[slot % kReplySlots];
     place.reply = reply;
+    ShowToSanitizer(Step::kAnswer);
     // Pairs with the acquire in Submitter::TakeReply().
     place.done_serial.store(serial, std::memory_order_release);
   }
@@ -55,7 +65,19 @@ class Consumer {
   void WakeIfAsleep();
 
  private:
+  enum class Step : uint8_t { kTake, kAnswer };
+
+  // Pollers take turns with a channel's buffer and slots in an order that the program keeps, and
+  // TSan cannot see the program.
+  void ShowToSanitizer([[maybe_unused]] Step step) const {
+#ifdef __SANITIZE_THREAD__
+    step == Step::kTake ? __tsan_acquire(channel_) : __tsan_release(channel_);
+#endif
+  }
+
   Channel* channel_;
+  Ring* ring_;
+  std::byte* buffer_;
   uint64_t head_ = 0;
   uint64_t position_ = 0;
   uint64_t tail_ = 0;
@@ -91,19 +113,19 @@ inline void PublishWatermark(const View& view, uint32_t lane, uint64_t count) {
   watermark.store(count, std::memory_order_release);
 }
 
-inline uint32_t ReadDoorbell(const Commons& commons) {
-  return commons.doorbell.load(std::memory_order_relaxed);
-}
+// For a poller after the first. It returns at once if the count is no longer `seen`.
+void SleepOnDoorbell(Commons::Doorbell& doorbell, uint32_t seen, int64_t timeout_ns);
+void WakeByDoorbell(Commons::Doorbell& doorbell);
 
 // `sleep` is non-zero, and differs from the last one. Scan the rings once more before sleeping.
-inline void AnnounceSleep(const View& view, uint32_t sleep) {
-  view.header().sleep.store(sleep, std::memory_order_relaxed);
+inline void AnnounceSleep(const View& view, PollerId poller, uint32_t sleep) {
+  view.header().pollers[poller].sleep.store(sleep, std::memory_order_relaxed);
   // Pairs with Submitter::MustWakeEngine().
   StoreLoadFence();
 }
 
-inline void AnnounceAwake(const View& view) {
-  view.header().sleep.store(0, std::memory_order_relaxed);
+inline void AnnounceAwake(const View& view, PollerId poller) {
+  view.header().pollers[poller].sleep.store(0, std::memory_order_relaxed);
 }
 
 }  // namespace evfs::shm

@@ -2,8 +2,11 @@
 //
 // The engine checks structure (kinds, existence, emptiness, loops, limits) and gives the errno that
 // Linux would. It checks no permission, open mode or sticky bit: the client does, with the caller's
-// ids. A call on a freed inode gives ENOENT. A call takes effect after every write, by any thread,
-// that returned before it was made.
+// ids. A call on a freed inode gives ENOENT, but for kAwaitWrites. A call takes effect after every
+// write, by any thread, that returned before it was made and that it could depend on.
+//
+// Writes, and calls for which IsFileCall(), go to the poller that owns `node`. All else goes to the
+// first.
 #pragma once
 
 #include <cstdint>
@@ -51,8 +54,7 @@ static_assert(sizeof(Descriptor) == 48);
 // the channel's buffer from `buffer_offset`, and "gives" names Reply::value.
 enum class CallKind : uint16_t {
   // Returns once the writes to `node` are applied. With kCallStores, its times and blocks also show
-  // the stores
-  // through its mappings.
+  // the stores through its mappings.
   kAwaitWrites = 1,
   // The outcome of the channel's latest kWrite, which was to `node`.
   kVerdict,
@@ -133,6 +135,11 @@ enum class CallKind : uint16_t {
   // gives how many bytes of all were written, with the offset at which they end in Reply::second.
   kAppend,
 };
+
+constexpr bool IsFileCall(CallKind kind) {
+  return (kind >= CallKind::kAwaitWrites && kind <= CallKind::kSyncRange) ||
+         kind == CallKind::kMap || kind == CallKind::kAppend;
+}
 
 inline constexpr uint32_t kCallSync = 1 << 0;
 inline constexpr uint32_t kCallDataOnly = 1 << 1;

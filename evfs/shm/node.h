@@ -1,6 +1,8 @@
 // Inodes and names, as the engine keeps them and programs read them.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstdint>
 #include <cstring>
 #include <string_view>
@@ -35,27 +37,64 @@ inline constexpr uint32_t kInodeChained = 1;
 inline constexpr uint32_t kInodeMapped = 2;
 // A mapping may be ahead of the cache, so only the engine can read the file.
 inline constexpr uint32_t kInodeMappedWritable = 4;
-// This engine made the inode, and nobody has asked it to sync it.
-inline constexpr uint32_t kInodeNeverSynced = 8;
+// Its poller has let go of the file, and the first is about to free the inode.
+inline constexpr uint32_t kInodeGone = 8;
 
+// The first poller changes it, except for the part of a regular file that follows its content.
 struct Inode {
+  // For the file's poller: whether this is that file, and not yet gone.
+  bool IsLiveFile(uint32_t wanted_generation) const {
+    if (wanted_generation == 0 || generation != wanted_generation) return false;
+    // Pairs with BeginLife(): the rest is at least as new as the generation.
+    std::atomic_thread_fence(std::memory_order_acquire);
+    const bool live = S_ISREG(mode) && (flags & kInodeGone) == 0;
+    // Pairs with the change of `version` in which it is made again, after it was freed.
+    std::atomic_thread_fence(std::memory_order_acquire);
+    return live && generation == wanted_generation;
+  }
+  // The last step of making it.
+  void BeginLife(uint32_t new_generation) {
+    std::atomic_thread_fence(std::memory_order_release);
+    generation = new_generation;
+  }
+
+  // A write is applied some time after it returns, and must not undo the time of a later change of
+  // the file's names or attributes. A time that is much later shows a clock that was set back.
+  bool NeedsChangeTime(int64_t write_ns) const {
+    constexpr uint64_t kMaxDelayNs = 10'000'000'000;
+    return static_cast<uint64_t>(ctime_ns.get()) - static_cast<uint64_t>(write_ns) > kMaxDelayNs;
+  }
+  void NoteWriteTime(int64_t write_ns) {
+    mtime_ns = write_ns;
+    for (int64_t seen = ctime_ns; NeedsChangeTime(write_ns) && !ctime_ns.Replace(seen, write_ns);) {
+      seen = ctime_ns;
+    }
+  }
+
   Version version;
   // 0 while the inode is free.
   Cell<uint32_t> generation;
-  Cell<uint32_t> mode;
   Cell<uint32_t> links;
   Cell<uint32_t> uid;
   Cell<uint32_t> gid;
+  Cell<uint16_t> mode;
+  // This engine made the inode, and nobody has asked it to sync it.
+  Cell<bool> never_synced;
+
+  // The file's own poller changes these, from `flags` to `backed_prefix_pages`, under
+  // `content_version`. The first may set the times too.
+  Cell<uint8_t> flags;
   Cell<uint64_t> size_bytes;
-  Cell<int64_t> atime_ns;
-  Cell<int64_t> mtime_ns;
-  Cell<int64_t> ctime_ns;
-  Cell<uint32_t> flags;
+  Version content_version;
   // Counts the times that bytes were taken out of the file.
   Cell<uint32_t> cuts;
+  Cell<int64_t> mtime_ns;
+  Cell<int64_t> ctime_ns;
   // Pages that have space set aside, and how many of them are in a row from the file's start.
   Cell<uint32_t> backed_pages;
   Cell<uint32_t> backed_prefix_pages;
+
+  Cell<int64_t> atime_ns;
   // Of a device file, in the kernel's 32-bit encoding.
   Cell<uint32_t> device;
   // Of a directory. The root is its own parent.

@@ -86,6 +86,7 @@ bool Reader::FindName(NodeId node, uint32_t home, NodeId& directory,
 Answer Reader::ReadAttributes(NodeId node, Attributes& attributes) const {
   const Inode& inode = view_.inode(node.inode);
   const uint32_t seen = inode.version.BeginRead();
+  const uint32_t content_seen = inode.content_version.BeginRead();
   attributes = {.node = {node.inode, inode.generation},
                 .mode = inode.mode,
                 .links = inode.links,
@@ -98,7 +99,9 @@ Answer Reader::ReadAttributes(NodeId node, Attributes& attributes) const {
                 .atime_ns = inode.atime_ns,
                 .mtime_ns = inode.mtime_ns,
                 .ctime_ns = inode.ctime_ns};
-  if (!inode.version.Unchanged(seen)) return Answer::kRetry;
+  if (!inode.content_version.Unchanged(content_seen) || !inode.version.Unchanged(seen)) {
+    return Answer::kRetry;
+  }
   return attributes.node == node ? Answer::kFound : Answer::kMissing;
 }
 
@@ -133,11 +136,11 @@ Reader::Copied Reader::ReadCached(uint32_t inode, uint64_t offset_bytes,
   const bool settled = IsCurrent(inode);
   if (!settled && !PagesCurrent(inode, offset_bytes, buffer.size())) return {};
   const Inode& file = view_.inode(inode);
-  const uint32_t seen = file.version.BeginRead();
+  const uint32_t seen = file.content_version.BeginRead();
   const uint64_t size_bytes = file.size_bytes;
   const uint32_t cuts = file.cuts;
   const uint32_t flags = file.flags;
-  if (!file.version.Unchanged(seen) || (flags & kInodeMappedWritable) != 0) return {};
+  if (!file.content_version.Unchanged(seen) || (flags & kInodeMappedWritable) != 0) return {};
   if (!settled && ((flags & kInodeChained) != 0 || offset_bytes + buffer.size() > size_bytes)) {
     return {};
   }

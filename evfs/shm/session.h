@@ -1,6 +1,7 @@
 // A session: one region per attached process, which it and the engine both write. It holds the
-// process's references to inodes and one channel per thread. It starts as zeroes, and lasts until
-// the last copy of its socket is closed; what is in its rings by then is still applied.
+// process's references to inodes and one channel per thread, with a ring for each poller. It starts
+// as zeroes, and lasts until the last copy of its socket is closed; what is in its rings by then is
+// still applied.
 #pragma once
 
 #include <atomic>
@@ -10,6 +11,7 @@
 #include <iterator>
 
 #include "evfs/base/cpu.h"
+#include "evfs/base/poller_id.h"
 #include "evfs/base/units.h"
 #include "evfs/shm/activity.h"
 #include "evfs/shm/cell.h"
@@ -53,8 +55,8 @@ struct Reference {
   Cell<uint32_t> flags;
 };
 
-// One thread's way to the engine. One user at a time; it can pass from thread to thread.
-struct Channel {
+// From one channel to one poller.
+struct Ring {
   // Bytes ever published.
   alignas(kCacheLineBytes) std::atomic<uint64_t> tail;
 
@@ -63,6 +65,11 @@ struct Channel {
   // Writes are in the allowance while the sum of their costs stays within this.
   Cell<uint64_t> allowed_pages;
 
+  alignas(kCacheLineBytes) std::byte bytes[kRingBytes];
+};
+
+// One thread's way to the engine. One user at a time; it can pass from thread to thread.
+struct Channel {
   // A futex: the thread sets it to 1 before it sleeps, and the engine clears it and wakes it.
   alignas(kCacheLineBytes) std::atomic<uint32_t> asleep;
   // Where the thread last was. Neither side spins for one that is on its own processor.
@@ -72,13 +79,17 @@ struct Channel {
     std::atomic<uint32_t> done_serial;
     Reply reply;
   } slots[kReplySlots];
-
-  alignas(kPageBytes) std::byte ring[kRingBytes];
-  // For the data of calls. The client divides it among the calls that it has in flight.
-  alignas(kHugePageBytes) std::byte buffer[kBufferBytes];
 };
 
+// Its rings follow it.
 struct SessionMemory {
+  static constexpr uint64_t BytesFor(uint32_t pollers) {
+    return RoundUp(sizeof(SessionMemory) + sizeof(Ring) * kMaxChannels * pollers, kPageBytes);
+  }
+  Ring& ring(uint32_t channel, PollerId poller) {
+    return reinterpret_cast<Ring*>(this + 1)[poller * kMaxChannels + channel];
+  }
+
   // Raises a count below to at least `count`. Do so before using a reference or a channel.
   static void Raise(std::atomic<uint32_t>& counter, uint32_t count) {
     uint32_t seen = counter.load();
@@ -103,6 +114,8 @@ struct SessionMemory {
 
   alignas(kCacheLineBytes) Reference references[kMaxReferences];
   Channel channels[kMaxChannels];
+  // Per channel, for the data of calls. The client divides it among those that it has in flight.
+  alignas(kHugePageBytes) std::byte buffers[kMaxChannels][kBufferBytes];
 };
 
 // The room that a descriptor takes in a ring. Whole cache lines, so that the writer and the poller

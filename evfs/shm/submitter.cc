@@ -2,33 +2,47 @@
 
 #include <algorithm>
 #include <cstring>
+#include <new>
 
 namespace evfs::shm {
 
+Submitter::Submitter(View view, Commons* commons, SessionMemory& session, uint32_t channel)
+    : view_(view),
+      commons_(commons),
+      channel_(&session.channels[channel]),
+      buffer_(session.buffers[channel]),
+      end_(ends_) {
+  for (PollerId poller = 0; poller < view.sharding().pollers(); ++poller) {
+    new (&ends_[poller]) RingEnd{.ring = &session.ring(channel, poller)};
+  }
+}
+
 void Submitter::Publish(const Descriptor& descriptor) {
-  if (start_ != tail_) channel_->ring[tail_ % kRingBytes] = static_cast<std::byte>(Op::kWrap);
-  std::memcpy(channel_->ring + start_ % kRingBytes, &descriptor, sizeof(descriptor));
+  if (start_ != end_->tail)
+    end_->ring->bytes[end_->tail % kRingBytes] = static_cast<std::byte>(Op::kWrap);
+  std::memcpy(end_->ring->bytes + start_ % kRingBytes, &descriptor, sizeof(descriptor));
   // If a signal handler jumps out from here on, the next record publishes this one too.
   std::atomic_signal_fence(std::memory_order_release);
-  tail_ = start_ + RecordBytes(descriptor.payload_bytes);
+  end_->tail = start_ + RecordBytes(descriptor.payload_bytes);
   // Pairs with the acquire in Consumer::Refresh(): a poller never sees a half-filled record.
-  channel_->tail.store(tail_, std::memory_order_release);
+  end_->ring->tail.store(end_->tail, std::memory_order_release);
 }
 
 // The most space that the write can need, beyond what this channel has paid for already.
 uint32_t Submitter::CostPages(const Descriptor& write) {
+  Memo& memo = end_->memo;
   if ((write.flags & kWriteAppend) != 0) {
     // Wherever appends land, they need their own length and at most one cluster more.
     const uint32_t pages = DivideUp(write.payload_bytes, kPageBytes);
-    return memo_.append_paid ? pages : pages + kClusterPages;
+    return memo.append_paid ? pages : pages + kClusterPages;
   }
   const uint64_t end_bytes = write.offset_bytes + write.payload_bytes;
-  if (end_bytes <= memo_.backed_prefix_bytes) return 0;
+  if (end_bytes <= memo.backed_prefix_bytes) return 0;
   const uint64_t first = write.offset_bytes / kClusterBytes;
   const uint64_t last = (end_bytes - 1) / kClusterBytes;
-  if (first != 0 && first == last && first == memo_.paid_cluster) return 0;
-  memo_.backed_prefix_bytes = view_.inode(write.node.inode).backed_prefix_pages * kPageBytes;
-  if (end_bytes <= memo_.backed_prefix_bytes) return 0;
+  if (first != 0 && first == last && first == memo.paid_cluster) return 0;
+  memo.backed_prefix_bytes = view_.inode(write.node.inode).backed_prefix_pages * kPageBytes;
+  if (end_bytes <= memo.backed_prefix_bytes) return 0;
 
   uint32_t pages = 0;
   if (first == 0) {
@@ -36,7 +50,7 @@ uint32_t Submitter::CostPages(const Descriptor& write) {
         DivideUp(std::min(end_bytes, kClusterBytes), kPageBytes) - write.offset_bytes / kPageBytes;
   }
   for (uint64_t cluster = std::max<uint64_t>(first, 1); cluster <= last; ++cluster) {
-    if (cluster != memo_.paid_cluster) pages += kClusterPages;
+    if (cluster != memo.paid_cluster) pages += kClusterPages;
   }
   return pages;
 }
@@ -54,32 +68,35 @@ void Submitter::Mark(const Descriptor& write, uint64_t count) {
 }
 
 bool Submitter::PublishWrite(Descriptor write) {
+  Memo& memo = end_->memo;
   // Pairs with View::BumpWriterEpoch(): all that is read below is at least as new as this epoch.
   const uint32_t epoch = view_.header().writer_epoch.load(std::memory_order_acquire);
-  if (epoch != memo_.epoch) allowed_pages_ = 0;
-  if (epoch != memo_.epoch || write.node != memo_.node) {
+  if (epoch != memo.epoch) end_->allowed_pages = 0;
+  if (epoch != memo.epoch || write.node != memo.node) {
     const Inode& inode = view_.inode(write.node.inode);
-    memo_ = {.node = write.node,
-             .epoch = epoch,
-             .mapped = (inode.flags & kInodeMapped) != 0,
-             .near_limit = inode.size_bytes > kNearSizeLimitBytes};
+    memo = {.node = write.node,
+            .epoch = epoch,
+            .mapped = (inode.flags & kInodeMapped) != 0,
+            .near_limit = inode.size_bytes > kNearSizeLimitBytes};
   }
   const bool near_limit = (write.flags & kWriteAppend) != 0
-                              ? memo_.near_limit
+                              ? memo.near_limit
                               : write.offset_bytes + write.payload_bytes > kNearSizeLimitBytes;
 
   const uint32_t cost = CostPages(write);
-  if (cost != 0 && spent_pages_ + cost > allowed_pages_) allowed_pages_ = channel_->allowed_pages;
-  const bool in_allowance = !near_limit && (cost == 0 || spent_pages_ + cost <= allowed_pages_);
+  if (cost != 0 && end_->spent_pages + cost > end_->allowed_pages)
+    end_->allowed_pages = end_->ring->allowed_pages;
+  const bool in_allowance =
+      !near_limit && (cost == 0 || end_->spent_pages + cost <= end_->allowed_pages);
   write.op = Op::kWrite;
   write.cost_pages = in_allowance ? cost : 0;
   if (in_allowance) write.flags |= kWriteInAllowance;
   if (in_allowance && cost != 0) {
-    spent_pages_ += cost;
+    end_->spent_pages += cost;
     if ((write.flags & kWriteAppend) != 0) {
-      memo_.append_paid = true;
+      memo.append_paid = true;
     } else {
-      memo_.paid_cluster = (write.offset_bytes + write.payload_bytes - 1) / kClusterBytes;
+      memo.paid_cluster = (write.offset_bytes + write.payload_bytes - 1) / kClusterBytes;
     }
   }
   const bool serving = view_.engine_alive();
@@ -93,10 +110,10 @@ bool Submitter::PublishWrite(Descriptor write) {
 
   // The poller read these lines last. Taking them now keeps the next ticket from waiting for them.
   constexpr uint64_t kAheadBytes = 8 * kCacheLineBytes;
-  PrefetchForWrite(channel_->ring + (tail_ + kAheadBytes) % kRingBytes);
-  PrefetchForWrite(channel_->ring + (tail_ + kAheadBytes + kCacheLineBytes) % kRingBytes);
+  PrefetchForWrite(end_->ring->bytes + (end_->tail + kAheadBytes) % kRingBytes);
+  PrefetchForWrite(end_->ring->bytes + (end_->tail + kAheadBytes + kCacheLineBytes) % kRingBytes);
 
-  return in_allowance && serving && !memo_.mapped &&
+  return in_allowance && serving && !memo.mapped &&
          view_.header().writer_epoch.load(std::memory_order_seq_cst) == epoch;
 }
 
@@ -111,13 +128,12 @@ uint32_t Submitter::PublishCall(Descriptor descriptor, Call call, std::string_vi
   descriptor.payload_bytes = static_cast<uint32_t>(CallBytes(name, other_name));
 
   char* payload =
-      reinterpret_cast<char*>(channel_->ring + start_ % kRingBytes + sizeof(Descriptor));
+      reinterpret_cast<char*>(end_->ring->bytes + start_ % kRingBytes + sizeof(Descriptor));
   std::memcpy(payload, &call, sizeof(call));
   std::copy(other_name.begin(), other_name.end(),
             std::copy(name.begin(), name.end(), payload + sizeof(call)));
   Publish(descriptor);
-  // Pairs with AnnounceSleep(): the engine sees the record, or MustWakeEngine() sees it asleep.
-  commons_->doorbell.fetch_add(1, std::memory_order_seq_cst);
+  commons_->doorbells[poller()].Ring();
   return call.serial;
 }
 

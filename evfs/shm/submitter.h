@@ -4,8 +4,9 @@
 // A call:   Reserve(CallBytes()), PublishCall(), then wait for TakeReply().
 // A wait:   spin briefly; then PrepareSleep(), check once more, FUTEX_WAIT (shared) on
 //           futex_word() for the value 1, with a timeout that lets the engine's death be noticed.
-// Before any wait, and after a write if Filling(): when MustWakeEngine(), send one byte of any
-// value on the session's socket (MSG_DONTWAIT | MSG_NOSIGNAL; a full socket is as good).
+// Before any wait, and after a write if Filling(): when MustWakeEngine(), wake poller(). For the
+// first, send one byte of any value on the session's socket (MSG_DONTWAIT | MSG_NOSIGNAL; a full
+// socket is as good). For another, ring its doorbell and FUTEX_WAKE that.
 //
 // Nothing is visible before the one store that publishes it, so a thread may be abandoned anywhere.
 #pragma once
@@ -24,24 +25,34 @@ namespace evfs::shm {
 
 class Submitter {
  public:
-  Submitter() = default;
   // Exactly one per channel, for the life of the session.
-  Submitter(View view, Commons* commons, Channel* channel)
-      : view_(view), commons_(commons), channel_(channel) {}
+  Submitter(View view, Commons* commons, SessionMemory& session, uint32_t channel);
+  Submitter(const Submitter&) = delete;
 
   Channel& channel() const { return *channel_; }
+  std::byte* buffer() const { return buffer_; }
+
+  PollerId PollerForWrite(NodeId node) const { return view_.sharding().OwnerOf(node.inode); }
+  PollerId PollerForCall(CallKind kind, NodeId node) const {
+    return IsFileCall(kind) ? PollerForWrite(node) : kFirstPoller;
+  }
+  // Of the latest Reserve(). All below that concerns a ring or a poller means this one.
+  PollerId poller() const { return end_ - ends_; }
+  void Select(PollerId poller) { end_ = &ends_[poller]; }
 
   // Where the payload goes, or null while the ring is too full.
-  std::byte* Reserve(size_t payload_bytes) {
+  std::byte* Reserve(PollerId poller, size_t payload_bytes) {
+    Select(poller);
+    RingEnd& end = *end_;
     const uint64_t bytes = RecordBytes(payload_bytes);
-    const uint64_t room_to_end = kRingBytes - tail_ % kRingBytes;
-    start_ = bytes <= room_to_end ? tail_ : tail_ + room_to_end;
-    if (start_ + bytes - head_ > kRingBytes) {
+    const uint64_t room_to_end = kRingBytes - end.tail % kRingBytes;
+    start_ = bytes <= room_to_end ? end.tail : end.tail + room_to_end;
+    if (start_ + bytes - end.head > kRingBytes) {
       // Pairs with the release in Consumer::Release(): the engine has finished with those bytes.
-      head_ = channel_->head.load(std::memory_order_acquire);
-      if (start_ + bytes - head_ > kRingBytes) return nullptr;
+      end.head = end.ring->head.load(std::memory_order_acquire);
+      if (start_ + bytes - end.head > kRingBytes) return nullptr;
     }
-    return channel_->ring + start_ % kRingBytes + sizeof(Descriptor);
+    return end.ring->bytes + start_ % kRingBytes + sizeof(Descriptor);
   }
 
   // Publishes the reserved write. The caller fills in `payload_bytes`, `node`, `offset_bytes`,
@@ -67,28 +78,28 @@ class Submitter {
 
   // Whether the engine has taken all that was published.
   bool Drained() const {
-    return channel_->head.load(std::memory_order_relaxed) ==
-           channel_->tail.load(std::memory_order_relaxed);
+    return end_->ring->head.load(std::memory_order_relaxed) ==
+           end_->ring->tail.load(std::memory_order_relaxed);
   }
 
   // Whether so much has gathered in the ring that a sleeping engine should start on it.
   bool Filling() {
-    if (tail_ - checked_tail_ < kRingBytes / 8) return false;
-    checked_tail_ = tail_;
+    if (end_->tail - end_->checked_tail < kRingBytes / 8) return false;
+    end_->checked_tail = end_->tail;
     return true;
   }
 
   // Tells the poller where this thread is, and gives whether it is there too.
   bool SharesProcessor(int32_t cpu) {
     if (cpu != cpu_) channel_->cpu = cpu_ = cpu;
-    return view_.header().cpu == cpu;
+    return view_.header().pollers[poller()].cpu == cpu;
   }
   // True once per sleep of the engine.
   bool MustWakeEngine() {
     // Pairs with AnnounceSleep(), through the locked instruction that follows each publication.
-    const uint32_t sleep = view_.header().sleep.load(std::memory_order_seq_cst);
-    if (sleep == 0 || sleep == woken_sleep_) return false;
-    woken_sleep_ = sleep;
+    const uint32_t sleep = view_.header().pollers[poller()].sleep.load(std::memory_order_seq_cst);
+    if (sleep == 0 || sleep == end_->woken_sleep) return false;
+    end_->woken_sleep = sleep;
     return true;
   }
 
@@ -109,23 +120,33 @@ class Submitter {
     uint64_t paid_cluster = 0;
   };
 
+  struct RingEnd {
+    Ring* ring = nullptr;
+    uint64_t tail = 0;
+    uint64_t head = 0;
+    uint64_t checked_tail = 0;
+    uint64_t spent_pages = 0;
+    uint64_t allowed_pages = 0;
+    uint32_t woken_sleep = 0;
+    Memo memo = {};
+  };
+
   uint32_t CostPages(const Descriptor& write);
   void Publish(const Descriptor& descriptor);
   void Mark(const Descriptor& write, uint64_t count);
 
   View view_;
-  Commons* commons_ = nullptr;
-  Channel* channel_ = nullptr;
-  uint64_t tail_ = 0;
+  Commons* commons_;
+  Channel* channel_;
+  std::byte* buffer_;
+  RingEnd* end_;
   uint64_t start_ = 0;
-  uint64_t head_ = 0;
-  uint64_t checked_tail_ = 0;
-  uint64_t spent_pages_ = 0;
-  uint64_t allowed_pages_ = 0;
   uint32_t serial_ = 0;
-  uint32_t woken_sleep_ = 0;
   int32_t cpu_ = 0;
-  Memo memo_;
+  // Only as many are made as there are pollers, so that the rest costs no memory.
+  union {
+    RingEnd ends_[kMaxPollers];
+  };
 };
 
 }  // namespace evfs::shm

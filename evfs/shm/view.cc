@@ -1,15 +1,19 @@
 #include "evfs/shm/view.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace evfs::shm {
 
-ViewGeometry ViewGeometry::For(uint32_t max_inodes, uint32_t frames) {
+ViewGeometry ViewGeometry::For(uint32_t max_inodes, uint32_t frames, uint32_t pollers) {
   constexpr uint32_t kEntryUnitsPerInode = 16;
   ViewGeometry geometry;
   geometry.max_inodes = max_inodes;
   geometry.frames = frames;
-  geometry.page_buckets = std::bit_ceil(frames);
+  geometry.sharding = Sharding(pollers);
+  // One poller may come to have most of the frames, but the indexes together must stay small.
+  constexpr uint32_t kFullIndexes = 8;
+  geometry.page_buckets = std::bit_ceil(frames / std::max(pollers / kFullIndexes, 1U));
   geometry.entry_units = max_inodes * kEntryUnitsPerInode;
 
   uint64_t end = 0;
@@ -22,7 +26,7 @@ ViewGeometry ViewGeometry::For(uint32_t max_inodes, uint32_t frames) {
   // The margin keeps a reader inside the arena when it follows a stale reference to its very end.
   geometry.entries_offset =
       place(uint64_t{geometry.entry_units} * kEntryUnitBytes + 2 * kPageBytes);
-  geometry.page_buckets_offset = place(uint64_t{geometry.page_buckets} * sizeof(FrameId));
+  geometry.page_buckets_offset = place(uint64_t{pollers} * geometry.page_buckets * sizeof(FrameId));
   geometry.frames_offset = place((uint64_t{frames} + 1) * sizeof(Frame));
   geometry.pages_offset = place(uint64_t{frames} * kPageBytes);
   geometry.total_bytes = end;

@@ -14,12 +14,9 @@
 #include "evfs/base/units.h"
 #include "evfs/shm/cell.h"
 #include "evfs/shm/node.h"
+#include "evfs/shm/sharding.h"
 
 namespace evfs::shm {
-
-// Writes are ordered within a lane, and each inode belongs to one.
-inline constexpr uint32_t kLanes = 1024;
-inline uint32_t LaneOf(uint32_t inode) { return inode % kLanes; }
 
 // Frames are numbered from 1. 0 is no frame.
 using FrameId = uint32_t;
@@ -34,10 +31,12 @@ struct Frame {
   Cell<FrameId> next_in_bucket;
 };
 
-// Where the parts of a view lie. It follows from its first two fields.
+// Where the parts of a view lie. It follows from its first three fields.
 struct ViewGeometry {
   uint32_t max_inodes = 0;
   uint32_t frames = 0;
+  Sharding sharding;
+  // Of each poller's index of its cached pages.
   uint32_t page_buckets = 0;
   uint32_t entry_units = 0;
   uint64_t inodes_offset = 0;
@@ -48,7 +47,7 @@ struct ViewGeometry {
   uint64_t pages_offset = 0;
   uint64_t total_bytes = 0;
 
-  static ViewGeometry For(uint32_t max_inodes, uint32_t frames);
+  static ViewGeometry For(uint32_t max_inodes, uint32_t frames, uint32_t pollers);
 };
 
 struct ViewHeader {
@@ -63,14 +62,16 @@ struct ViewHeader {
   // engine serving.
   std::atomic<uint32_t> writer_epoch;
 
-  // Non-zero while the poller sleeps, and different in each sleep.
-  alignas(kCacheLineBytes) std::atomic<uint32_t> sleep;
-  // Where the poller last was.
-  Cell<int32_t> cpu;
-
   // Guards every Entry, the name buckets, and each inode's `parent` and `entry`.
   alignas(kCacheLineBytes) Version names;
   Cell<uint32_t> name_buckets;
+
+  struct alignas(kCacheLineBytes) Poller {
+    // Non-zero while it sleeps, and different in each sleep.
+    std::atomic<uint32_t> sleep;
+    // Where it last was.
+    Cell<int32_t> cpu;
+  } pollers[kMaxPollers];
 
   // Per lane: every write that was complete when the lane's counter had this value is applied, or
   // waits in the chain of an inode that is marked kInodeChained.
@@ -89,6 +90,8 @@ class View {
   ViewHeader& header() const { return *reinterpret_cast<ViewHeader*>(base_); }
   const ViewGeometry& geometry() const { return geometry_; }
 
+  const Sharding& sharding() const { return geometry_.sharding; }
+
   bool engine_alive() const {
     return (__atomic_load_n(&header().life.__data.__lock, __ATOMIC_RELAXED) & FUTEX_TID_MASK) != 0;
   }
@@ -104,14 +107,16 @@ class View {
   // Neighbouring pages get neighbouring buckets, which keeps a file's part of the index compact.
   Cell<FrameId>& page_bucket(uint32_t inode, uint32_t page) const {
     const uint64_t index = MixBits(uint64_t{inode} << 32 | page / kClusterPages) + page;
-    return At<Cell<FrameId>>(geometry_.page_buckets_offset)[index & (geometry_.page_buckets - 1)];
+    const uint64_t first = uint64_t{sharding().OwnerOf(inode)} * geometry_.page_buckets;
+    return At<Cell<FrameId>>(
+        geometry_.page_buckets_offset)[first + (index & (geometry_.page_buckets - 1))];
   }
   Frame& frame(FrameId id) const { return At<Frame>(geometry_.frames_offset)[id]; }
   std::byte* frame_bytes(FrameId id) const {
     return base_ + geometry_.pages_offset + uint64_t{id - 1} * kPageBytes;
   }
 
-  // Exact for the engine. For a program it is a hint that the frame's version must confirm.
+  // Exact for the inode's poller. For a program it is a hint that the frame's version must confirm.
   FrameId FindFrame(uint32_t inode, uint32_t page) const {
     FrameId id = page_bucket(inode, page);
     for (uint32_t steps = 0; id != 0 && steps <= geometry_.frames; ++steps) {
@@ -122,7 +127,7 @@ class View {
     return 0;
   }
 
-  // Exact for the engine. For a program it is a hint that `names` must confirm.
+  // Exact for the first poller. For a program it is a hint that `names` must confirm.
   EntryRef FindEntry(uint32_t parent, std::string_view name) const;
 
   // Engine only. Once this returns, a write that trusted the old state has either been published

@@ -39,8 +39,11 @@ class AnyDeviceTest : public VolumeTest {
     mkfs_flags.insert(mkfs_flags.begin(), {"mkfs", device});
     ASSERT_TRUE(Succeeds(Evfs(mkfs_flags)));
     EXPECT_TRUE(Refuses(Evfs({"mkfs", device}), {"--force"}));
+    // One file is written on the first poller's channel, and one on the second's.
+    environment()["EVFS_POLLERS"] = "2";
     ASSERT_TRUE(Succeeds(Fio("--minimal")));
     ASSERT_TRUE(Succeeds(Evfs({"stop"})));
+    environment()["EVFS_POLLERS"] = "1";
     ASSERT_TRUE(Succeeds(Fio("--verify_only")));
     // The program holds the engine while it asks.
     EXPECT_TRUE(Refuses(Shell(fmt::format("exec 3<$EVFS_MOUNT; {}/evfs mkfs --force $EVFS_DEVICE",

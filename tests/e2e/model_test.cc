@@ -52,12 +52,12 @@ TEST_P(ModelTest, AllCallsFromSeveralProcesses) {
 
 TEST_P(ModelTest, AllCallsWithSeveralPollers) {
   environment()["EVFS_CACHE"] = "16M";
-  for (const int pollers : {2, 4}) {
+  for (const int pollers : {2, 3}) {
     environment()["EVFS_POLLERS"] = std::to_string(pollers);
     const std::string tasks = "/proc/" + std::to_string(Serve().pid()) + "/task";
     EXPECT_TRUE(Prints(Execute({{"sh", "-c", "cat $0/*/comm | grep -c evfs-poller-", tasks}}),
                        std::to_string(pollers - 1) + "\n"));
-    Explore("all", 2, 1, 2500);
+    Explore("all", 2, 2, 2000);
     ASSERT_TRUE(Succeeds(StopEngine()));
   }
 }

@@ -90,7 +90,7 @@ TEST_P(MonitoringTest, TopShowsWhatHappensNowAndWhoDoesIt) {
       Mentions(top, {driver() + " driver", "hits 100.0%", "dirty", "flushes/s", "waiting"}));
   for (const std::string& pattern :
        {std::string(R"(\nread +[1-9]\S* +[0-9.]+ [num]s )"), std::string(R"(\nsync +0 +- +- +-\n)"),
-        std::string(R"(\npollers +\d+%)"),
+        std::string(R"(\nPOLLER .*\n0 +\d+% +\d+% )"),
         std::to_string(reader.pid()) + R"( +[1-9]\S* +0 .* bash\n)"}) {
     EXPECT_TRUE(std::regex_search(top.out, std::regex(pattern))) << pattern << top;
   }

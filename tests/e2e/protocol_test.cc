@@ -19,7 +19,9 @@ class ProtocolTest : public testing::TestWithParam<std::string> {
  private:
   Sandbox sandbox_{"builtin"};
 };
-INSTANTIATE_TEST_SUITE_P(, ProtocolTest, testing::Values("ring", "order", "grant", "sleep"),
+INSTANTIATE_TEST_SUITE_P(, ProtocolTest,
+                         testing::Values("ring", "order", "epoch", "sleep", "doorbell", "arrival",
+                                         "checkpoint", "free"),
                          [](const auto& model) { return model.param; });
 
 TEST_P(ProtocolTest, Holds) {

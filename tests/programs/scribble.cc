@@ -42,7 +42,7 @@ Regions FindRegions() {
     const Bytes bytes(start, end);
     if (line.find(" r--s ") != std::string::npos) {
       regions.view = bytes;
-    } else if (bytes.size() == sizeof(shm::SessionMemory)) {
+    } else if (line.find("evfs-session") != std::string::npos) {
       regions.session = reinterpret_cast<shm::SessionMemory*>(start);
     } else if (bytes.size() >= sizeof(shm::Commons)) {
       regions.commons = reinterpret_cast<shm::Commons*>(start);
@@ -77,15 +77,15 @@ bool NamesANode(size_t offset) {
 }
 
 // Publishes copies of the ring's records, each with a few bytes changed.
-void RepeatWithMistakes(shm::Channel& channel, Random& random) {
+void RepeatWithMistakes(shm::Ring& ring, Random& random) {
   std::vector<Bytes> records;
-  for (uint64_t at = 0; at < channel.tail; at += records.back().size()) {
-    const auto* descriptor = reinterpret_cast<shm::Descriptor*>(channel.ring + at);
-    records.emplace_back(channel.ring + at, shm::RecordBytes(descriptor->payload_bytes));
+  for (uint64_t at = 0; at < ring.tail; at += records.back().size()) {
+    const auto* descriptor = reinterpret_cast<shm::Descriptor*>(ring.bytes + at);
+    records.emplace_back(ring.bytes + at, shm::RecordBytes(descriptor->payload_bytes));
   }
   for (int count = 0; count < 40 && !records.empty(); ++count) {
     const Bytes record = records[random() % records.size()];
-    std::byte* copy = channel.ring + channel.tail;
+    std::byte* copy = ring.bytes + ring.tail;
     std::copy(record.begin(), record.end(), copy);
     for (int change = 0; change < 3; ++change) {
       const size_t offset = random() % std::min<size_t>(record.size(), 128);
@@ -93,19 +93,20 @@ void RepeatWithMistakes(shm::Channel& channel, Random& random) {
       if (NamesANode(offset) || (offset < 8 && random() % 8 != 0)) continue;
       copy[offset] = std::byte(random() % 2 == 0 ? random() % 32 : random());
     }
-    channel.tail += record.size();
+    ring.tail += record.size();
   }
 }
 
-void Spoil(const Regions& regions, shm::Channel& channel, uint64_t seed) {
+void Spoil(const Regions& regions, shm::Ring& ring, uint64_t seed) {
   Random random(seed);
   switch (seed % 8) {
     case 0:
-      Randomise(channel.ring + channel.tail, 64 * kKiB, random);
-      channel.tail += 64 * kKiB;
+      Randomise(ring.bytes + ring.tail, 64 * kKiB, random);
+      ring.tail += 64 * kKiB;
       break;
     case 1:
-      Randomise(&channel, offsetof(shm::Channel, ring), random);
+      Randomise(&ring, offsetof(shm::Ring, bytes), random);
+      Randomise(regions.session->channels, sizeof(shm::Channel), random);
       break;
     case 2:
       Randomise(regions.session, 16 * kKiB, random);
@@ -114,7 +115,7 @@ void Spoil(const Regions& regions, shm::Channel& channel, uint64_t seed) {
       Randomise(regions.commons, offsetof(shm::Commons, descriptions) + 16 * kKiB, random);
       [[fallthrough]];
     default:
-      RepeatWithMistakes(channel, random);
+      RepeatWithMistakes(ring, random);
   }
 }
 
@@ -124,9 +125,10 @@ void Round(uint64_t seed) {
   const Regions regions = FindRegions();
   Require(mprotect(regions.view.data(), kPageBytes, PROT_READ | PROT_WRITE) != 0,
           "the view must stay read-only");
-  shm::Channel* busiest = regions.session->channels;
-  for (shm::Channel& channel : std::span(busiest, regions.session->channel_count.load())) {
-    if (channel.tail > busiest->tail) busiest = &channel;
+  shm::Ring* busiest = &regions.session->ring(0, kFirstPoller);
+  for (uint32_t channel = 0; channel < regions.session->channel_count; ++channel) {
+    shm::Ring& ring = regions.session->ring(channel, kFirstPoller);
+    if (ring.tail > busiest->tail) busiest = &ring;
   }
   Require(busiest->tail > 0, "finding the ring");
   Spoil(regions, *busiest, seed);

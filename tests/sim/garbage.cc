@@ -80,12 +80,13 @@ SimClient::Call SpellCall(Speller& speller, const fs::Tree& tree) {
 void SendGarbage(SimEngine& engine, std::string_view bytes) {
   constexpr int kMaxRecords = 64;
   SimClient client(engine);
-  shm::Channel& channel = client.channel();
   Speller speller(bytes);
   for (int count = 0; count < kMaxRecords && !speller.done(); ++count) {
-    std::byte* const record = channel.ring + channel.tail;
     const SimClient::Call call = SpellCall(speller, engine.volume().tree);
     client.Submit(call);
+    std::byte* const record =
+        client.ring().bytes + client.ring().tail -
+        shm::RecordBytes(shm::Submitter::CallBytes(call.name, call.other_name));
     if (speller.Below(4) == 0) {
       auto& write = *reinterpret_cast<shm::Descriptor*>(record);
       write.op = shm::Op::kWrite;
@@ -96,7 +97,7 @@ void SendGarbage(SimEngine& engine, std::string_view bytes) {
     if (speller.Below(64) == 0) record[speller.Below(128)] = speller.Raw<std::byte>();
     engine.Step(speller.Below(4));
   }
-  if (speller.Below(2) == 0) channel.tail += speller.Number();
+  if (speller.Below(2) == 0) client.ring().tail += speller.Number();
   client.session().shared.channel_count = speller.Number();
   client.session().shared.reference_count = speller.Below(255);
   engine.Step(4);

@@ -13,16 +13,16 @@ using shm::NodeId;
 
 SimClient::SimClient(SimEngine& engine)
     : engine_(engine),
-      session_(*engine.poller().Attach(0)),
+      session_(&engine.Attach()),
       reader_(engine.volume().view, &engine.volume().commons),
-      submitter_(engine.volume().view, &engine.volume().commons, &session_->shared.channels[0]) {
+      submitter_(engine.volume().view, &engine.volume().commons, session_->shared, 0) {
   shm::SessionMemory::Raise(session_->shared.channel_count, 1);
 }
 
-std::byte* SimClient::Reserve(size_t bytes) {
-  std::byte* place = submitter_.Reserve(bytes);
+std::byte* SimClient::Reserve(PollerId poller, size_t bytes) {
+  std::byte* place = submitter_.Reserve(poller, bytes);
   if (place == nullptr)
-    engine_.StepUntil([&] { return (place = submitter_.Reserve(bytes)) != nullptr; });
+    engine_.StepUntil([&] { return (place = submitter_.Reserve(poller, bytes)) != nullptr; });
   return place;
 }
 
@@ -45,7 +45,8 @@ SimClient::Call SimClient::At(std::string_view path, CallKind kind) const {
 }
 
 uint32_t SimClient::Submit(Call call) {
-  Reserve(shm::Submitter::CallBytes(call.name, call.other_name));
+  Reserve(submitter_.PollerForCall(call.call.kind, call.descriptor.node),
+          shm::Submitter::CallBytes(call.name, call.other_name));
   call.descriptor.time_ns = engine_.now_ns();
   return submitter_.PublishCall(call.descriptor, call.call, call.name, call.other_name);
 }
@@ -60,7 +61,7 @@ Result<shm::Reply> SimClient::Ask(Call call) {
 
 Result<std::string> SimClient::AskForBytes(Call call) {
   TRY_ASSIGN(const shm::Reply reply, Ask(call));
-  return std::string(reinterpret_cast<const char*>(channel().buffer), reply.value);
+  return std::string(reinterpret_cast<const char*>(buffer()), reply.value);
 }
 
 NodeId SimClient::Find(std::string_view path) const {
@@ -81,7 +82,7 @@ std::map<std::string, NodeId> SimClient::List(NodeId directory) {
     if (reply->value == 0) return found;
     position = reply->second;
     for (size_t at = 0; at < reply->value;) {
-      const auto* entry = reinterpret_cast<const dirent64*>(channel().buffer + at);
+      const auto* entry = reinterpret_cast<const dirent64*>(buffer() + at);
       at += entry->d_reclen;
       if (!fs::IsValidName(entry->d_name)) continue;
       EVFS_CHECK(reader_.Lookup(directory, entry->d_name, found[entry->d_name]) ==
@@ -100,7 +101,7 @@ shm::Attributes SimClient::Stat(NodeId node) {
 shm::VolumeUsage SimClient::Usage() {
   shm::VolumeUsage usage;
   EVFS_CHECK(Do(On(shm::kRoot, CallKind::kUsage, 0, sizeof(usage))).ok());
-  std::memcpy(&usage, channel().buffer, sizeof(usage));
+  std::memcpy(&usage, buffer(), sizeof(usage));
   return usage;
 }
 
@@ -141,7 +142,7 @@ Status SimClient::Write(NodeId node, uint64_t offset_bytes, std::string_view byt
   const bool append = offset_bytes == fs::Write::kAppend;
   for (size_t done = 0; done < bytes.size(); done += shm::kMaxWriteBytes) {
     const std::string_view piece = bytes.substr(done, shm::kMaxWriteBytes);
-    std::memcpy(Reserve(piece.size()), piece.data(), piece.size());
+    std::memcpy(Reserve(submitter_.PollerForWrite(node), piece.size()), piece.data(), piece.size());
     shm::Descriptor write;
     write.flags = append ? shm::kWriteAppend : 0;
     write.payload_bytes = piece.size();
@@ -171,7 +172,7 @@ Result<std::string> SimClient::Read(NodeId node, uint64_t offset_bytes, size_t l
 }
 
 Status SimClient::WriteDirect(NodeId node, uint64_t offset_bytes, std::string_view bytes) {
-  std::memcpy(channel().buffer, bytes.data(), bytes.size());
+  std::memcpy(buffer(), bytes.data(), bytes.size());
   Call call = On(node, CallKind::kWriteDirect, offset_bytes, bytes.size());
   if (offset_bytes == fs::Write::kAppend) call.call.flags = shm::kCallAppend;
   return Do(call);

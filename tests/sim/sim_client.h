@@ -25,10 +25,12 @@ class SimClient {
   explicit SimClient(SimEngine& engine);
   SimClient(const SimClient&) = delete;
   // As a kill. It must come before the engine stops.
-  ~SimClient() { engine_.poller().Detach(*session_); }
+  ~SimClient() { engine_.Detach(*session_); }
 
   engine::Session& session() { return *session_; }
-  shm::Channel& channel() { return submitter_.channel(); }
+  std::byte* buffer() { return submitter_.buffer(); }
+  // That of the latest write or call.
+  shm::Ring& ring() { return session_->shared.ring(0, submitter_.poller()); }
   const shm::Reader& reader() const { return reader_; }
 
   static Call On(shm::NodeId node, shm::CallKind kind, uint64_t offset_bytes = 0,
@@ -70,7 +72,7 @@ class SimClient {
   uint64_t verdicts() const { return verdicts_; }
 
  private:
-  std::byte* Reserve(size_t bytes);
+  std::byte* Reserve(PollerId poller, size_t bytes);
   Result<std::string> AskForBytes(Call call);
 
   SimEngine& engine_;

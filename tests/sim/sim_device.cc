@@ -71,6 +71,10 @@ void SimDevice::FlipBit(uint64_t offset_bytes, unsigned bit) {
 
 Task<Status> SimDevice::Submit(SimOp op, uint64_t offset_bytes, std::span<const iovec> buffers) {
   EVFS_CHECK(IsValidTransfer(offset_bytes, buffers, size_bytes()));
+  EVFS_CHECK(op != SimOp::kFlush || ThisPoller() == kFirstPoller);
+  if (op != SimOp::kFlush)
+    CountTransfer(op == SimOp::kRead ? IoDirection::kRead : IoDirection::kWrite, buffers,
+                  *traffic_);
   Pending pending;
   pending.request = {op, offset_bytes, TotalBytes(buffers), counts_[static_cast<size_t>(op)]++};
   pending.buffers = buffers;
@@ -79,17 +83,18 @@ Task<Status> SimDevice::Submit(SimOp op, uint64_t offset_bytes, std::span<const 
     TakeEffect(pending);
     Finish(pending);
   } else {
-    pending_.push_back(&pending);
+    pending_[ThisPoller()].push_back(&pending);
   }
   co_return co_await pending.done;
 }
 
 bool SimDevice::Poll() {
-  if (pending_.empty()) return false;
-  std::swap(pending_[random_() % pending_.size()], pending_.back());
-  Pending& pending = *pending_.back();
+  std::vector<Pending*>& own = pending_[ThisPoller()];
+  if (own.empty()) return false;
+  std::swap(own[random_() % own.size()], own.back());
+  Pending& pending = *own.back();
   if (pending.took_effect) {
-    pending_.pop_back();
+    own.pop_back();
     Finish(pending);
   } else {
     TakeEffect(pending);

@@ -63,10 +63,11 @@ class SimDevice : public Device {
     return Submit(SimOp::kWrite, offset_bytes, buffers);
   }
   Task<Status> Flush() override { return Submit(SimOp::kFlush, 0, {}); }
-  // Takes one step of one request. It returns false only when none is in flight.
+  // Takes one step of one of the calling poller's requests. It returns false only when none is in
+  // flight.
   bool Poll() override;
   int wait_fd() const override { return -1; }
-  size_t in_flight() const override { return pending_.size(); }
+  size_t in_flight() const override { return pending_[ThisPoller()].size(); }
 
  private:
   struct Pending {
@@ -94,7 +95,7 @@ class SimDevice : public Device {
   SimImage durable_;
   // By page, oldest first.
   std::map<uint64_t, std::vector<Version>> unflushed_;
-  std::vector<Pending*> pending_;
+  std::array<std::vector<Pending*>, kMaxPollers> pending_;
   std::array<uint64_t, 3> counts_{};
   uint64_t clock_ = 0;
   std::minstd_rand random_;

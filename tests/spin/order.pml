@@ -1,8 +1,8 @@
-/* Tickets and watermarks: Submitter::PublishWrite(), the Reader and the poller's round.
+/* Tickets and watermarks: Submitter::PublishWrite(), the Reader and one poller's round.
  *
  * Two threads make any mix of writes, cached reads and calls on two lanes, and may die in the
  * middle of a write. Whatever had returned when an event began is applied before that event: in
- * its lane for a write or a read, and in every lane for a call. A dead thread holds nobody up.
+ * its lane for a write or a read, and in all of that poller's for a call. A dead thread holds nobody up.
  * Each BREAK_ macro is a mistake that the check must catch.
  */
 #define THREADS 2

@@ -2,7 +2,6 @@
 #include <fcntl.h>
 
 #include "evfs/fs/data/cached_writes.h"
-#include "tests/sim/sim_crew.h"
 #include "tests/support/effort.h"
 #include "tests/unit/engine_fixture.h"
 
@@ -75,7 +74,7 @@ TEST_F(CacheTest, ASyncedOverwriteIsWrittenOnce) {
 }
 
 TEST_F(CacheTest, ItsFramesCanBecomeHugePages) {
-  EXPECT_EQ(reinterpret_cast<uintptr_t>(engine_->volume().cache.bytes(1)) % kHugePageBytes, 0U);
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(cache().bytes(1)) % kHugePageBytes, 0U);
 }
 
 TEST_F(CacheTest, TheDirtyRatioStartsWriteBack) {
@@ -85,7 +84,7 @@ TEST_F(CacheTest, TheDirtyRatioStartsWriteBack) {
   EXPECT_EQ(counters().pages_written_back, 0U);
   ASSERT_TRUE(IsOk(client_->Write(file, fs::Write::kAppend, "a")));
   engine_->Step(1000);
-  EXPECT_EQ(engine_->volume().cache.dirty(), 0U);
+  EXPECT_EQ(cache().dirty(), 0U);
 }
 
 TEST_F(CacheTest, OnlySequentialReadsReadAhead) {
@@ -122,7 +121,7 @@ TEST_F(CacheTest, DirectIoBypassesItButAgreesWithIt) {
   std::string bytes = Noise(64 * kKiB);
   ASSERT_TRUE(IsOk(client_->WriteDirect(file, 0, bytes)));
   EXPECT_TRUE(*client_->ReadDirect(file, 0, bytes.size()) == bytes);
-  EXPECT_EQ(engine_->volume().cache.used(), 0U);
+  EXPECT_EQ(cache().used(), 0U);
 
   ASSERT_TRUE(IsOk(client_->Write(file, 100, "cached")));
   EXPECT_TRUE(*client_->ReadDirect(file, 0, bytes.size()) == bytes.replace(100, 6, "cached"));
@@ -142,32 +141,15 @@ TEST_F(CacheTest, ASmallFsyncIsOneWriteAndOneFlush) {
   EXPECT_EQ(device.count(SimOp::kFlush), flushes + 1);
 }
 
-TEST_F(CacheTest, OverlappingWritesKeepTheirOrderWhenPollersShareThem) {
-  SimCrew four(4);
-  engine_->poller().crew = &four.crew;
-  std::string bytes(256 * kKiB, '\0');
-  const NodeId file = MakeFile("file", bytes);
-  std::minstd_rand random(test::Seed());
-  // When another poller gets a share is up to the scheduler.
-  for (int round = 0; round < 50 || four.crew.helped_bytes() < kMiB; ++round) {
-    for (int count = 0; count < 100; ++count) {
-      const std::string piece = Noise(1 + random() % (count % 2 == 0 ? 100 : 20'000), random());
-      const size_t offset = random() % (bytes.size() - piece.size());
-      ASSERT_TRUE(IsOk(client_->Write(file, offset, piece)));
-      bytes.replace(offset, piece.size(), piece);
-    }
-    ASSERT_TRUE(ReadFile("file") == bytes) << round;
-  }
-  engine_->poller().crew = nullptr;
-}
-
 TEST_F(CacheTest, AnEarlierStoreThroughAMappingLeavesATimeThatWasSet) {
   const NodeId file = MakeFile("file", "old");
   client_->Hold(file, shm::kReferenceMapped);
   SimClient::Call call = SimClient::On(file, CallKind::kMap, 0, 3);
   call.call.flags = shm::kCallWritable;
   ASSERT_TRUE(IsOk(client_->Do(call)));
-  ASSERT_EQ(pwrite(engine_->volume().files.Find(file.inode)->mapping->fd(), "new", 3, 0), 3);
+  ASSERT_EQ(
+      pwrite(engine_->volume().ShardOf(file.inode).files.Find(file)->mapping->fd(), "new", 3, 0),
+      3);
   call.call = {
       .kind = CallKind::kSetAttributes, .flags = shm::kSetMtime, .other = {}, .mtime_ns = 7};
   ASSERT_TRUE(IsOk(client_->Do(call)));

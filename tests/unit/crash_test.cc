@@ -4,7 +4,6 @@
 
 #include "evfs/fs/data/cached_writes.h"
 #include "tests/sim/crash/power_cuts.h"
-#include "tests/sim/sim_crew.h"
 #include "tests/support/effort.h"
 #include "tests/unit/engine_fixture.h"
 
@@ -12,6 +11,8 @@ namespace evfs::crash {
 namespace {
 
 constexpr uint64_t kVolumeBytes = 48 * kMiB;
+
+uint32_t PollersFor(uint64_t seed) { return 1 + seed % 3; }
 
 struct Step {
   void (*run)(Workload&);
@@ -61,9 +62,9 @@ struct Start {
 
 // Gives what is wrong, if anything.
 std::string RunSequence(Driver& driver, const Start& start, std::span<const size_t> sequence,
-                        PowerCuts& cuts, uint64_t seed, CopyCrew* crew, SimHooks hooks = {}) {
+                        PowerCuts& cuts, uint64_t seed, uint32_t pollers, SimHooks hooks = {}) {
   SimEngine engine(driver, start.image, seed);
-  EVFS_CHECK(engine.Start({}, crew).ok());
+  EVFS_CHECK(engine.Start({}, pollers).ok());
   Workload workload(engine, start.history, start.done);
   // The first commit after a mount is a checkpoint. Most sequences are to meet the journal.
   if (seed % 8 != 0) EVFS_CHECK(engine.Run(engine.volume().journal.Checkpoint()).ok());
@@ -81,7 +82,9 @@ std::string RunSequence(Driver& driver, const Start& start, std::span<const size
   engine.device().hooks() = {};
   std::string wrong = workload.history().JudgeLive(workload.client());
   if (wrong.empty()) wrong = cuts.Check(workload.history());
-  return wrong.empty() ? wrong : fmt::format("seed {}, {}{}", seed, wrong, workload.log());
+  return wrong.empty()
+             ? wrong
+             : fmt::format("seed {}, {} pollers, {}{}", seed, pollers, wrong, workload.log());
 }
 
 class CrashTest : public DriverTest {
@@ -110,7 +113,7 @@ class CrashTest : public DriverTest {
     uint64_t seed = test::Seed() + cuts.checked();
     ForEachSequence(length, stride, [&](std::span<const size_t> sequence) {
       ++seed;
-      EXPECT_EQ(RunSequence(driver(), start, sequence, cuts, seed, CrewFor(seed)), "");
+      EXPECT_EQ(RunSequence(driver(), start, sequence, cuts, seed, PollersFor(seed)), "");
       return !HasFailure();
     });
   }
@@ -120,7 +123,7 @@ class CrashTest : public DriverTest {
                            const std::function<void(Workload&, std::minstd_rand&)>& operate,
                            uint32_t skip_every) {
     SimEngine engine(driver(), SimEngine::Format(driver(), kVolumeBytes), seed);
-    EVFS_CHECK(engine.Start({}, CrewFor(seed)).ok());
+    EVFS_CHECK(engine.Start({}, PollersFor(seed)).ok());
     Workload workload(engine, {}, 0);
     cuts.Watch(engine.device(), [&workload] { return workload.moment(); });
     std::minstd_rand random(seed);
@@ -136,16 +139,8 @@ class CrashTest : public DriverTest {
     const std::string_view log = workload.log();
     EXPECT_EQ(wrong, "") << "seed " << seed
                          << log.substr(log.size() - std::min<size_t>(log.size(), 8000));
-    return engine.volume().counters;
+    return engine.counters();
   }
-
- private:
-  // Runs take turns with 1, 2 and 4 pollers.
-  CopyCrew* CrewFor(uint64_t seed) { return std::array{&two_.crew, &four_.crew, kAlone}[seed % 3]; }
-
-  static constexpr CopyCrew* kAlone = nullptr;
-  SimCrew two_{2};
-  SimCrew four_{4};
 };
 
 TEST_P(CrashTest, EveryWriteOfEveryOneOrTwoOperations) {
@@ -208,7 +203,7 @@ TEST_P(CrashTest, OneVolumeThroughManyCuts) {
     OpNumber done = 0;
     for (int life = 0; life < 50; ++life) {
       SimEngine engine(driver(), image, random());
-      ASSERT_TRUE(IsOk(engine.Start()));
+      ASSERT_TRUE(IsOk(engine.Start({}, PollersFor(random()))));
       Workload workload(engine, history, done);
       ASSERT_EQ(history.JudgeLive(workload.client()), "") << "seed " << seed << ", life " << life;
       // With an fsync after each, the cut may lose nothing, and yet little is in its place.
@@ -232,7 +227,7 @@ TEST_P(CrashTest, AnOverwriteIsOnTheDeviceBeforeTheRenameThatFollowsIt) {
   constexpr std::array<size_t, 3> kSequence{5, 4, 10};
   for (uint64_t seed = 1; seed <= 40; ++seed) {
     PowerCuts cuts(seed, {.recovery_every = UINT32_MAX});
-    ASSERT_EQ(RunSequence(driver(), start, kSequence, cuts, seed, nullptr), "");
+    ASSERT_EQ(RunSequence(driver(), start, kSequence, cuts, seed, PollersFor(seed)), "");
   }
 }
 
@@ -247,7 +242,7 @@ TEST_P(CrashTest, FailsWhenAFlushIsLeftOut) {
       SimHooks hooks;
       hooks.ignore_flush = [&](const SimRequest& /*request*/) { return flushes++ == dropped; };
       PowerCuts cuts(seed, {.recovery_every = UINT32_MAX});
-      if (!RunSequence(driver(), start, kSequence, cuts, seed * 8 + 1, nullptr, hooks).empty())
+      if (!RunSequence(driver(), start, kSequence, cuts, seed * 8 + 1, 1, hooks).empty())
         return true;
     }
     return false;

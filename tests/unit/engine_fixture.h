@@ -9,6 +9,7 @@
 
 #include "tests/sim/sim_client.h"
 #include "tests/sim/sim_engine.h"
+#include "tests/support/effort.h"
 #include "tests/unit/driver_test.h"
 
 namespace evfs {
@@ -23,8 +24,8 @@ class EngineTest : public testing::Test {
   // Ends the engine that runs, and starts one on `image`.
   void Boot(SimImage image, fs::VolumeOptions options = {}) {
     client_.reset();
-    engine_.emplace(Builtin(), std::move(image));
-    ASSERT_TRUE(IsOk(engine_->Start(options)));
+    engine_.emplace(Builtin(), std::move(image), seed_);
+    ASSERT_TRUE(IsOk(engine_->Start(options, pollers_)));
     client_.emplace(*engine_);
   }
   void CutPower() { Boot(engine_->device().durable()); }
@@ -46,11 +47,27 @@ class EngineTest : public testing::Test {
     const Result<std::string> bytes = client_->Read(file, 0, client_->Stat(file).size_bytes);
     return bytes.ok() ? *bytes : bytes.status().message();
   }
-  const Counters& counters() { return engine_->volume().counters; }
+  Counters counters() { return engine_->counters(); }
+  const PageCache& cache() { return engine_->volume().shards[kFirstPoller]->cache; }
 
+  uint32_t pollers_ = 1;
+  uint64_t seed_ = 1;
   std::optional<SimEngine> engine_;
   std::optional<SimClient> client_;
 };
+
+// The same with 1, 2 and 3 pollers.
+class AnyPollersTest : public EngineTest, public testing::WithParamInterface<uint32_t> {
+ protected:
+  AnyPollersTest() {
+    pollers_ = GetParam();
+    seed_ = test::Seed();
+  }
+};
+
+#define INSTANTIATE_FOR_POLLERS(suite)                                  \
+  INSTANTIATE_TEST_SUITE_P(Pollers, suite, testing::Values(1U, 2U, 3U), \
+                           testing::PrintToStringParamName())
 
 // Bytes that differ from page to page, and with `seed`.
 inline std::string Noise(size_t bytes, uint32_t seed = 1) {

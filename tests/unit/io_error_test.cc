@@ -9,7 +9,7 @@ namespace {
 
 using shm::NodeId;
 
-class IoErrorTest : public EngineTest {
+class IoErrorTest : public AnyPollersTest {
  protected:
   void FailAll(SimOp op, uint64_t min_bytes = 0) {
     engine_->device().hooks().fail = [=](const SimRequest& request) {
@@ -19,7 +19,7 @@ class IoErrorTest : public EngineTest {
   void Mend() { engine_->device().hooks() = {}; }
 };
 
-TEST_F(IoErrorTest, AFailedWriteBackFailsTheNextFsyncAndIsRetried) {
+TEST_P(IoErrorTest, AFailedWriteBackFailsTheNextFsyncAndIsRetried) {
   const std::string bytes = Noise(256 * kKiB);
   const NodeId file = MakeFile("file", bytes);
   FailAll(SimOp::kWrite, bytes.size());
@@ -32,7 +32,7 @@ TEST_F(IoErrorTest, AFailedWriteBackFailsTheNextFsyncAndIsRetried) {
   EXPECT_TRUE(ReadFile("file") == bytes);
 }
 
-TEST_F(IoErrorTest, AFailedFlushEndsAllChanges) {
+TEST_P(IoErrorTest, AFailedFlushEndsAllChanges) {
   const NodeId file = MakeFile("file", "synced");
   ASSERT_TRUE(IsOk(client_->Sync(file)));
   ASSERT_TRUE(IsOk(client_->Write(file, 6, " or not")));
@@ -46,7 +46,7 @@ TEST_F(IoErrorTest, AFailedFlushEndsAllChanges) {
   EXPECT_EQ(ReadFile("file"), "synced");
 }
 
-TEST_F(IoErrorTest, AFailedReadIsAnErrorAndIsNotCached) {
+TEST_P(IoErrorTest, AFailedReadIsAnErrorAndIsNotCached) {
   const std::string bytes = Noise(2 * kMiB);
   const NodeId file = MakeFile("file", bytes);
   Boot(Stop());
@@ -60,7 +60,7 @@ TEST_F(IoErrorTest, AFailedReadIsAnErrorAndIsNotCached) {
   EXPECT_TRUE(ReadFile("file") == bytes);
 }
 
-TEST_F(IoErrorTest, WritersDoNotHangOnACacheThatCannotBeCleaned) {
+TEST_P(IoErrorTest, WritersDoNotHangOnACacheThatCannotBeCleaned) {
   const NodeId file = MakeFile("file");
   FailAll(SimOp::kWrite, 64 * kKiB);
   std::ignore = client_->Write(file, 0, Noise(16 * kMiB));
@@ -95,7 +95,7 @@ TEST_P(RandomErrorTest, WhatWasSyncedSurvivesAndTheVolumeStaysSound) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
     std::minstd_rand random(seed);
     SimEngine failing(driver(), empty, seed);
-    ASSERT_TRUE(IsOk(failing.Start()));
+    ASSERT_TRUE(IsOk(failing.Start({}, 1 + seed % 3)));
     const std::array<std::string, 2> synced = AppendUntilError(failing, random);
     std::ignore = failing.Stop();
 
@@ -114,6 +114,8 @@ TEST_P(RandomErrorTest, WhatWasSyncedSurvivesAndTheVolumeStaysSound) {
 }
 
 INSTANTIATE_FOR_DRIVERS(RandomErrorTest);
+
+INSTANTIATE_FOR_POLLERS(IoErrorTest);
 
 }  // namespace
 }  // namespace evfs

@@ -13,9 +13,9 @@ namespace {
 
 using shm::CallKind;
 using shm::NodeId;
-using SessionTest = EngineTest;
+using SessionTest = AnyPollersTest;
 
-TEST_F(SessionTest, WritesFromSeveralRingsApplyInTheOrderOfTheCalls) {
+TEST_P(SessionTest, WritesFromSeveralRingsApplyInTheOrderOfTheCalls) {
   const NodeId file = MakeFile("file", ".");
   SimClient other(*engine_);
   ASSERT_TRUE(IsOk(other.Write(file, fs::Write::kAppend, ".")));
@@ -29,14 +29,14 @@ TEST_F(SessionTest, WritesFromSeveralRingsApplyInTheOrderOfTheCalls) {
   EXPECT_EQ(ReadFile("file"), expected);
 }
 
-TEST_F(SessionTest, WhatADeadProgramWroteIsKept) {
+TEST_P(SessionTest, WhatADeadProgramWroteIsKept) {
   const NodeId file = MakeFile("file", "before");
-  engine_->Step(8);
+  engine_->Settle();
   ASSERT_TRUE(IsOk(SimClient(*engine_).Write(file, 0, "BEF")));
   EXPECT_EQ(ReadFile("file"), "BEFore");
 }
 
-TEST_F(SessionTest, ATicketThatIsNeverUsedHoldsNobodyUp) {
+TEST_P(SessionTest, ATicketThatIsNeverUsedHoldsNobodyUp) {
   const NodeId file = MakeFile("file", "a");
   ++engine_->volume().commons.counters[shm::LaneOf(file.inode)].value;
   ASSERT_TRUE(IsOk(client_->Write(file, 1, "b")));
@@ -44,7 +44,7 @@ TEST_F(SessionTest, ATicketThatIsNeverUsedHoldsNobodyUp) {
   EXPECT_TRUE(client_->reader().IsCurrent(file.inode));
 }
 
-TEST_F(SessionTest, GarbageHarmsNeitherTheVolumeNorOtherPrograms) {
+TEST_P(SessionTest, GarbageHarmsNeitherTheVolumeNorOtherPrograms) {
   constexpr int kPrograms = 20;
   const SimImage empty = Stop();
   uint64_t calls = 0;
@@ -72,7 +72,7 @@ TEST_F(SessionTest, GarbageHarmsNeitherTheVolumeNorOtherPrograms) {
   EXPECT_GT(calls, 2000U) << "the garbage got no further than the first check";
 }
 
-TEST_F(SessionTest, AListingShowsEachNameThatStaysExactlyOnce) {
+TEST_P(SessionTest, AListingShowsEachNameThatStaysExactlyOnce) {
   for (int number = 0; number < 600; ++number) MakeFile(fmt::format("{}", number));
   std::map<std::string, int> seen;
   uint64_t position = 0;
@@ -82,7 +82,7 @@ TEST_F(SessionTest, AListingShowsEachNameThatStaysExactlyOnce) {
     if (reply.value == 0) break;
     position = reply.second;
     for (size_t at = 0; at < reply.value;) {
-      const auto* entry = reinterpret_cast<const dirent64*>(client_->channel().buffer + at);
+      const auto* entry = reinterpret_cast<const dirent64*>(client_->buffer() + at);
       ++seen[entry->d_name];
       at += entry->d_reclen;
     }
@@ -95,7 +95,7 @@ TEST_F(SessionTest, AListingShowsEachNameThatStaysExactlyOnce) {
   }
 }
 
-TEST_F(SessionTest, ALockPassesOnWhenItsHolderDiesAndDeadlocksAreRefused) {
+TEST_P(SessionTest, ALockPassesOnWhenItsHolderDiesAndDeadlocksAreRefused) {
   const NodeId file = MakeFile("file");
   const auto lock = [file](uint64_t byte, uint32_t flags) {
     SimClient::Call call = SimClient::On(file, CallKind::kLock, byte, 1, F_WRLCK);
@@ -114,14 +114,14 @@ TEST_F(SessionTest, ALockPassesOnWhenItsHolderDiesAndDeadlocksAreRefused) {
     engine_->Wait(4 * shm::kLockRetryNs);
     EXPECT_EQ(other.Do(lock(0, shm::kCallWait)).code(), EAGAIN);
   }
-  engine_->Step(8);
+  engine_->Settle();
   EXPECT_EQ(bell, 1);
   EXPECT_TRUE(IsOk(client_->Do(lock(1, shm::kCallWait))));
 }
 
 // No time passes here, so no commit is the timer's.
-TEST_F(SessionTest, RemovingOrRenamingASyncedFileCommitsAtOnce) {
-  const auto settle = [this] {
+TEST_P(SessionTest, RemovingOrRenamingASyncedFileCommitsAtOnce) {
+  const auto await_commit = [this] {
     engine_->StepUntil([this] { return !engine_->volume().journal.committing(); });
   };
   for (const char* name : {"removed", "renamed", "replaced"}) {
@@ -131,25 +131,25 @@ TEST_F(SessionTest, RemovingOrRenamingASyncedFileCommitsAtOnce) {
   MakeFile("scratch", "scratch");
   ASSERT_TRUE(IsOk(client_->Rename("scratch", "temporary")));
   ASSERT_TRUE(IsOk(client_->Unlink("temporary")));
-  settle();
+  await_commit();
   EXPECT_EQ(counters().commits, commits) << "a file that was never synced costs no commit";
 
   ASSERT_TRUE(IsOk(client_->Unlink("removed")));
-  settle();
+  await_commit();
   CutPower();
   EXPECT_EQ(ReadFile("removed"), "(missing)");
   ASSERT_TRUE(IsOk(client_->Rename("renamed", "moved")));
-  settle();
+  await_commit();
   CutPower();
   EXPECT_EQ(ReadFile("moved"), "renamed");
   MakeFile("new", "new");
   ASSERT_TRUE(IsOk(client_->Rename("new", "replaced")));
-  settle();
+  await_commit();
   CutPower();
   EXPECT_EQ(ReadFile("replaced"), "new");
 }
 
-TEST_F(SessionTest, AnUnlockComesBeforeTheCallsThatFollowIt) {
+TEST_P(SessionTest, AnUnlockComesBeforeTheCallsThatFollowIt) {
   const NodeId file = MakeFile("file");
   // Its ring is scanned second.
   SimClient holder(*engine_);
@@ -158,7 +158,7 @@ TEST_F(SessionTest, AnUnlockComesBeforeTheCallsThatFollowIt) {
   EXPECT_TRUE(IsOk(client_->Do(SimClient::On(file, CallKind::kLock, 0, 1, F_WRLCK))));
 }
 
-TEST_F(SessionTest, AnUnlockCountsEvenIfItsSenderEndsAtOnce) {
+TEST_P(SessionTest, AnUnlockCountsEvenIfItsSenderEndsAtOnce) {
   SimClient::Call call = SimClient::On(MakeFile("file"), CallKind::kLock, 0, 0, F_WRLCK);
   call.call.flags = shm::kCallFlock;
   shm::Reference& reference =
@@ -168,11 +168,11 @@ TEST_F(SessionTest, AnUnlockCountsEvenIfItsSenderEndsAtOnce) {
   ASSERT_TRUE(IsOk(client_->Do(call)));
   call.call.mode = F_UNLCK;
   SimClient(*engine_).Submit(call);
-  engine_->Step(8);
-  EXPECT_TRUE(engine_->poller().locks().empty());
+  engine_->Settle();
+  EXPECT_TRUE(engine_->sessions().locks().empty());
 }
 
-TEST_F(SessionTest, DescriptionsOfDeadProgramsAreReused) {
+TEST_P(SessionTest, DescriptionsOfDeadProgramsAreReused) {
   constexpr uint32_t kEach = 1000;
   uint32_t highest = 0;
   for (int program = 0; program < 50; ++program) {
@@ -188,6 +188,8 @@ TEST_F(SessionTest, DescriptionsOfDeadProgramsAreReused) {
   }
   EXPECT_LT(highest, 5 * kEach);
 }
+
+INSTANTIATE_FOR_POLLERS(SessionTest);
 
 }  // namespace
 }  // namespace evfs

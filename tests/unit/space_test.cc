@@ -11,7 +11,7 @@ namespace {
 using shm::CallKind;
 using shm::NodeId;
 
-class SpaceTest : public EngineTest {
+class SpaceTest : public AnyPollersTest {
  protected:
   // Appends until ENOSPC, and gives what was accepted.
   static std::string Fill(SimClient& client, NodeId file, size_t piece_bytes) {
@@ -29,7 +29,7 @@ class SpaceTest : public EngineTest {
   }
 };
 
-TEST_F(SpaceTest, AllThatWasAcceptedIsKeptAndDeletingGivesItBack) {
+TEST_P(SpaceTest, AllThatWasAcceptedIsKeptAndDeletingGivesItBack) {
   size_t most_bytes = 0;
   for (const size_t piece_bytes : {200'000, 1000, 4096}) {
     const std::string accepted = Fill(*client_, MakeFile("full"), piece_bytes);
@@ -43,7 +43,7 @@ TEST_F(SpaceTest, AllThatWasAcceptedIsKeptAndDeletingGivesItBack) {
   EXPECT_EQ(crash::FindLeak(*engine_), "");
 }
 
-TEST_F(SpaceTest, WritesWaitForAVerdictOnlyWhenSpaceIsShort) {
+TEST_P(SpaceTest, WritesWaitForAVerdictOnlyWhenSpaceIsShort) {
   Boot(SimEngine::Format(Builtin(), kGiB));
   const NodeId file = MakeFile("file");
   const std::string page = Noise(kPageBytes);
@@ -53,21 +53,21 @@ TEST_F(SpaceTest, WritesWaitForAVerdictOnlyWhenSpaceIsShort) {
   EXPECT_EQ(client_->verdicts(), 1U) << "only the first write has no allowance";
 }
 
-TEST_F(SpaceTest, AnIdleProgramsAllowanceIsTakenBack) {
+TEST_P(SpaceTest, AnIdleProgramsAllowanceIsTakenBack) {
   const size_t alone_bytes = Fill(*client_, MakeFile("alone"), 64 * kKiB).size();
   ASSERT_TRUE(IsOk(client_->Unlink("alone")));
   ASSERT_EQ(crash::FindLeak(*engine_), "");
   SimClient idle(*engine_);
   const NodeId small = MakeFile("small");
   ASSERT_TRUE(IsOk(idle.Write(small, 0, "a")));
-  ASSERT_GT(engine_->volume().space.allowance_pages(), 0U);
+  ASSERT_GT(engine_->volume().space.quota_pages(), 0U);
 
   EXPECT_EQ(Fill(*client_, MakeFile("full"), 64 * kKiB).size(), alone_bytes);
   EXPECT_EQ(idle.Write(small, 5 * kMiB, "b").code(), ENOSPC);
   EXPECT_TRUE(IsOk(client_->SyncAll()));
 }
 
-TEST_F(SpaceTest, NamesRunOutCleanlyAndCanStillBeRemoved) {
+TEST_P(SpaceTest, NamesRunOutCleanlyAndCanStillBeRemoved) {
   Fill(*client_, MakeFile("full"), 64 * kKiB);
   const auto name = [](int number) { return fmt::format("{:0200}", number); };
   int count = 0;
@@ -83,7 +83,7 @@ TEST_F(SpaceTest, NamesRunOutCleanlyAndCanStillBeRemoved) {
   EXPECT_TRUE(client_->Make(name(0)).ok());
 }
 
-TEST_F(SpaceTest, ReservedSpaceCanBeWrittenOnAFullVolume) {
+TEST_P(SpaceTest, ReservedSpaceCanBeWrittenOnAFullVolume) {
   const NodeId file = MakeFile("reserved");
   ASSERT_TRUE(IsOk(client_->Do(SimClient::On(file, CallKind::kAllocate, 0, 5 * kMiB))));
   Fill(*client_, MakeFile("full"), 64 * kKiB);
@@ -96,7 +96,7 @@ TEST_F(SpaceTest, ReservedSpaceCanBeWrittenOnAFullVolume) {
   EXPECT_TRUE(ReadFile("reserved") == bytes);
 }
 
-TEST_F(SpaceTest, PunchedClustersServeOtherFiles) {
+TEST_P(SpaceTest, PunchedClustersServeOtherFiles) {
   const NodeId file = MakeFile("full");
   std::string bytes = Fill(*client_, file, 64 * kKiB);
   ASSERT_TRUE(IsOk(client_->Sync(file)));
@@ -109,7 +109,7 @@ TEST_F(SpaceTest, PunchedClustersServeOtherFiles) {
   EXPECT_TRUE(ReadFile("full") == bytes);
 }
 
-TEST_F(SpaceTest, AnUnlinkedFileKeepsItsSpaceUntilItsHolderDies) {
+TEST_P(SpaceTest, AnUnlinkedFileKeepsItsSpaceUntilItsHolderDies) {
   const uint64_t free_pages = client_->Usage().free_pages;
   const std::string bytes = Noise(8 * kMiB);
   const NodeId file = MakeFile("file", bytes);
@@ -124,6 +124,8 @@ TEST_F(SpaceTest, AnUnlinkedFileKeepsItsSpaceUntilItsHolderDies) {
   EXPECT_EQ(client_->Usage().free_pages, free_pages);
   EXPECT_EQ(crash::FindLeak(*engine_), "");
 }
+
+INSTANTIATE_FOR_POLLERS(SpaceTest);
 
 }  // namespace
 }  // namespace evfs

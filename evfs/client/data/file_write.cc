@@ -29,7 +29,7 @@ Result<long> WriteToRing(File& file, Buffers buffers, uint64_t offset_bytes, int
   while (done < buffers.bytes) {
     write.payload_bytes = std::min<size_t>(buffers.bytes - done, shm::kMaxWriteBytes);
     write.offset_bytes = offset_bytes + done;
-    std::byte* payload = queue_pair->Reserve(write.payload_bytes);
+    std::byte* payload = queue_pair->ReserveWrite(write.node, write.payload_bytes);
     if (payload == nullptr) return Status(EIO);
     cursor.Gather(payload, write.payload_bytes);
     if (!queue_pair->PublishWrite(write)) {

@@ -11,8 +11,9 @@
 namespace evfs::client {
 namespace {
 
-Result<Pages> MapSession(const Greeting& greeting) {
-  return Pages::Share(greeting.regions[Greeting::kSession].get(), sizeof(shm::SessionMemory),
+Result<Pages> MapSession(const Greeting& greeting, const shm::View& view) {
+  return Pages::Share(greeting.regions[Greeting::kSession].get(),
+                      shm::SessionMemory::BytesFor(view.sharding().pollers()),
                       PROT_READ | PROT_WRITE);
 }
 
@@ -50,7 +51,8 @@ Result<Attachment*> Attachment::Make(const VolumeSettings& settings, Pages view,
 Result<Attachment*> Attachment::CreateLost(const VolumeSettings& settings, uint64_t volume_id) {
   TRY_ASSIGN(Pages view, Pages::Allocate(sizeof(shm::ViewHeader)));
   TRY_ASSIGN(Pages commons, Pages::Allocate(sizeof(shm::Commons)));
-  TRY_ASSIGN(Pages session, Pages::Allocate(sizeof(shm::SessionMemory)));
+  TRY_ASSIGN(Pages session, Pages::Allocate(shm::SessionMemory::BytesFor(1)));
+  view.get<shm::ViewHeader>()->geometry.sharding = shm::Sharding();
   view.get<shm::ViewHeader>()->volume_id = volume_id;
   TRY_ASSIGN(Attachment * attachment, Make(settings, std::move(view), std::move(commons)));
   attachment->session_ = std::move(session);
@@ -63,7 +65,7 @@ Result<Attachment*> Attachment::Create(const VolumeSettings& settings, Greeting 
                                       greeting.welcome.view_bytes, PROT_READ));
   TRY_ASSIGN(Pages commons, Pages::Share(greeting.regions[Greeting::kCommons].get(),
                                          greeting.welcome.commons_bytes, PROT_READ | PROT_WRITE));
-  TRY_ASSIGN(Pages session, MapSession(greeting));
+  TRY_ASSIGN(Pages session, MapSession(greeting, shm::View(view.get())));
   TRY_ASSIGN(Attachment * attachment, Make(settings, std::move(view), std::move(commons)));
   if (Status taken = attachment->TakeSession(greeting, std::move(session)); !taken.ok()) {
     attachment->Destroy();
@@ -125,7 +127,13 @@ Result<Greeting> Attachment::Greet(const shm::Hello& hello) const {
   return greeting;
 }
 
-void Attachment::WakeEngine() {
+void Attachment::Wake(PollerId poller) {
+  if (poller != kFirstPoller) {
+    shm::Commons::Doorbell& doorbell = commons().doorbells[poller];
+    doorbell.Ring();
+    Kernel(SYS_futex, &doorbell.count, FUTEX_WAKE, INT32_MAX);
+    return;
+  }
   const long sent = Kernel(SYS_sendto, socket(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, nullptr, 0);
   if (sent == -EPIPE || sent == -ECONNRESET) broken_ = true;
 }
@@ -158,7 +166,7 @@ Result<shm::Reply> Attachment::Call(const OutgoingCall& outgoing) {
 
 Result<Heir> Attachment::MakeHeir(uint64_t lock_owner) const {
   TRY_ASSIGN(Greeting greeting, Greet({.lock_owner = lock_owner, .node = {}}));
-  TRY_ASSIGN(Pages pages, MapSession(greeting));
+  TRY_ASSIGN(Pages pages, MapSession(greeting, reader_.view()));
   return Heir{std::move(greeting), std::move(pages)};
 }
 

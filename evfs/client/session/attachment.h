@@ -65,7 +65,7 @@ class Attachment {
   // A further connection to the same engine.
   Result<Greeting> Greet(const shm::Hello& hello) const;
 
-  void WakeEngine();
+  void Wake(PollerId poller);
   // Sleeps while the futex `word` has `value`, until the monotonic clock reaches the deadline. It
   // may return sooner. EINTR after a signal handler without SA_RESTART, and EIO if the engine has
   // gone.

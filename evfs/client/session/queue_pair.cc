@@ -57,14 +57,15 @@ QueuePairUse UseFor(const shm::Call& call) {
   }
 }
 
-QueuePair::QueuePair(Attachment& attachment, shm::Channel* channel)
+QueuePair::QueuePair(Attachment& attachment, uint32_t channel)
     : attachment_(&attachment),
-      submitter_(attachment.reader().view(), &attachment.commons(), channel) {}
+      submitter_(attachment.reader().view(), &attachment.commons(), attachment.session(), channel) {
+}
 
 bool QueuePair::WakeEngine() {
   const bool displaced = submitter_.SharesProcessor(sched_getcpu());
   if (!submitter_.MustWakeEngine()) return displaced;
-  attachment_->WakeEngine();
+  attachment_->Wake(submitter_.poller());
   return true;
 }
 
@@ -97,17 +98,24 @@ Status QueuePair::Await(Ready ready, WaitsFor whom) {
 
 [[gnu::noinline]] std::byte* QueuePair::WaitForRoom(size_t payload_bytes) {
   std::byte* payload = nullptr;
-  const auto reserved = [&] { return (payload = submitter_.Reserve(payload_bytes)) != nullptr; };
+  const auto reserved = [&] {
+    return (payload = submitter_.Reserve(submitter_.poller(), payload_bytes)) != nullptr;
+  };
   return Await(reserved, WaitsFor::kEngine).ok() ? payload : nullptr;
 }
 
 void QueuePair::Drain() {
-  (void)Await([this] { return submitter_.Drained(); }, WaitsFor::kEngine);
+  for (PollerId poller = 0; poller < attachment_->reader().view().sharding().pollers(); ++poller) {
+    submitter_.Select(poller);
+    if (submitter_.Drained()) continue;
+    (void)Await([this] { return submitter_.Drained(); }, WaitsFor::kEngine);
+  }
 }
 
 Result<uint32_t> QueuePair::Send(const OutgoingCall& outgoing) {
   if (!attachment_->alive() ||
-      Reserve(shm::Submitter::CallBytes(outgoing.name, outgoing.other_name)) == nullptr) {
+      Reserve(submitter_.PollerForCall(outgoing.call.kind, outgoing.node),
+              shm::Submitter::CallBytes(outgoing.name, outgoing.other_name)) == nullptr) {
     return Status(EIO);
   }
   const shm::Descriptor descriptor = {.node = outgoing.node,
@@ -156,7 +164,7 @@ QueuePairPool::Slot* QueuePairPool::TakeFree(Attachment& attachment, QueuePairUs
     if (slot.holder.load(std::memory_order_relaxed) != 0 || !TryTake(slot)) continue;
     if (!slot.made) {
       shm::SessionMemory::Raise(attachment.session().channel_count, index + 1);
-      new (&slot.queue_pair) QueuePair(attachment, &attachment.session().channels[index]);
+      new (&slot.queue_pair) QueuePair(attachment, index);
       slot.made = true;
     }
     return &slot;

@@ -30,14 +30,13 @@ class alignas(kCacheLineBytes) QueuePair {
  public:
   enum class WaitsFor : uint8_t { kEngine, kDevice };
 
-  QueuePair(Attachment& attachment, shm::Channel* channel);
+  QueuePair(Attachment& attachment, uint32_t channel);
 
-  std::byte* buffer() const { return submitter_.channel().buffer; }
+  std::byte* buffer() const { return submitter_.buffer(); }
 
-  // Where the payload of the next write goes. Null stands for EIO.
-  std::byte* Reserve(size_t payload_bytes) {
-    std::byte* payload = submitter_.Reserve(payload_bytes);
-    return payload != nullptr ? payload : WaitForRoom(payload_bytes);
+  // Where the payload of the next write to `node` goes. Null stands for EIO.
+  std::byte* ReserveWrite(shm::NodeId node, size_t payload_bytes) {
+    return Reserve(submitter_.PollerForWrite(node), payload_bytes);
   }
   // False if the write needs a kVerdict call.
   bool PublishWrite(const shm::Descriptor& write) {
@@ -54,11 +53,13 @@ class alignas(kCacheLineBytes) QueuePair {
   std::optional<shm::Reply> TakeReply(uint16_t slot, uint32_t serial) const {
     return submitter_.TakeReply(slot, serial);
   }
+  // For the call that was sent last.
   Result<shm::Reply> AwaitReply(uint16_t slot, uint32_t serial, WaitsFor whom);
 
   // Returns once the engine has taken all that was sent, or has gone.
   void Drain();
-  // Whether a spin for the engine is useless: it was asleep, or it needs this very core.
+  // Wakes the poller that was last sent something. Gives whether a spin for it is useless: it was
+  // asleep, or it needs this very core.
   bool WakeEngine();
   // Sleeps, unless `ready`, until the engine does something for this channel or the monotonic clock
   // reaches the deadline. It may return sooner. EINTR after a signal handler without SA_RESTART.
@@ -69,15 +70,19 @@ class alignas(kCacheLineBytes) QueuePair {
   }
 
  private:
+  std::byte* Reserve(PollerId poller, size_t payload_bytes) {
+    std::byte* payload = submitter_.Reserve(poller, payload_bytes);
+    return payload != nullptr ? payload : WaitForRoom(payload_bytes);
+  }
   template <typename Ready>
   Status Await(Ready ready, WaitsFor whom);
   Status Sleep(int64_t deadline_ns);
   std::byte* WaitForRoom(size_t payload_bytes);
 
   Attachment* attachment_;
-  shm::Submitter submitter_;
   YieldBackoff for_engine_;
   YieldBackoff for_device_;
+  shm::Submitter submitter_;
 };
 
 // What a queue pair is taken for, and how many of the session's may serve that. The longer a use

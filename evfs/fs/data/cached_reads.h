@@ -17,12 +17,12 @@ namespace evfs::fs {
 // Takes bytes of one page, which stay good until it returns.
 using PageSink = std::function<void(uint64_t offset_bytes, std::span<const std::byte>)>;
 
-// Reads files through the cache, and fills it. Owning poller only.
+// Reads files through the cache, and fills it.
 class CachedReads {
  public:
   // All that it touches.
   struct Parts {
-    BlobStore& store;
+    BlobData& store;
     PageCache& cache;
     Counters& counters;
     TaskGroup& background;

@@ -17,7 +17,9 @@ struct CachedWrites::Obstacle {
   enum Kind : uint8_t { kNone, kTooLarge, kTransfer, kMissingPage, kNoRoom, kNoSpace };
 
   Kind kind = kNone;
+  // The one that is missing, or those that lack space.
   uint32_t page = 0;
+  uint32_t end_page = 0;
 };
 
 // Calls `visit(page, offset in it, bytes)` for each page that the write changes.
@@ -104,9 +106,10 @@ CachedWrites::Obstacle CachedWrites::Attempt(File& file, Write& write) {
   if (const Obstacle found = FindObstacle(file, pieces); found.kind != Obstacle::kNone) {
     return found;
   }
-  if (!write.bytes.empty() && !parts_.placement.TryBack(file, offset / kPageBytes,
-                                                        DivideUp(end, kPageBytes), write.claim)) {
-    return {Obstacle::kNoSpace};
+  const uint32_t first_page = offset / kPageBytes;
+  const uint32_t end_page = DivideUp(end, kPageBytes);
+  if (!write.bytes.empty() && !parts_.placement.TryBack(file, first_page, end_page, write.claim)) {
+    return {Obstacle::kNoSpace, first_page, end_page};
   }
   // Taking a frame for one page must not evict another.
   pieces.ForEach([&](uint32_t page, size_t /*within*/, std::span<const std::byte> /*bytes*/) {
@@ -159,16 +162,15 @@ void CachedWrites::Prefetch(File& file, const Write& write) {
 void CachedWrites::NoteModified(File& file, uint64_t end_bytes, int64_t time_ns) {
   shm::Inode& inode = file.inode;
   const bool new_time =
-      time_ns != kKeepTimes && (inode.mtime_ns != time_ns || inode.ctime_ns != time_ns);
+      time_ns != kKeepTimes && (inode.mtime_ns != time_ns || inode.NeedsChangeTime(time_ns));
   const bool was_near_limit = inode.size_bytes > shm::kNearSizeLimitBytes;
   // Readers share this cache line, so it is left alone when nothing changes.
   if (new_time || end_bytes > inode.size_bytes) {
-    const shm::Version::Change change(inode.version);
+    const shm::Version::Change change(inode.content_version);
     if (end_bytes > inode.size_bytes) inode.size_bytes = end_bytes;
     if (new_time) {
-      inode.mtime_ns = time_ns;
-      inode.ctime_ns = time_ns;
-      file.times_unlogged = true;
+      inode.NoteWriteTime(time_ns);
+      JournalLink::NoteNewTimes(file);
     }
   }
   if (end_bytes > shm::kNearSizeLimitBytes && !was_near_limit) parts_.view.BumpWriterEpoch();
@@ -206,7 +208,6 @@ Task<Result<Range>> CachedWrites::Append(File& file, std::span<const std::byte> 
 }
 
 Task<Status> CachedWrites::WriteInTurn(File& file, Write& write) {
-  bool reclaimed = false;
   while (true) {
     // Its dirty pages are not written back, so room for more might never come.
     if (file.doomed) co_return Status();
@@ -216,8 +217,7 @@ Task<Status> CachedWrites::WriteInTurn(File& file, Write& write) {
     if (obstacle.kind == Obstacle::kTransfer) {
       co_await file.gate.AwaitAnyEnd();
     } else if (obstacle.kind == Obstacle::kNoSpace) {
-      if (std::exchange(reclaimed, true)) co_return Status(ENOSPC);
-      CO_TRY(co_await parts_.reclaimer.Reclaim());
+      CO_TRY(co_await parts_.placement.Back(file, obstacle.page, obstacle.end_page, write.claim));
     } else if (obstacle.kind == Obstacle::kNoRoom) {
       CO_TRY(co_await parts_.write_back.WaitForRoom());
     } else {

@@ -11,7 +11,6 @@
 #include "evfs/fs/data/write_errors.h"
 #include "evfs/fs/space/layouts.h"
 #include "evfs/fs/space/placement.h"
-#include "evfs/fs/space/reclaimer.h"
 #include "evfs/shm/view.h"
 
 namespace evfs::fs {
@@ -31,7 +30,6 @@ struct Write {
 };
 
 // Writes to files through the cache. Success means cached, with space set aside; not durable.
-// Owning poller only.
 class CachedWrites {
  public:
   // All that it touches.
@@ -46,7 +44,6 @@ class CachedWrites {
     Placement& placement;
     WriteBack& write_back;
     CachedReads& reads;
-    Reclaimer& reclaimer;
   };
 
   explicit CachedWrites(const Parts& parts) : parts_(parts) {}

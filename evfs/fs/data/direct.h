@@ -6,15 +6,15 @@
 #include <cstdint>
 #include <span>
 
-#include "evfs/fs/volume.h"
+#include "evfs/fs/shard.h"
 
 namespace evfs::fs {
 
 // As Read().
-Task<Result<uint64_t>> ReadDirect(Volume& volume, File& file, uint64_t offset_bytes,
+Task<Result<uint64_t>> ReadDirect(Shard& shard, File& file, uint64_t offset_bytes,
                                   std::span<std::byte> buffer);
 
 // Of any length. Success means that the device has the bytes, though not durably.
-Task<Status> WriteDirect(Volume& volume, File& file, Write& write);
+Task<Status> WriteDirect(Shard& shard, File& file, Write& write);
 
 }  // namespace evfs::fs

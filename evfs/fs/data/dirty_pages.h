@@ -10,16 +10,16 @@
 #include "evfs/base/range_set.h"
 #include "evfs/cache/page_cache.h"
 #include "evfs/fs/data/file.h"
-#include "evfs/fs/log/journal.h"
+#include "evfs/fs/log/journal_link.h"
 
 namespace evfs::fs {
 
 // The cached pages that differ from their places on the device. Each is dirty or being written, and
 // a dirty one is listed by its file, unless write-back has taken it. Any may also have bytes in the
-// journal, and then stays in the cache until it is in its place. Owning poller only.
+// journal, and then stays in the cache until it is in its place.
 class DirtyPages {
  public:
-  DirtyPages(PageCache& cache, Journal& journal) : cache_(cache), journal_(journal) {}
+  DirtyPages(PageCache& cache, JournalLink& journal) : cache_(cache), journal_(journal) {}
 
   // Makes a clean page dirty.
   void Add(File& file, FrameId frame) {
@@ -77,7 +77,7 @@ class DirtyPages {
   void Drop(uint32_t inode, uint32_t first, uint32_t end);
 
   PageCache& cache_;
-  Journal& journal_;
+  JournalLink& journal_;
   // By inode and page.
   std::set<std::pair<uint32_t, uint32_t>> journalled_;
 };

@@ -13,29 +13,10 @@ namespace {
 
 using State = PageCache::State;
 
-// Keeps writers from counting on the file's space for as long as some of it may go away.
-class PendingCut {
- public:
-  PendingCut(Volume& volume, File& file) : volume_(volume), file_(file) {
-    ++file.cuts_pending;
-    volume.placement.PublishBackedPrefix(file);
-    if (file.inode.backed_pages != 0 || !file.chain.idle()) volume.view.BumpWriterEpoch();
-  }
-  PendingCut(const PendingCut&) = delete;
-  ~PendingCut() {
-    --file_.cuts_pending;
-    volume_.placement.PublishBackedPrefix(file_);
-  }
-
- private:
-  Volume& volume_;
-  File& file_;
-};
-
-bool HoldsData(Volume& volume, const File& file, uint32_t page) {
-  const FrameId frame = volume.cache.Find(file.number, page);
-  return (frame != 0 && volume.cache.state(frame) != State::kClean) ||
-         volume.layouts[file.number].IsValid(page);
+bool HoldsData(Shard& shard, const File& file, uint32_t page) {
+  const FrameId frame = shard.cache.Find(file.number, page);
+  return (frame != 0 && shard.cache.state(frame) != State::kClean) ||
+         shard.layouts[file.number].IsValid(page);
 }
 
 // Gives `flush`, once nothing of the file is on its way to or from the device.
@@ -45,130 +26,130 @@ Task<Mutex::Guard> Quiesce(File& file) {
   co_return held;
 }
 
-Task<Status> Extend(Volume& volume, File& file, uint64_t size_bytes, int64_t time_ns) {
+Task<Status> Extend(Shard& shard, File& file, uint64_t size_bytes, int64_t time_ns) {
   Write nothing{size_bytes, {}, time_ns};
-  co_return co_await volume.writes.WriteInTurn(file, nothing);
+  co_return co_await shard.writes.WriteInTurn(file, nothing);
 }
 
-Task<Status> Shrink(Volume& volume, File& file, uint64_t size_bytes, int64_t time_ns) {
+Task<Status> Shrink(Shard& shard, File& file, uint64_t size_bytes, int64_t time_ns) {
   const Mutex::Guard held = co_await Quiesce(file);
   if (file.mapping) CO_TRY(file.mapping->Resize(size_bytes));
   {
-    const shm::Version::Change change(file.inode.version);
+    const shm::Version::Change change(file.inode.content_version);
     file.inode.size_bytes = size_bytes;
     file.inode.cuts += 1;
   }
-  volume.writes.NoteModified(file, 0, time_ns);
-  if (const FrameId last = volume.cache.Find(file.number, size_bytes / kPageBytes); last != 0) {
-    volume.cache.ZeroFrom(last, size_bytes % kPageBytes);
+  shard.writes.NoteModified(file, 0, time_ns);
+  if (const FrameId last = shard.cache.Find(file.number, size_bytes / kPageBytes); last != 0) {
+    shard.cache.ZeroFrom(last, size_bytes % kPageBytes);
   }
-  volume.placement.CutPages(file, DivideUp(size_bytes, kPageBytes), UINT32_MAX);
-  volume.metadata.LogSize(file, std::min(size_bytes, file.logged_size_bytes));
+  shard.placement.CutPages(file, DivideUp(size_bytes, kPageBytes), UINT32_MAX);
+  shard.journal.LogSize(file, std::min(size_bytes, file.logged.size_bytes()));
   // The last page must not lose its end on the device while the old size could come back.
-  if (file.inode.backed_pages != 0) file.barrier = volume.journal.appended();
+  if (file.inode.backed_pages != 0) shard.journal.SetBarrier(file);
   co_return Status();
 }
 
 // `range` lies within one page.
-Task<Status> ZeroPart(Volume& volume, File& file, Range range) {
+Task<Status> ZeroPart(Shard& shard, File& file, Range range) {
   range.end = std::min<uint64_t>(range.end, file.inode.size_bytes);
-  if (range.begin >= range.end || !HoldsData(volume, file, range.begin / kPageBytes)) {
+  if (range.begin >= range.end || !HoldsData(shard, file, range.begin / kPageBytes)) {
     co_return Status();
   }
   Write zeroes{range.begin, Zeroes(range.size()), kKeepTimes};
-  co_return co_await volume.writes.WriteInTurn(file, zeroes);
+  co_return co_await shard.writes.WriteInTurn(file, zeroes);
 }
 
-Task<Status> Punch(Volume& volume, File& file, Range range) {
+Task<Status> Punch(Shard& shard, File& file, Range range) {
   co_await file.gate.Await(TransferGate::kNoDirectWrites);
   const Range whole{RoundUp(range.begin, kPageBytes), RoundDown(range.end, kPageBytes)};
   const Range before{range.begin, std::min(whole.begin, range.end)};
   const Range after{std::max(whole.end, before.end), range.end};
-  CO_TRY(co_await ZeroPart(volume, file, before));
-  CO_TRY(co_await ZeroPart(volume, file, after));
+  CO_TRY(co_await ZeroPart(shard, file, before));
+  CO_TRY(co_await ZeroPart(shard, file, after));
   const Mutex::Guard held = co_await Quiesce(file);
   if (file.mapping) CO_TRY(file.mapping->Punch(range));
-  volume.placement.CutPages(file, whole.begin / kPageBytes, whole.end / kPageBytes);
+  shard.placement.CutPages(file, whole.begin / kPageBytes, whole.end / kPageBytes);
   co_return Status();
 }
 
 // Backing that no write has made must be logged by itself.
-Task<Status> Reserve(Volume& volume, File& file, Range range) {
+Task<Status> Reserve(Shard& shard, File& file, Range range) {
   const uint32_t first = range.begin / kPageBytes;
   const uint32_t end = DivideUp(range.end, kPageBytes);
-  CO_TRY(co_await volume.reclaimer.Back(file, first, end));
+  CO_TRY(co_await shard.placement.Back(file, first, end, Space::Claim::kNew));
   if (first < kHeadPages) {
     const auto pages = static_cast<uint16_t>(std::min(end, kHeadPages) - first);
-    volume.journal.Append(HeadRecord{file.number, 0, static_cast<uint16_t>(first), pages});
+    shard.journal.Append(HeadRecord{file.number, 0, static_cast<uint16_t>(first), pages});
   }
-  const Layout::Clusters& clusters = volume.layouts[file.number].clusters();
+  const Layout::Clusters& clusters = shard.layouts[file.number].clusters();
   for (auto it = clusters.lower_bound(first / kClusterPages);
        it != clusters.end() && it->first * kClusterPages < end; ++it) {
     if (!it->second.valid.empty()) continue;
-    volume.journal.Append(ClusterRecord{file.number, it->first, it->second.slot, 0, {}});
+    shard.journal.Append(ClusterRecord{file.number, it->first, it->second.slot, 0, {}});
   }
   co_return Status();
 }
 
-uint64_t NextDataPage(Volume& volume, const File& file, uint32_t page) {
-  if (HoldsData(volume, file, page)) return page;
-  uint32_t next = volume.layouts[file.number].NextValid(page).value_or(UINT32_MAX);
-  for (const FrameId frame : volume.cache.FramesOf(file.number, page, next)) {
-    if (volume.cache.state(frame) == State::kClean) continue;
-    next = std::min(next, volume.cache.page_number(frame));
+uint64_t NextDataPage(Shard& shard, const File& file, uint32_t page) {
+  if (HoldsData(shard, file, page)) return page;
+  uint32_t next = shard.layouts[file.number].NextValid(page).value_or(UINT32_MAX);
+  for (const FrameId frame : shard.cache.FramesOf(file.number, page, next)) {
+    if (shard.cache.state(frame) == State::kClean) continue;
+    next = std::min(next, shard.cache.page_number(frame));
   }
   return next;
 }
 
 }  // namespace
 
-Task<Status> Truncate(Volume& volume, File& file, uint64_t size_bytes, int64_t time_ns) {
+Task<Status> Truncate(Shard& shard, File& file, uint64_t size_bytes, int64_t time_ns) {
   if (size_bytes > shm::kMaxFileBytes) co_return Status(EFBIG);
-  CO_TRY(co_await volume.reclaimer.AdmitChange(Growth::kNone));
-  const PendingCut pending(volume, file);
+  CO_TRY(co_await shard.journal.AdmitChange());
+  const Placement::PendingCut pending(shard.placement, file);
   const Mutex::Guard turn = co_await file.chain.Turn();
   co_await file.gate.Await(TransferGate::kNoDirectWrites);
   if (size_bytes > file.inode.size_bytes)
-    co_return co_await Extend(volume, file, size_bytes, time_ns);
-  co_return co_await Shrink(volume, file, size_bytes, time_ns);
+    co_return co_await Extend(shard, file, size_bytes, time_ns);
+  co_return co_await Shrink(shard, file, size_bytes, time_ns);
 }
 
-Task<Status> Allocate(Volume& volume, File& file, uint32_t mode, Range range, int64_t time_ns) {
+Task<Status> Allocate(Shard& shard, File& file, uint32_t mode, Range range, int64_t time_ns) {
   const bool keep_size = (mode & FALLOC_FL_KEEP_SIZE) != 0;
   const uint32_t action = mode & ~FALLOC_FL_KEEP_SIZE;
   const bool punch = action == FALLOC_FL_PUNCH_HOLE && keep_size;
   if (action != 0 && action != FALLOC_FL_ZERO_RANGE && !punch) co_return Status(EOPNOTSUPP);
   if (range.begin >= range.end) co_return Status(EINVAL);
   if (range.end > shm::kMaxFileBytes) co_return Status(EFBIG);
-  CO_TRY(co_await volume.reclaimer.AdmitChange(Growth::kNone));
+  CO_TRY(co_await shard.journal.AdmitChange());
 
-  std::optional<PendingCut> pending;
-  if (action != 0) pending.emplace(volume, file);
+  std::optional<Placement::PendingCut> pending;
+  if (action != 0) pending.emplace(shard.placement, file);
   const Mutex::Guard turn = co_await file.chain.Turn();
   // A range to be zeroed is reserved first too, so that ENOSPC leaves its data.
-  if (!punch) CO_TRY(co_await Reserve(volume, file, range));
-  if (action != 0) CO_TRY(co_await Punch(volume, file, range));
-  if (action == FALLOC_FL_ZERO_RANGE) CO_TRY(co_await Reserve(volume, file, range));
+  if (!punch) CO_TRY(co_await Reserve(shard, file, range));
+  if (action != 0) CO_TRY(co_await Punch(shard, file, range));
+  if (action == FALLOC_FL_ZERO_RANGE) CO_TRY(co_await Reserve(shard, file, range));
   co_await file.gate.Await(TransferGate::kNoDirectWrites);
   if (!keep_size && range.end > file.inode.size_bytes) {
-    co_return co_await Extend(volume, file, range.end, time_ns);
+    co_return co_await Extend(shard, file, range.end, time_ns);
   }
-  volume.writes.NoteModified(file, 0, time_ns);
+  shard.writes.NoteModified(file, 0, time_ns);
   co_return Status();
 }
 
-Task<Result<uint64_t>> Seek(Volume& volume, File& file, uint64_t offset_bytes, int whence) {
+Task<Result<uint64_t>> Seek(Shard& shard, File& file, uint64_t offset_bytes, int whence) {
   if (whence != SEEK_DATA && whence != SEEK_HOLE) co_return Status(EINVAL);
   co_await file.chain.Drain();
-  if (file.mapping) CO_TRY(co_await volume.mappings.Scan(file));
+  if (file.mapping) CO_TRY(co_await shard.mappings.Scan(file));
   const uint64_t size_bytes = file.inode.size_bytes;
   if (offset_bytes >= size_bytes) co_return Status(ENXIO);
   uint64_t page = offset_bytes / kPageBytes;
   if (whence == SEEK_DATA) {
-    page = NextDataPage(volume, file, page);
+    page = NextDataPage(shard, file, page);
     if (page * kPageBytes >= size_bytes) co_return Status(ENXIO);
   } else {
-    while (page * kPageBytes < size_bytes && HoldsData(volume, file, page)) ++page;
+    while (page * kPageBytes < size_bytes && HoldsData(shard, file, page)) ++page;
   }
   co_return std::clamp(page * kPageBytes, offset_bytes, size_bytes);
 }

@@ -1,4 +1,4 @@
-// What the engine keeps of a regular file while it is in use. Owning poller only.
+// What the engine keeps of a regular file while it is in use. Its shard's poller only.
 #pragma once
 
 #include <cstdint>
@@ -6,16 +6,17 @@
 #include <utility>
 #include <vector>
 
+#include "evfs/base/result.h"
 #include "evfs/base/sync.h"
 #include "evfs/cache/event_chain.h"
 #include "evfs/cache/mapping.h"
 #include "evfs/cache/read_ahead.h"
 #include "evfs/fs/data/transfer_gate.h"
-#include "evfs/fs/log/journal.h"
+#include "evfs/shm/view.h"
 
 namespace evfs::fs {
 
-// Each of the next four is one file's part of an owner's state, and only that owner changes it.
+// Each of the next seven is one file's part of an owner's state, and only that owner changes it.
 
 class FileDirtyPages {
  public:
@@ -49,6 +50,36 @@ class FileError {
   Status status_;
 };
 
+class FileLogged {
+ public:
+  explicit FileLogged(uint64_t size_bytes) : size_bytes_(size_bytes) {}
+
+  // The size that the journal has. It grows only once the data below it is there too.
+  uint64_t size_bytes() const { return size_bytes_; }
+
+ private:
+  friend class JournalLink;
+  uint64_t size_bytes_;
+  uint64_t barrier_ = 0;
+  bool times_changed_ = false;
+};
+
+class FileCuts {
+  friend class Placement;
+  // Truncations and hole punches that have been asked for and are not done.
+  uint32_t pending_ = 0;
+};
+
+// Whether it has no name and nobody holds it, so that its data is of no more use.
+class FileDoomed {
+ public:
+  explicit operator bool() const { return doomed_; }
+
+ private:
+  friend class Reaper;
+  bool doomed_ = false;
+};
+
 // Leads to the file's Mapping, if it has one.
 class FileMapping {
  public:
@@ -68,9 +99,15 @@ class FileMapping {
 
 // Locks are taken in this order: the mapping's, `chain`, the Reclaimer's, `flush`. Nobody waits for
 // room in the cache while holding `flush`, since write-back needs it to make room.
-struct File {
+class File {
+ public:
   File(uint32_t inode_number, shm::Inode& shared)
-      : number(inode_number), inode(shared), chain(shared), logged_size_bytes(shared.size_bytes) {}
+      : number(inode_number), inode(shared), chain(shared), logged(shared.size_bytes) {}
+
+  shm::NodeId id() const { return {number, inode.generation}; }
+  bool in_use() const { return users_ != 0; }
+  // Gives how often this has been called since the file was last asked for.
+  uint32_t CountIdleTick() { return ++idle_ticks_; }
 
   const uint32_t number;
   shm::Inode& inode;
@@ -82,33 +119,30 @@ struct File {
   FileWriteBack write_back;
   FileError error;
   FileMapping mapping;
+  FileLogged logged;
+  FileCuts cuts;
+  FileDoomed doomed;
   ReadAhead read_ahead;
 
-  // The size that the journal has. It grows only once the data below it is there too.
-  uint64_t logged_size_bytes;
-  bool times_unlogged = false;
-  // Must be durable before the next write to the device, which may reuse a place that was cut.
-  Journal::Mark barrier = 0;
-  // Truncations and hole punches that have been asked for and are not done.
-  uint32_t cuts_pending = 0;
+ private:
+  friend class FileUse;
+  friend class FileTable;
 
-  // It has no name and nobody holds it, so its data is of no more use.
-  bool doomed = false;
-  uint32_t users = 0;
-  uint32_t idle_ticks = 0;
+  uint32_t users_ = 0;
+  uint32_t idle_ticks_ = 0;
   // Its place in FileTable::active().
-  uint32_t table_index = 0;
+  uint32_t table_index_ = 0;
 };
 
 // Keeps a File, and its inode, from going away. Every task that suspends holds one, or is awaited
 // by one that does.
 class FileUse {
  public:
-  explicit FileUse(File& file) : file_(&file) { ++file.users; }
+  explicit FileUse(File& file) : file_(&file) { ++file.users_; }
   FileUse(FileUse&& other) noexcept : file_(std::exchange(other.file_, nullptr)) {}
   FileUse& operator=(FileUse&&) = delete;
   ~FileUse() {
-    if (file_ != nullptr) --file_->users;
+    if (file_ != nullptr) --file_->users_;
   }
 
   File& operator*() const { return *file_; }
@@ -122,24 +156,34 @@ class FileTable {
  public:
   explicit FileTable(shm::View view) : view_(view) {}
 
+  // All inodes here are the shard's own.
   File* Find(uint32_t inode) const {
-    return inode < by_inode_.size() ? by_inode_[inode].get() : nullptr;
+    const uint32_t index = view_.sharding().IndexOf(inode);
+    return index < by_inode_.size() ? by_inode_[index].get() : nullptr;
   }
-
-  // The inode must be a regular file.
-  File& Get(uint32_t inode) {
-    File* file = Find(inode);
-    if (file == nullptr) return Add(inode);
-    file->idle_ticks = 0;
-    return *file;
+  File* Find(shm::NodeId node) const {
+    File* file = Find(node.inode);
+    return file != nullptr && file->id() == node ? file : nullptr;
+  }
+  // Whether it is a regular file that has not been freed.
+  bool IsLive(shm::NodeId node) const {
+    return node.inode < view_.geometry().max_inodes &&
+           view_.inode(node.inode).IsLiveFile(node.generation);
+  }
+  // Null if it is not.
+  File* Open(shm::NodeId node) {
+    File* file = Find(node);
+    if (file == nullptr) return IsLive(node) ? &Add(node.inode) : nullptr;
+    file->idle_ticks_ = 0;
+    return file;
   }
 
   // Moves the last of active() into its place.
   void Erase(File& file) {
-    active_.back()->table_index = file.table_index;
-    active_[file.table_index] = active_.back();
+    active_.back()->table_index_ = file.table_index_;
+    active_[file.table_index_] = active_.back();
     active_.pop_back();
-    by_inode_[file.number].reset();
+    by_inode_[view_.sharding().IndexOf(file.number)].reset();
   }
 
   const std::vector<File*>& active() const { return active_; }
@@ -155,10 +199,11 @@ class FileTable {
 
  private:
   File& Add(uint32_t inode) {
-    if (inode >= by_inode_.size()) by_inode_.resize(inode + 1);
-    by_inode_[inode] = std::make_unique<File>(inode, view_.inode(inode));
-    by_inode_[inode]->table_index = active_.size();
-    return *active_.emplace_back(by_inode_[inode].get());
+    const uint32_t index = view_.sharding().IndexOf(inode);
+    if (index >= by_inode_.size()) by_inode_.resize(index + 1);
+    by_inode_[index] = std::make_unique<File>(inode, view_.inode(inode));
+    by_inode_[index]->table_index_ = active_.size();
+    return *active_.emplace_back(by_inode_[index].get());
   }
 
   shm::View view_;

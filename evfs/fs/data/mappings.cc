@@ -13,24 +13,23 @@ namespace {
 constexpr uint64_t kStepBytes = 256 * kKiB;
 
 void SetFlags(File& file, uint32_t flags) {
-  const shm::Version::Change change(file.inode.version);
+  const shm::Version::Change change(file.inode.content_version);
   file.inode.flags = (file.inode.flags & ~(shm::kInodeMapped | shm::kInodeMappedWritable)) | flags;
 }
 
 }  // namespace
 
-// Measuring all mappings costs a system call each, so it is done only when the limit seems near.
-bool Mappings::ClaimMemory(uint64_t bytes) {
-  const uint64_t limit = max_bytes_;
-  if (bytes_bound_ + bytes > limit) {
-    bytes_bound_ = 0;
-    for (const File* file : parts_.files.active()) {
-      if (file->mapping) bytes_bound_ += file->mapping->memory_bytes();
-    }
+uint64_t Mappings::MeasureMemory() const {
+  uint64_t bytes = 0;
+  for (const File* file : parts_.files.active()) {
+    if (file->mapping) bytes += file->mapping->memory_bytes();
   }
-  if (bytes_bound_ + bytes > limit) return false;
-  bytes_bound_ += bytes;
-  return true;
+  return bytes;
+}
+
+bool Mappings::any() const {
+  return std::ranges::any_of(parts_.files.active(),
+                             [](const File* file) { return static_cast<bool>(file->mapping); });
 }
 
 // Passes over clusters that have no space, and so no data: a sparse file may have millions.
@@ -177,7 +176,8 @@ Task<Status> Mappings::Map(File& file, Range range, bool writable) {
     const uint64_t data_bytes =
         std::min(std::min(part.end, size_bytes) - std::min(part.begin, size_bytes),
                  file.inode.backed_pages * kPageBytes);
-    if (!ClaimMemory(data_bytes)) co_return Status(ENOMEM);
+    CO_TRY(co_await parts_.memory.Ask(
+        [data_bytes](MappedMemory& memory) { return memory.Claim(data_bytes); }));
     file.mapping->followed().Add(part);
     CO_TRY(co_await CopyIn(file, part));
     file.mapping->filled().Add(part);
@@ -223,8 +223,8 @@ void Mappings::Review(bool scan_all, TaskGroup& group) {
   if (files.empty()) return;
   for (const FileUse& file : files) file->mapping.wanted_ = false;
   parts_.clients->ForEachHeld([this](NodeId node, bool mapped) {
-    File* file = mapped && parts_.tree.Exists(node) ? parts_.files.Find(node.inode) : nullptr;
-    if (file != nullptr) file->mapping.wanted_ = true;
+    if (!mapped || parts_.view.sharding().OwnerOf(node.inode) != owner_) return;
+    if (File* file = parts_.files.Find(node)) file->mapping.wanted_ = true;
   });
   for (FileUse& file : files) {
     if (scan_all || !file->mapping.wanted_) group.Spawn(ReviewOne(std::move(file)));

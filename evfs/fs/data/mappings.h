@@ -7,10 +7,10 @@
 #include "evfs/fs/data/cached_reads.h"
 #include "evfs/fs/data/cached_writes.h"
 #include "evfs/fs/data/file.h"
+#include "evfs/fs/data/mapped_memory.h"
 #include "evfs/fs/data/write_back.h"
 #include "evfs/fs/data/write_errors.h"
-#include "evfs/fs/log/journal.h"
-#include "evfs/fs/names/tree.h"
+#include "evfs/fs/log/journal_link.h"
 #include "evfs/fs/space/layouts.h"
 #include "evfs/shm/commons.h"
 #include "evfs/shm/view.h"
@@ -18,8 +18,7 @@
 namespace evfs::fs {
 
 // Keeps each mapped file's Mapping and its cached pages in step, within a limit on the memory of
-// all. A Mapping is dropped only once no program has it and all its stores have been found. Owning
-// poller only.
+// all. A Mapping is dropped only once no program has it and all its stores have been found.
 class Mappings {
  public:
   // All that it touches.
@@ -29,17 +28,17 @@ class Mappings {
     const shm::Commons& commons;
     const CurrentClients& clients;
     const int64_t& now_ns;
-    Tree& tree;
     FileTable& files;
     Layouts& layouts;
-    Journal& journal;
+    const JournalLink& journal;
     WriteErrors& errors;
     WriteBack& write_back;
     CachedReads& reads;
     CachedWrites& writes;
+    OnFirstPoller<MappedMemory> memory;
   };
 
-  Mappings(const Parts& parts, uint64_t max_bytes) : parts_(parts), max_bytes_(max_bytes) {}
+  Mappings(const Parts& parts, PollerId owner) : parts_(parts), owner_(owner) {}
 
   // Makes the file's Mapping follow it in `range`. ENOMEM if that would hold too much memory.
   Task<Status> Map(File& file, Range range, bool writable);
@@ -54,8 +53,10 @@ class Mappings {
   // their way to the device. The work is added to `group`.
   void Review(bool scan_all, TaskGroup& group);
 
+  uint64_t MeasureMemory() const;
+  bool any() const;
+
  private:
-  bool ClaimMemory(uint64_t bytes);
   uint64_t SkipHoles(const File& file, uint64_t offset_bytes);
   Task<Status> CopyIn(File& file, Range range);
   std::optional<bool> HasInMemory(const File& file, uint32_t page,
@@ -69,9 +70,7 @@ class Mappings {
   Task<Status> ReviewOne(FileUse file);
 
   const Parts parts_;
-  const uint64_t max_bytes_;
-  // What mappings held when last measured, and all that has been filled since.
-  uint64_t bytes_bound_ = 0;
+  const PollerId owner_;
   // When the scans that stat() has asked for will have been paid off.
   int64_t stat_scans_paid_ns_ = 0;
 };

@@ -7,50 +7,67 @@ namespace {
 
 // A run of pages that only replaces what is in its place needs no record. It too takes one write
 // and one flush, and is not written a second time.
-bool OnlyOverwritesOneRun(Volume& volume, const File& file) {
-  const std::optional<Range> run = volume.dirty.OnlyRun(file);
-  if (!run || file.inode.size_bytes != file.logged_size_bytes ||
-      file.barrier > volume.journal.durable()) {
+bool OnlyOverwritesOneRun(Shard& shard, const File& file) {
+  const std::optional<Range> run = shard.dirty.OnlyRun(file);
+  if (!run || file.inode.size_bytes != file.logged.size_bytes() ||
+      !shard.journal.IsPastBarrier(file)) {
     return false;
   }
   for (uint64_t page = run->begin; page < run->end; ++page) {
-    if (!volume.layouts[file.number].IsValid(page)) return false;
+    if (!shard.layouts[file.number].IsValid(page)) return false;
   }
   return true;
 }
 
-Task<Status> WriteFileBack(Volume& volume, FileUse file) {
+Task<Status> WriteFileBack(Shard& shard, FileUse file) {
   co_await file->chain.Drain();
-  const Status scanned = co_await volume.mappings.Scan(*file);
+  const Status scanned = co_await shard.mappings.Scan(*file);
   const Mutex::Guard held = co_await file->flush.Lock();
-  CO_TRY(co_await volume.write_back.Run(*file));
+  CO_TRY(co_await shard.write_back.Run(*file));
   co_return scanned;
 }
 
 }  // namespace
 
-Task<Status> Persist(Volume& volume, File& file, SyncScope scope) {
+Task<Status> Persist(Shard& shard, File& file, SyncScope scope) {
   co_await file.chain.Drain();
-  if (file.mapping) CO_TRY(co_await volume.mappings.Scan(file));
+  if (file.mapping) CO_TRY(co_await shard.mappings.Scan(file));
   const Mutex::Guard held = co_await file.flush.Lock();
-  if (!volume.dirty.FitsInJournal(file) || OnlyOverwritesOneRun(volume, file))
-    co_return co_await volume.write_back.Run(file);
-  volume.dirty.PutInJournal(file);
-  if (scope == SyncScope::kDataAndTimes || file.inode.size_bytes != file.logged_size_bytes) {
-    volume.metadata.LogSize(file, file.inode.size_bytes);
+  if (!shard.dirty.FitsInJournal(file) || OnlyOverwritesOneRun(shard, file))
+    co_return co_await shard.write_back.Run(file);
+  shard.dirty.PutInJournal(file);
+  if (scope == SyncScope::kDataAndTimes || file.inode.size_bytes != file.logged.size_bytes()) {
+    shard.journal.LogSize(file, file.inode.size_bytes);
   }
   co_return Status();
 }
 
-Task<Status> SyncFile(Volume& volume, File& file, SyncScope scope) {
-  volume.tree.SetMayBeSynced(file.number, true);
-  Status status = co_await Persist(volume, file, scope);
-  if (status.ok()) status = co_await volume.journal.Commit();
+Task<Status> PersistIfActive(Shard& shard, shm::NodeId node) {
+  co_await shard.CatchUp();
+  File* active = shard.files.Find(node);
+  if (active == nullptr) co_return Status();
+  const FileUse file(*active);
+  co_return co_await Persist(shard, *file, SyncScope::kDataAndTimes);
+}
+
+Task<Status> AwaitChanges(Shard& shard, shm::NodeId node) {
+  co_await shard.CatchUp();
+  File* active = shard.files.Find(node);
+  if (active == nullptr) co_return Status();
+  const FileUse file(*active);
+  co_await file->chain.Drain();
+  co_return co_await shard.mappings.Scan(*file);
+}
+
+Task<Status> SyncFile(Shard& shard, File& file, SyncScope scope) {
+  shard.journal.NoteSynced(file);
+  Status status = co_await Persist(shard, file, scope);
+  if (status.ok()) status = co_await shard.journal.Commit();
   Status latched = WriteErrors::Take(file);
   co_return status.ok() ? latched : status;
 }
 
-Task<Status> SyncRange(Volume& volume, File& file, uint32_t flags) {
+Task<Status> SyncRange(Shard& shard, File& file, uint32_t flags) {
   constexpr uint32_t kWaits = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WAIT_AFTER;
   if ((flags & ~(kWaits | SYNC_FILE_RANGE_WRITE)) != 0) co_return Status(EINVAL);
   const bool write = (flags & SYNC_FILE_RANGE_WRITE) != 0;
@@ -58,36 +75,24 @@ Task<Status> SyncRange(Volume& volume, File& file, uint32_t flags) {
   if ((flags & kWaits) != 0) {
     const Mutex::Guard held = co_await file.flush.Lock();
     if (write && (flags & SYNC_FILE_RANGE_WAIT_AFTER) != 0)
-      CO_TRY(co_await volume.write_back.Run(file));
+      CO_TRY(co_await shard.write_back.Run(file));
     CO_TRY(file.error.status());
   }
-  if (write) volume.write_back.Start(file);
+  if (write) shard.write_back.Start(file);
   co_return Status();
 }
 
-Task<Status> WriteAllBack(Volume& volume) {
-  std::vector<FileUse> files = volume.files.Select([](const File& file) {
+Task<Status> WriteAllBack(Shard& shard) {
+  co_await shard.CatchUp();
+  std::vector<FileUse> files = shard.files.Select([](const File& file) {
     return file.write_back.queued() || file.mapping || file.flush.locked() || !file.chain.idle();
   });
   TaskGroup group;
   for (FileUse& file : files) {
     co_await group.WaitForFewerThan(kMaxFilesAtOnce);
-    group.Spawn(WriteFileBack(volume, std::move(file)));
+    group.Spawn(WriteFileBack(shard, std::move(file)));
   }
   co_return co_await group.Join();
-}
-
-Task<Status> FlushVolume(Volume& volume) {
-  volume.reclaimer.ReapOrphans();
-  const Status written = co_await WriteAllBack(volume);
-  const Status committed = co_await volume.journal.Commit();
-  co_return written.ok() ? committed : written;
-}
-
-Task<Status> SyncVolume(Volume& volume) {
-  const Status status = co_await FlushVolume(volume);
-  const Status latched = volume.errors.TakeForVolume();
-  co_return status.ok() ? latched : status;
 }
 
 }  // namespace evfs::fs

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "evfs/fs/volume.h"
+#include "evfs/fs/shard.h"
 
 namespace evfs::fs {
 
@@ -11,21 +11,21 @@ enum class SyncScope : uint8_t { kData, kDataAndTimes };
 
 // Once this succeeds, the next commit makes durable all that had been written to the file. A record
 // that must not outrun that data needs Journal::NoteDataExposed() as well.
-Task<Status> Persist(Volume& volume, File& file, SyncScope scope);
+Task<Status> Persist(Shard& shard, File& file, SyncScope scope);
 
 // fsync() and fdatasync(). They report a latched failure, once.
-Task<Status> SyncFile(Volume& volume, File& file, SyncScope scope);
+Task<Status> SyncFile(Shard& shard, File& file, SyncScope scope);
 
 // sync_file_range(), for the whole file. As on Linux, it makes nothing durable.
-Task<Status> SyncRange(Volume& volume, File& file, uint32_t flags);
+Task<Status> SyncRange(Shard& shard, File& file, uint32_t flags);
 
+// These are for calls that the first poller serves. They come after the writes that had returned.
+
+// Persist(), if the file may need it.
+Task<Status> PersistIfActive(Shard& shard, shm::NodeId node);
+// Ends once the file's writes are applied, and the stores through its mappings found.
+Task<Status> AwaitChanges(Shard& shard, shm::NodeId node);
 // Writes every dirty page to its place.
-Task<Status> WriteAllBack(Volume& volume);
-
-// Makes everything durable.
-Task<Status> FlushVolume(Volume& volume);
-
-// syncfs(): the same, and it reports a latched failure, once.
-Task<Status> SyncVolume(Volume& volume);
+Task<Status> WriteAllBack(Shard& shard);
 
 }  // namespace evfs::fs

@@ -9,7 +9,7 @@ namespace evfs::fs {
 
 // What of one file is on its way between the device and memory, apart from write-back, which holds
 // the file's `flush`. No page is filled during a direct write or a move, and none is cut or moved
-// during any transfer. Owning poller only.
+// during any transfer.
 class TransferGate {
  public:
   enum Kind : uint8_t {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "evfs/bdev/device.h"
+#include "evfs/shm/descriptor.h"
 
 namespace evfs::fs {
 namespace {
@@ -10,6 +11,8 @@ namespace {
 // With the waits of a sleeping poller and of the commit, this stays within the promised 5 seconds.
 constexpr int64_t kMaxDirtyNs = 2 * kSecondNs;
 constexpr int64_t kRetryNs = kSecondNs;
+// Of one write that is not aligned, and fills a gap too.
+constexpr uint32_t kMaxWritePages = shm::kMaxWriteBytes / kPageBytes + 2;
 
 // Fewer large requests, so that a read or an fsync does not queue behind many megabytes.
 size_t MaxInFlight(size_t run_pages) { return run_pages > kMaxIoBuffers / 4 ? 8 : 32; }
@@ -62,7 +65,8 @@ Task<Status> WriteBack::BackgroundPass(FileUse file) {
 bool WriteBack::IsUrgent() {
   return uint64_t{parts_.cache.dirty()} * 100 >
              uint64_t{parts_.cache.capacity()} * dirty_percent_ ||
-         !parts_.cache.HasRoomToDirty(parts_.cache.capacity() / 8) || parts_.dirty.crowds_journal();
+         !parts_.cache.HasRoomToDirty(std::max(parts_.cache.capacity() / 8, kMaxWritePages)) ||
+         parts_.dirty.crowds_journal();
 }
 
 void WriteBack::Queue(File& file) {
@@ -96,7 +100,7 @@ Task<Status> WriteBack::Run(File& file) {
   const Status status = co_await WritePages(file, left);
   if (status.ok() && left.empty()) {
     if (!pages.empty()) retry_ns_.reset();
-    parts_.metadata.LogSize(file, size_bytes);
+    parts_.journal.LogSize(file, size_bytes);
     co_return status;
   }
   parts_.dirty.GiveBack(file, left);

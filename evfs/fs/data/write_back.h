@@ -9,7 +9,7 @@
 #include "evfs/fs/data/file.h"
 #include "evfs/fs/data/write_errors.h"
 #include "evfs/fs/data/write_merger.h"
-#include "evfs/fs/log/metadata.h"
+#include "evfs/fs/log/journal_link.h"
 #include "evfs/fs/space/placement.h"
 
 namespace evfs::fs {
@@ -18,7 +18,7 @@ namespace evfs::fs {
 inline constexpr uint32_t kMaxFilesAtOnce = 512;
 
 // Writes dirty pages to their places, and decides when to. Each file that has changes is queued or
-// being written, until they are on the device. Owning poller only.
+// being written, until they are on the device.
 class WriteBack {
  public:
   // All that it touches.
@@ -29,12 +29,12 @@ class WriteBack {
     const int64_t& now_ns;
     FileTable& files;
     DirtyPages& dirty;
-    Metadata& metadata;
+    JournalLink& journal;
     WriteErrors& errors;
     Placement& placement;
   };
 
-  WriteBack(const Parts& parts, BlobStore& store, uint32_t dirty_percent)
+  WriteBack(const Parts& parts, BlobData& store, uint32_t dirty_percent)
       : parts_(parts), dirty_percent_(dirty_percent), merger_(store) {}
 
   // The file has changes that neither the journal nor the device has.

@@ -9,7 +9,7 @@
 namespace evfs::fs {
 
 // Keeps each failure that no call is waiting for, until an fsync of its file, one through each open
-// of that, and a syncfs have reported it. Owning poller only.
+// of that, and a syncfs have reported it.
 class WriteErrors {
  public:
   explicit WriteErrors(const CurrentClients& clients) : clients_(clients) {}

@@ -11,10 +11,10 @@
 namespace evfs::fs {
 
 // Joins writes that start in one turn of the poller and lie side by side, as those of many small
-// files in a pack do. Owning poller only.
+// files in a pack do.
 class WriteMerger {
  public:
-  explicit WriteMerger(BlobStore& store) : store_(store) {}
+  explicit WriteMerger(BlobData& store) : store_(store) {}
 
   // As BlobStore::Write(), for buffers of one page each. Writes that were joined fail together.
   Task<Status> Write(BlobId blob, uint64_t offset_bytes, std::span<const iovec> pages);
@@ -22,7 +22,7 @@ class WriteMerger {
  private:
   struct Batch;
 
-  BlobStore& store_;
+  BlobData& store_;
   // The latest, while it can still grow.
   std::shared_ptr<Batch> open_;
 };

@@ -45,6 +45,7 @@ uint64_t Journal::ClustersNeeded(uint64_t snapshot_bytes) const {
 }
 
 Task<Status> Journal::WriteSegment() {
+  reach_ = appended_;
   const bool flush_first = std::exchange(data_exposed_, false) && data_unflushed_;
   data_unflushed_ = false;
   if (!pending_.empty()) {
@@ -65,18 +66,21 @@ Task<Status> Journal::WriteSegment() {
 }
 
 Task<Status> Journal::WriteCheckpoint() {
-  std::string records = std::exchange(since_checkpoint_, {});
-  source_.AppendJournalledPages(records);
-  const uint64_t extended_bytes =
-      place_.anchor.checkpoint_pages * kPageBytes + CheckpointBytesFor(records.size());
-  const bool from_scratch =
-      snapshot_wanted_ || extended_bytes > MaxCheckpointBytes(source_.SnapshotBytes());
-  if (from_scratch) {
-    snapshot_mark_ = appended_;
-    records.clear();
-    source_.AppendSnapshot(records);
-    source_.AppendJournalledPages(records);
+  std::string records;
+  bool from_scratch = snapshot_wanted_;
+  if (!from_scratch) {
+    records = co_await source_.Collect(false);
+    records.insert(0, since_checkpoint_);
+    const uint64_t extended_bytes =
+        place_.anchor.checkpoint_pages * kPageBytes + CheckpointBytesFor(records.size());
+    from_scratch = snapshot_wanted_ || extended_bytes > MaxCheckpointBytes(source_.SnapshotBytes());
   }
+  if (from_scratch) {
+    records = co_await source_.Collect(true);
+    snapshot_mark_ = appended_;
+  }
+  reach_ = appended_;
+  since_checkpoint_ = std::string();
   pending_.clear();
   next_page_ = kAnchorPages;
   data_unflushed_ = data_exposed_ = checkpoint_wanted_ = snapshot_wanted_ = false;
@@ -92,7 +96,6 @@ Task<Status> Journal::CommitTo(Mark mark) {
       continue;
     }
     committing_ = true;
-    const Mark reach = appended_;
     const uint64_t pages = SegmentPages(pending_.size());
     const bool fits = pages * kPageBytes <= kMaxSegmentBytes &&
                       next_page_ + pages <= place_.journal_pages &&
@@ -100,7 +103,7 @@ Task<Status> Journal::CommitTo(Mark mark) {
     Task<Status> write = fits && !checkpoint_wanted_ ? WriteSegment() : WriteCheckpoint();
     const Status status = co_await write;
     if (status.ok()) {
-      durable_ = reach;
+      durable_ = reach_;
       ++counters_.commits;
     } else {
       // What a failed flush left on the device cannot be known, so nothing may be built on it.
@@ -109,6 +112,7 @@ Task<Status> Journal::CommitTo(Mark mark) {
                       "its engine is restarted",
                       status.message());
       LogLine(failure_.message());
+      source_.NoteJournalFailure(failure_);
     }
     committing_ = false;
     committed_.WakeAll();

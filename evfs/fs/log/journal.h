@@ -18,15 +18,17 @@ namespace evfs::fs {
 //
 // A commit is one segment and one flush, shared by all who wait. One that does not fit becomes a
 // checkpoint instead. That takes along the data that only the journal held, so it waits for no
-// write-back, and nobody ever waits for room. Owning poller only.
+// write-back, and nobody ever waits for room. First poller only.
 class Journal {
  public:
   // The state that the records describe.
   class Source {
    public:
     virtual uint64_t SnapshotBytes() const = 0;
-    virtual void AppendSnapshot(std::string& records) = 0;
-    virtual void AppendJournalledPages(std::string& records) = 0;
+    // The pages that only the journal holds, after a snapshot if that is wanted. They agree with
+    // the records that have been appended when it ends.
+    virtual Task<std::string> Collect(bool with_snapshot) = 0;
+    virtual void NoteJournalFailure(const Status& failure) = 0;
 
    protected:
     ~Source() = default;
@@ -34,6 +36,9 @@ class Journal {
 
   // Counts changes. Everything up to a mark becomes durable before anything after it.
   using Mark = uint64_t;
+
+  // Changes wait for a commit beyond this, which bounds what records take while the device is slow.
+  static constexpr size_t kMaxPendingBytes = 4 * kMiB;
 
   Journal(BlobStore& store, Source& source, Counters& counters)
       : store_(store), source_(source), counters_(counters) {}
@@ -96,6 +101,8 @@ class Journal {
   PageBuffer segment_;
   Mark appended_ = 0;
   Mark durable_ = 0;
+  // What the commit in flight will make durable.
+  Mark reach_ = 0;
   Mark snapshot_mark_ = 0;
   bool data_unflushed_ = false;
   bool data_exposed_ = false;

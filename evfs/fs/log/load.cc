@@ -75,7 +75,7 @@ void ReviveOwner(Volume& volume, NodeId owner, uint32_t clusters, Damage& damage
     damage.unsure_inodes.insert(owner.inode);
     PageMask all;
     all.words.fill(UINT32_MAX);
-    const Layouts::Edit layout = volume.layouts.edit(owner.inode);
+    const Layouts::Edit layout = volume.EditLayout(owner.inode);
     for (uint32_t slot = 0; slot < clusters && layout->SetSlot(slot + 1, slot); ++slot) {
       layout->AddValid(slot + 1, all);
     }
@@ -98,10 +98,10 @@ Status AdoptBlobs(const Census& census, Loaded& loaded, Damage& damage) {
     ReviveOwner(volume, owner, blob.clusters, damage);
     if (!volume.tree.Exists(owner) || !volume.tree.IsRegular(owner.inode)) {
       loaded.strays.push_back(blob);
-    } else if (volume.layouts[owner.inode].blob() || blob.clusters == 0) {
+    } else if (volume.LayoutOf(owner.inode).blob() || blob.clusters == 0) {
       misfits.push_back(blob);
     } else {
-      volume.layouts.edit(owner.inode)->SetBlob({{blob.id, static_cast<uint32_t>(blob.clusters)}});
+      volume.EditLayout(owner.inode)->SetBlob({{blob.id, static_cast<uint32_t>(blob.clusters)}});
     }
   }
   for (const BlobInfo& blob : misfits) {
@@ -118,7 +118,7 @@ Status ClaimBlocks(Volume& volume, Damage& damage) {
   const auto for_each_valid = [&](bool unsure, auto visit) {
     for (uint32_t number = 1; number < volume.tree.end(); ++number) {
       if (damage.unsure_inodes.contains(number) != unsure) continue;
-      const Layout& layout = volume.layouts[number];
+      const Layout& layout = volume.LayoutOf(number);
       for (uint32_t page = 0; page < layout.head_end(); ++page) {
         if (layout.head(page).valid) visit(number, page, layout.head(page).block);
       }
@@ -132,7 +132,7 @@ Status ClaimBlocks(Volume& volume, Damage& damage) {
     }
   };
   const auto give_up = [&](uint32_t number, uint32_t page) {
-    volume.layouts.edit(number)->SetHead(page, {.backed = true});
+    volume.EditLayout(number)->SetHead(page, {.backed = true});
     damage.hurt_inodes.insert(number);
   };
   for_each_valid(false, claim);
@@ -156,7 +156,7 @@ Status ClaimBlocks(Volume& volume, Damage& damage) {
 }
 
 Status CheckSlots(Volume& volume, uint32_t number, Damage& damage) {
-  const Layout& layout = volume.layouts[number];
+  const Layout& layout = volume.LayoutOf(number);
   const Layout::Blob blob = layout.blob().value_or(Layout::Blob{});
   std::vector<uint32_t> missing;
   for (const auto& [index, cluster] : layout.clusters()) {
@@ -170,7 +170,7 @@ Status CheckSlots(Volume& volume, uint32_t number, Damage& damage) {
   std::vector<uint32_t> no_blocks;
   for (const uint64_t index : missing) {
     const uint32_t end = std::min<uint64_t>((index + 1) * kClusterPages, UINT32_MAX);
-    volume.layouts.edit(number)->Cut(index * kClusterPages, end, no_blocks);
+    volume.EditLayout(number)->Cut(index * kClusterPages, end, no_blocks);
   }
   return {};
 }
@@ -212,6 +212,7 @@ Task<Result<Loaded>> Load(BlobStore& store, VolumeOptions options, Damage& damag
   CO_TRY(AdoptBlobs(census, loaded, damage));
   loaded.volume->tree.FinishReplay();
   CO_TRY(CheckInodes(*loaded.volume, damage));
+  loaded.volume->CountLayouts();
   co_return loaded;
 }
 

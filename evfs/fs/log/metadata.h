@@ -1,23 +1,27 @@
 #pragma once
 
+#include <cstdint>
+#include <deque>
 #include <string>
 #include <string_view>
 
 #include "evfs/base/log.h"
-#include "evfs/fs/data/dirty_pages.h"
-#include "evfs/fs/data/file.h"
 #include "evfs/fs/log/journal.h"
 #include "evfs/fs/names/tree.h"
+#include "evfs/fs/shard_service.h"
 #include "evfs/fs/space/layouts.h"
 
 namespace evfs::fs {
 
 // Turns the state in memory into records: a change at a time, or all as a snapshot. No record gives
-// a file a size that its logged and written data do not reach. Owning poller only.
+// a file a size that its logged and written data do not reach. First poller only.
 class Metadata final : public Journal::Source {
  public:
-  Metadata(Tree& tree, Layouts& layouts, FileTable& files, DirtyPages& dirty, Journal& journal)
-      : tree_(tree), layouts_(layouts), files_(files), dirty_(dirty), journal_(journal) {}
+  Metadata(Tree& tree, const Layouts::Totals& files, const ShardServices& shards, Journal& journal)
+      : tree_(tree), files_(files), shards_(shards), journal_(journal) {}
+
+  // Takes the sizes that a replay has left as the logged ones.
+  void Start();
 
   // Makes a change that the caller has checked, in memory and in the journal.
   template <typename Body>
@@ -25,22 +29,29 @@ class Metadata final : public Journal::Source {
     EVFS_CHECK(tree_.Apply(body, tail).ok());
     journal_.Append(body, tail);
   }
-  // The inode's attributes, with the size that may become durable.
-  InodeRecord LoggedInode(uint32_t number) const;
-  // Logs the file's attributes if they have changed. All its data below `size_bytes` must be in the
-  // journal or have been written.
-  void LogSize(File& file, uint64_t size_bytes);
+  void Free(uint32_t number);
+
+  // Logs the inode's attributes as they are, but with the size that was logged last.
+  void LogAttributes(uint32_t number) { journal_.Append(LoggedInode(number)); }
+  // The same with a new size. All data below that must be in the journal or have been written.
+  void LogSize(uint32_t number, uint64_t size_bytes);
 
   uint64_t SnapshotBytes() const override;
-  void AppendSnapshot(std::string& records) override;
-  void AppendJournalledPages(std::string& records) override { dirty_.AppendJournalled(records); }
+  Task<std::string> Collect(bool with_snapshot) override;
+  void NoteJournalFailure(const Status& failure) override;
 
  private:
+  InodeRecord LoggedInode(uint32_t number) const;
+  void SetLoggedSize(uint32_t number, uint64_t size_bytes);
+  Task<> CollectParts(bool with_layouts, std::span<CheckpointPart> parts);
+  void AppendSnapshot(std::span<const CheckpointPart> parts, std::string& records);
+
   Tree& tree_;
-  Layouts& layouts_;
-  const FileTable& files_;
-  const DirtyPages& dirty_;
+  const Layouts::Totals& files_;
+  const ShardServices& shards_;
   Journal& journal_;
+  // Of regular files, by inode. Those past its end are 0.
+  std::deque<uint64_t> logged_sizes_;
 };
 
 }  // namespace evfs::fs

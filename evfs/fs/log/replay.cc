@@ -14,7 +14,7 @@ Status Replay::BadExtent(uint32_t inode) {
 
 Status Replay::Apply(const FreeRecord& record, std::string_view tail) {
   TRY(volume_.tree.Apply(record, tail));
-  volume_.layouts.edit(record.inode)->Clear(unused_blocks_);
+  volume_.EditLayout(record.inode)->Clear(unused_blocks_);
   unused_blocks_.clear();
   Revoke(record.inode, 0, UINT32_MAX);
   damage_.hurt_inodes.erase(record.inode);
@@ -27,7 +27,7 @@ Status Replay::Apply(const HeadRecord& record, std::string_view /*tail*/) {
       record.block >= Layout::kEndBlock - kHeadPages) {
     return BadExtent(record.inode);
   }
-  const Layouts::Edit layout = volume_.layouts.edit(record.inode);
+  const Layouts::Edit layout = volume_.EditLayout(record.inode);
   if (record.block == 0) {
     layout->Back(record.first_page, end);
   } else {
@@ -43,9 +43,10 @@ Status Replay::Apply(const ClusterRecord& record, std::string_view /*tail*/) {
     return BadExtent(record.inode);
   }
   // The slots below it take memory too, so they must be ones that the volume could have had.
+  volume_.CountLayouts();
   const uint64_t others =
-      volume_.layouts.totals().charged_clusters - volume_.layouts[record.inode].charged_clusters();
-  const Layouts::Edit layout = volume_.layouts.edit(record.inode);
+      volume_.file_totals.charged_clusters - volume_.LayoutOf(record.inode).charged_clusters();
+  const Layouts::Edit layout = volume_.EditLayout(record.inode);
   if (others + record.slot >= volume_.store.total_clusters() ||
       !layout->SetSlot(record.cluster, record.slot)) {
     return BadExtent(record.inode);
@@ -63,7 +64,7 @@ Status Replay::Apply(const CutRecord& record, std::string_view /*tail*/) {
   if (!volume_.tree.IsRegular(record.inode) || record.first_page >= record.end_page) {
     return BadExtent(record.inode);
   }
-  volume_.layouts.edit(record.inode)->Cut(record.first_page, record.end_page, unused_blocks_);
+  volume_.EditLayout(record.inode)->Cut(record.first_page, record.end_page, unused_blocks_);
   unused_blocks_.clear();
   Revoke(record.inode, record.first_page, record.end_page);
   return {};

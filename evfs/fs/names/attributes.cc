@@ -3,6 +3,8 @@
 #include <linux/limits.h>
 #include <sys/xattr.h>
 
+#include "evfs/fs/data/sync.h"
+
 namespace evfs::fs {
 namespace {
 
@@ -11,15 +13,8 @@ constexpr size_t kMaxXattrBytes = 4096;
 constexpr size_t kXattrOverheadBytes = 16;
 
 void Apply(Volume& volume, uint32_t number, const NewAttributes& wanted, int64_t time_ns) {
-  InodeRecord record = volume.tree.Describe(number);
-  record.mode = (record.mode & S_IFMT) | (wanted.permissions.value_or(record.mode) & ALLPERMS);
-  record.uid = wanted.uid.value_or(record.uid);
-  record.gid = wanted.gid.value_or(record.gid);
-  record.atime_ns = wanted.atime_ns.value_or(record.atime_ns);
-  record.mtime_ns = wanted.mtime_ns.value_or(record.mtime_ns);
-  record.ctime_ns = time_ns;
-  EVFS_CHECK(volume.tree.Apply(record, {}).ok());
-  volume.journal.Append(volume.metadata.LoggedInode(number));
+  volume.tree.SetAttributes(number, wanted, time_ns);
+  volume.metadata.LogAttributes(number);
 }
 
 Status CheckXattrName(const Tree& tree, NodeId node, std::string_view name) {
@@ -31,12 +26,10 @@ Status CheckXattrName(const Tree& tree, NodeId node, std::string_view name) {
 }  // namespace
 
 Task<Status> SetAttributes(Volume& volume, NodeId node, NewAttributes wanted, int64_t time_ns) {
-  // A chained write would otherwise undo the times.
-  if (File* active = volume.files.Find(node.inode)) {
-    const FileUse file(*active);
-    co_await file->chain.Drain();
-    // So would a store through a mapping, once it is found.
-    if (wanted.mtime_ns) CO_TRY(co_await volume.mappings.Scan(*file));
+  // A write that is still on its way would undo the time.
+  if (wanted.mtime_ns && volume.tree.IsRegular(node.inode)) {
+    Shard& shard = volume.ShardOf(node.inode);
+    CO_TRY(co_await Ask(shard.poller(), [&shard, node] { return AwaitChanges(shard, node); }));
   }
   CO_TRY(co_await volume.reclaimer.AdmitChange(Growth::kNone));
   if (!volume.tree.Exists(node)) co_return Status(ENOENT);

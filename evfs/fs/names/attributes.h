@@ -2,21 +2,12 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 
 #include "evfs/fs/volume.h"
 
 namespace evfs::fs {
-
-struct NewAttributes {
-  std::optional<uint32_t> permissions;
-  std::optional<uint32_t> uid;
-  std::optional<uint32_t> gid;
-  std::optional<int64_t> atime_ns;
-  std::optional<int64_t> mtime_ns;
-};
 
 Task<Status> SetAttributes(Volume& volume, NodeId node, NewAttributes wanted, int64_t time_ns);
 

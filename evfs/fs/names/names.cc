@@ -86,11 +86,10 @@ Result<RenamePair> CheckRename(const Tree& tree, Name from, Name to, uint32_t fl
 }
 
 // Follow it with the record that must not come before the data, and NoteDataExposed().
-Task<Status> PersistIfActive(Volume& volume, NodeId node) {
-  File* active = volume.tree.Exists(node) ? volume.files.Find(node.inode) : nullptr;
-  if (active == nullptr) co_return Status();
-  const FileUse file(*active);
-  co_return co_await Persist(volume, *file, SyncScope::kDataAndTimes);
+Task<Status> PersistData(Volume& volume, NodeId node) {
+  if (!volume.tree.IsRegular(node.inode)) return Finished(Status());
+  Shard& shard = volume.ShardOf(node.inode);
+  return Ask(shard.poller(), [&shard, node] { return PersistIfActive(shard, node); });
 }
 
 }  // namespace
@@ -125,17 +124,13 @@ Task<Result<NodeId>> Make(Volume& volume, Name name, NewNode node, int64_t time_
 Task<Status> Link(Volume& volume, Name name, NodeId node, int64_t time_ns) {
   const Tree& tree = volume.tree;
   // A file that is written first and named afterwards must not appear without its data.
-  if (volume.reclaimer.IsUnnamed(node.inode)) CO_TRY(co_await PersistIfActive(volume, node));
+  if (volume.reclaimer.IsUnnamed(node.inode)) CO_TRY(co_await PersistData(volume, node));
   const Status admitted = co_await volume.reclaimer.AdmitChange(Growth::kName, name.text.size());
   if (!tree.Exists(node)) co_return Status(ENOENT);
   CO_TRY(CheckUnused(tree, name));
   if (tree.IsDirectory(node.inode)) co_return Status(EPERM);
   const uint32_t links = tree.inode(node.inode).links;
-  const File* file = volume.files.Find(node.inode);
-  if (links == 0 &&
-      (!volume.reclaimer.IsUnnamed(node.inode) || (file != nullptr && file->doomed))) {
-    co_return Status(ENOENT);
-  }
+  if (links == 0 && !volume.reclaimer.IsUnnamed(node.inode)) co_return Status(ENOENT);
   if (links >= shm::kMaxLinks) co_return Status(EMLINK);
   CO_TRY(admitted);
   if (volume.reclaimer.NoteNamed(node.inode)) volume.journal.NoteDataExposed();
@@ -161,8 +156,8 @@ Task<Status> Rename(Volume& volume, Name from, Name to, uint32_t flags, int64_t 
     if (pair.moved == pair.other) co_return Status();
     CO_TRY(admitted);
     if (pair.other.inode == 0 || pair == persisted) break;
-    CO_TRY(co_await PersistIfActive(volume, pair.moved));
-    if (exchange) CO_TRY(co_await PersistIfActive(volume, pair.other));
+    CO_TRY(co_await PersistData(volume, pair.moved));
+    if (exchange) CO_TRY(co_await PersistData(volume, pair.other));
   }
   const RenameRecord record{from.directory.inode, to.directory.inode, time_ns,
                             static_cast<uint32_t>(from.text.size()), exchange};

@@ -42,10 +42,8 @@ const Tree::Xattrs& Tree::xattrs(uint32_t number) const {
 }
 
 NodeId Tree::UnusedId() {
-  while (!free_numbers_.empty() && Exists(free_numbers_.back())) free_numbers_.pop_back();
-  const uint32_t number = free_numbers_.empty() ? end_ : free_numbers_.back();
   if (++last_generation_ == 0) ++last_generation_;
-  return {number < view_.geometry().max_inodes ? number : 0, last_generation_};
+  return {numbers_.Choose([this](uint32_t number) { return Exists(number); }), last_generation_};
 }
 
 InodeRecord Tree::Describe(uint32_t number) const {
@@ -73,6 +71,7 @@ Status Tree::Make(const InodeRecord& record, std::string_view target) {
   node.links = root ? 2 : 0;
   node.parent = root ? record.inode : 0;
   node.flags = 0;
+  node.never_synced = false;
   node.backed_pages = 0;
   node.backed_prefix_pages = 0;
   if (!target.empty()) {
@@ -80,7 +79,7 @@ Status Tree::Make(const InodeRecord& record, std::string_view target) {
     node.entry = names_.Store(target);
   }
   ++count_;
-  end_ = std::max(end_, record.inode + 1);
+  numbers_.NoteMade(record.inode, S_ISREG(record.mode));
   last_generation_ = std::max(last_generation_, record.generation);
   return {};
 }
@@ -97,7 +96,6 @@ Status Tree::Apply(const InodeRecord& record, std::string_view target) {
   } else if (node.generation != record.generation || ((node.mode ^ record.mode) & S_IFMT) != 0) {
     return Misfit("an inode is made while it is in use");
   }
-  node.generation = record.generation;
   node.mode = record.mode;
   node.uid = record.uid;
   node.gid = record.gid;
@@ -106,6 +104,7 @@ Status Tree::Apply(const InodeRecord& record, std::string_view target) {
   node.atime_ns = record.atime_ns;
   node.mtime_ns = record.mtime_ns;
   node.ctime_ns = record.ctime_ns;
+  node.BeginLife(record.generation);
   return {};
 }
 
@@ -122,7 +121,7 @@ Status Tree::Apply(const FreeRecord& record, std::string_view /*tail*/) {
   node.entry = 0;
   node.generation = 0;
   --count_;
-  free_numbers_.push_back(record.inode);
+  numbers_.NoteFreed(record.inode);
   return {};
 }
 
@@ -133,6 +132,7 @@ void Tree::CountLink(uint32_t number, int change, int64_t time_ns) {
   if (time_ns != kKeepTimes) node.ctime_ns = time_ns;
   if (!S_ISDIR(node.mode)) {
     node.links += change;
+    if (node.links == 0 && S_ISREG(node.mode)) numbers_.NoteFileRemoved(number);
   } else if (change > 0) {
     uint32_t links = 2;
     for (EntryRef ref = names_.Oldest(number); ref != 0; ref = names_.Newer(ref)) {
@@ -253,16 +253,19 @@ Status Tree::Apply(const XattrRecord& record, std::string_view name_and_value) {
   return {};
 }
 
-void Tree::SetMayBeSynced(uint32_t number, bool synced) {
-  if (MayBeSynced(number) != synced)
-    inode(number).flags = inode(number).flags ^ shm::kInodeNeverSynced;
+void Tree::SetAttributes(uint32_t number, const NewAttributes& wanted, int64_t time_ns) {
+  shm::Inode& node = inode(number);
+  const Change change(node.version);
+  if (wanted.permissions) node.mode = (node.mode & S_IFMT) | (*wanted.permissions & ALLPERMS);
+  if (wanted.uid) node.uid = *wanted.uid;
+  if (wanted.gid) node.gid = *wanted.gid;
+  if (wanted.atime_ns) node.atime_ns = *wanted.atime_ns;
+  if (wanted.mtime_ns) node.mtime_ns = *wanted.mtime_ns;
+  node.ctime_ns = time_ns;
 }
 
 void Tree::FinishReplay() {
-  free_numbers_ = {};
-  for (uint32_t number = end_ - 1; number > shm::kRoot.inode; --number) {
-    if (!Exists(number)) free_numbers_.push_back(number);
-  }
+  numbers_.Rebuild([this](uint32_t number) { return Exists(number); });
 }
 
 }  // namespace evfs::fs

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -11,6 +12,7 @@
 
 #include "evfs/base/result.h"
 #include "evfs/fs/log/format.h"
+#include "evfs/fs/names/inode_numbers.h"
 #include "evfs/fs/names/name_index.h"
 #include "evfs/shm/view.h"
 
@@ -18,14 +20,23 @@ namespace evfs::fs {
 
 using shm::NodeId;
 
+struct NewAttributes {
+  std::optional<uint32_t> permissions;
+  std::optional<uint32_t> uid;
+  std::optional<uint32_t> gid;
+  std::optional<int64_t> atime_ns;
+  std::optional<int64_t> mtime_ns;
+};
+
 // Inodes, names and extended attributes. They change by applying records, in an operation and in a
 // replay alike. Apply() believes nothing: a record that does not fit gives EUCLEAN and changes
-// nothing. Programs see each record as one step. Owning poller only.
+// nothing. Programs see each record as one step. First poller only.
 class Tree {
  public:
   using Xattrs = std::map<std::string, std::string, std::less<>>;
 
-  explicit Tree(shm::View view) : view_(view), names_(view) {}
+  explicit Tree(shm::View view)
+      : view_(view), names_(view), numbers_(view.sharding(), view.geometry().max_inodes) {}
 
   const NameIndex& names() const { return names_; }
   const shm::View& view() const { return view_; }
@@ -33,9 +44,9 @@ class Tree {
   const shm::Entry& entry(EntryRef ref) const { return view_.entry(ref); }
 
   // Inode numbers in use lie below this.
-  uint32_t end() const { return end_; }
+  uint32_t end() const { return numbers_.end(); }
   uint32_t count() const { return count_; }
-  bool Exists(uint32_t number) const { return number < end_ && inode(number).generation != 0; }
+  bool Exists(uint32_t number) const { return number < end() && inode(number).generation != 0; }
   bool Exists(NodeId node) const {
     return Exists(node.inode) && inode(node.inode).generation == node.generation;
   }
@@ -65,11 +76,12 @@ class Tree {
   Status Apply(const RenameRecord& record, std::string_view names);
   Status Apply(const XattrRecord& record, std::string_view name_and_value);
 
+  // The same as an InodeRecord, but it leaves alone what the file's own poller may be changing.
+  void SetAttributes(uint32_t number, const NewAttributes& wanted, int64_t time_ns);
+
   // Whether a program may have had this inode synced. That goes for all that a mount finds.
-  bool MayBeSynced(uint32_t number) const {
-    return (inode(number).flags & shm::kInodeNeverSynced) == 0;
-  }
-  void SetMayBeSynced(uint32_t number, bool synced);
+  bool MayBeSynced(uint32_t number) const { return !inode(number).never_synced; }
+  void SetMayBeSynced(uint32_t number, bool synced) { inode(number).never_synced = !synced; }
 
   // Call once the last record of a replay is applied.
   void FinishReplay();
@@ -84,8 +96,7 @@ class Tree {
   NameIndex names_;
   std::unordered_map<uint32_t, Xattrs> xattrs_;
   uint64_t xattr_bytes_ = 0;
-  std::vector<uint32_t> free_numbers_;
-  uint32_t end_ = 1;
+  InodeNumbers numbers_;
   uint32_t count_ = 0;
   uint32_t last_generation_ = 0;
 };

@@ -19,9 +19,7 @@ Task<Status> WriteRepair(Loaded& loaded) {
   LogLocation& place = loaded.log.place;
   if (!loaded.has_super_blob) CO_TRY(co_await CreateSuperBlob(volume.store, place.volume_id));
   if (place.journal_pages == 0) CO_TRY(co_await CreateJournal(volume.store, place));
-  const Status recovered = co_await Recover(loaded, true);
-  co_await volume.background.WaitForFewerThan(1);
-  CO_TRY(recovered);
+  CO_TRY(co_await Recover(loaded, true));
   CO_TRY(co_await Unmount(volume));
   // The journal is empty now, and a drive replaces a bad sector when it is written.
   const PageBuffer blank(kPageBytes);

@@ -44,7 +44,7 @@ class Accountant {
  private:
   // Where the last page that holds data ends, less its zeroes.
   Task<uint64_t> EndOfData(uint32_t number) {
-    const Layout& layout = volume_.layouts[number];
+    const Layout& layout = volume_.LayoutOf(number);
     uint64_t end_bytes = 0;
     if (auto after = data_.lower_bound({number + 1, 0});
         after != data_.begin() && (--after)->first.first == number) {
@@ -84,7 +84,7 @@ class Accountant {
     const bool longer = end_bytes > inode.size_bytes;
     if (longer) inode.size_bytes = end_bytes;
     for (uint32_t page = 0; page < DivideUp(inode.size_bytes, kPageBytes); ++page) {
-      if (volume_.layouts[number].IsValid(page) || data_.contains({number, page})) continue;
+      if (volume_.LayoutOf(number).IsValid(page) || data_.contains({number, page})) continue;
       harm_.emplace(number, "has holes, which may be lost data");
       break;
     }

@@ -4,15 +4,27 @@
 #include <cstdint>
 #include <deque>
 
+#include "evfs/fs/shard_service.h"
 #include "evfs/fs/space/layout.h"
 #include "evfs/shm/view.h"
 
 namespace evfs::fs {
 
-// Every file's Layout, and what they add up to. Owning poller only.
+// The Layout of each of a shard's files, and what they add up to.
 class Layouts {
  public:
   struct Totals {
+    // A difference wraps round, so adding it gives the right sum.
+    Totals operator+(const Totals& other) const {
+      return {head_pages + other.head_pages, used_clusters + other.used_clusters,
+              charged_clusters + other.charged_clusters};
+    }
+    Totals operator-(const Totals& other) const {
+      return {head_pages - other.head_pages, used_clusters - other.used_clusters,
+              charged_clusters - other.charged_clusters};
+    }
+    friend bool operator==(const Totals&, const Totals&) = default;
+
     uint64_t head_pages = 0;
     uint64_t used_clusters = 0;
     uint64_t charged_clusters = 0;
@@ -46,20 +58,25 @@ class Layouts {
     Layout& layout_;
   };
 
-  explicit Layouts(shm::View view) : view_(view) {}
+  Layouts(shm::View view, PollerId owner) : view_(view), owner_(owner) {}
 
   // The reference stays good.
   const Layout& operator[](uint32_t inode) { return At(inode); }
   Edit edit(uint32_t inode) { return {*this, inode}; }
   const Totals& totals() const { return totals_; }
 
+  // Adds the records of all to a snapshot.
+  void Describe(CheckpointPart& part) const;
+
  private:
   Layout& At(uint32_t inode) {
-    if (inode >= layouts_.size()) layouts_.resize(inode + 1);
-    return layouts_[inode];
+    const uint32_t index = view_.sharding().IndexOf(inode);
+    if (index >= layouts_.size()) layouts_.resize(index + 1);
+    return layouts_[index];
   }
 
   shm::View view_;
+  PollerId owner_;
   std::deque<Layout> layouts_;
   Totals totals_;
 };

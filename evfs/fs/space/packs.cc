@@ -9,7 +9,8 @@ bool Packs::Adopt(uint64_t number, BlobId blob) {
   if (number == 0 || number >= Layout::kEndBlock / kPackPages || packs_.contains(number)) {
     return false;
   }
-  packs_[number].blob = blob;
+  packs_[number] = {};
+  blobs_.Set(number, blob);
   with_room_.insert(number);
   empty_.insert(number);
   return true;
@@ -80,7 +81,7 @@ Task<Status> Packs::DeleteEmpty() {
     const uint32_t number = empty_.extract(empty_.begin()).value();
     with_room_.erase(number);
     // It stays counted until its clusters are really free.
-    CO_TRY(co_await store_.Delete(packs_.at(number).blob));
+    CO_TRY(co_await store_.Delete(blobs_[number]));
     packs_.erase(number);
   }
   co_return Status();

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "evfs/base/per_poller.h"
 #include "evfs/base/sync.h"
 #include "evfs/blob/blob_store.h"
 #include "evfs/fs/log/format.h"
@@ -12,7 +13,7 @@
 namespace evfs::fs {
 
 // The blobs that hold the heads of all files, and which of their blocks are taken. That is not
-// stored: it follows from the layouts. Owning poller only.
+// stored: it follows from the layouts. First poller only.
 class Packs {
  public:
   struct Run {
@@ -29,7 +30,9 @@ class Packs {
     for (const auto& [number, pack] : packs_) blocks += pack.used;
     return blocks;
   }
-  BlobId BlobOf(uint32_t block) const { return packs_.at(block / kPackPages).blob; }
+  BlobId BlobOf(uint32_t block) const { return blobs_[block / kPackPages]; }
+  // By number, for any poller that has been given a block of the pack.
+  const Replicated<BlobId>& blobs() const { return blobs_; }
   bool IsTaken(uint32_t block) const {
     const auto found = packs_.find(block / kPackPages);
     return found != packs_.end() && found->second.taken[block % kPackPages];
@@ -48,7 +51,6 @@ class Packs {
 
  private:
   struct Pack {
-    BlobId blob = 0;
     uint32_t used = 0;
     // No free block lies below this.
     uint32_t first_free = 0;
@@ -59,6 +61,7 @@ class Packs {
 
   BlobStore& store_;
   std::map<uint32_t, Pack> packs_;
+  Replicated<BlobId> blobs_;
   std::set<uint32_t> with_room_;
   std::set<uint32_t> empty_;
   // Held while a pack is made or deleted.

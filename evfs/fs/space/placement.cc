@@ -11,6 +11,31 @@ namespace {
 
 constexpr uint32_t kMaxSlackClusters = 64;
 
+// On the first poller. Gives the blob as it then is.
+Task<Result<std::optional<Layout::Blob>>> Resize(BlobStore& store, shm::NodeId owner,
+                                                 std::optional<Layout::Blob> blob,
+                                                 uint32_t clusters) {
+  if (!blob) {
+    const Label label{BlobKind::kFile, owner.generation, owner.inode};
+    CO_TRY_ASSIGN(const BlobId id, co_await store.Create(label.Encode(), clusters));
+    blob = {id, clusters};
+  } else if (clusters != 0) {
+    CO_TRY(co_await store.Resize(blob->id, clusters));
+    blob->clusters = clusters;
+  } else {
+    CO_TRY(co_await store.Delete(blob->id));
+    blob.reset();
+  }
+  co_return blob;
+}
+
+// On the first poller. Nothing else counts the slack until the resize is over.
+uint32_t SetSlackAside(Space& space, uint32_t clusters) {
+  if (!space.Fits({.clusters = clusters}, Space::Claim::kNew)) return 0;
+  space.leaving().clusters += clusters;
+  return clusters;
+}
+
 }  // namespace
 
 Task<Status> Placement::AssignBlocks(File& file, std::span<const uint32_t> pages) {
@@ -21,7 +46,10 @@ Task<Status> Placement::AssignBlocks(File& file, std::span<const uint32_t> pages
     if (layout.head(page).block == 0) lacking.push_back(page);
   }
   for (size_t done = 0; done < lacking.size();) {
-    CO_TRY_ASSIGN(const Packs::Run run, co_await parts_.packs.Allocate(lacking.size() - done));
+    const auto allocate = [count = lacking.size() - done](Packs& packs) {
+      return packs.Allocate(count);
+    };
+    CO_TRY_ASSIGN(const Packs::Run run, co_await parts_.packs.Ask(allocate));
     const Layouts::Edit edit = parts_.layouts.edit(file.number);
     for (uint32_t i = 0; i < run.pages; ++i) {
       edit->SetHead(lacking[done++], {.block = run.block + i, .backed = true});
@@ -31,19 +59,11 @@ Task<Status> Placement::AssignBlocks(File& file, std::span<const uint32_t> pages
 }
 
 Task<Status> Placement::ResizeBlob(File& file, uint32_t clusters) {
-  std::optional<Layout::Blob> blob = parts_.layouts[file.number].blob();
-  if (!blob) {
-    const Label label{BlobKind::kFile, file.inode.generation, file.number};
-    CO_TRY_ASSIGN(const BlobId id, co_await parts_.store.Create(label.Encode(), clusters));
-    blob = {id, clusters};
-  } else if (clusters != 0) {
-    CO_TRY(co_await parts_.store.Resize(blob->id, clusters));
-    blob->clusters = clusters;
-  } else {
-    CO_TRY(co_await parts_.store.Delete(blob->id));
-    blob.reset();
-  }
+  const auto resize = [owner = file.id(), old = parts_.layouts[file.number].blob(),
+                       clusters](BlobStore& store) { return Resize(store, owner, old, clusters); };
+  CO_TRY_ASSIGN(const std::optional<Layout::Blob> blob, co_await parts_.store.Ask(resize));
   parts_.layouts.edit(file.number)->SetBlob(blob);
+  parts_.quota.Report();
   co_return Status();
 }
 
@@ -52,12 +72,11 @@ Task<Status> Placement::GrowBlob(File& file) {
   const Layout& layout = parts_.layouts[file.number];
   const uint32_t needed = layout.slot_end();
   if (needed <= layout.blob().value_or(Layout::Blob{}).clusters) co_return Status();
-  uint32_t slack = std::min(needed / 4, kMaxSlackClusters);
-  if (!parts_.space.Fits({.clusters = slack}, Space::Claim::kNew)) slack = 0;
-  // Nothing else counts the slack until the resize is over.
-  parts_.space.leaving().clusters += slack;
+  const uint32_t slack = co_await parts_.space.Ask([needed](Space& space) {
+    return Finished(SetSlackAside(space, std::min(needed / 4, kMaxSlackClusters)));
+  });
   const Status status = co_await ResizeBlob(file, needed + slack);
-  parts_.space.leaving().clusters -= slack;
+  parts_.space.TellLater([slack](Space& space) { space.leaving().clusters -= slack; });
   co_return status;
 }
 
@@ -73,9 +92,8 @@ void Placement::NoteHeadWritten(File& file, uint32_t first, uint32_t end) {
     }
     if (news) {
       layout->SetHeadRun(first, pages, block);
-      parts_.journal.Append(HeadRecord{file.number, block, static_cast<uint16_t>(first),
-                                       static_cast<uint16_t>(pages)});
-      parts_.journal.NoteDataExposed();
+      parts_.journal.AppendAfterData(HeadRecord{file.number, block, static_cast<uint16_t>(first),
+                                                static_cast<uint16_t>(pages)});
     }
     first += pages;
   }
@@ -92,15 +110,14 @@ void Placement::NoteClusterWritten(File& file, uint32_t first, uint32_t end) {
   }
   if (record.written.empty()) return;
   parts_.layouts.edit(file.number)->AddValid(number, record.written);
-  parts_.journal.Append(record);
-  parts_.journal.NoteDataExposed();
+  parts_.journal.AppendAfterData(record);
 }
 
 Task<Status> Placement::CopyCluster(BlobId blob, uint32_t from, uint32_t to) {
   const PageBuffer buffer(kClusterBytes);
   const iovec whole = buffer.as_iovec();
-  CO_TRY(co_await parts_.store.Read(blob, from * kClusterBytes, std::span(&whole, 1)));
-  co_return co_await parts_.store.Write(blob, to * kClusterBytes, std::span(&whole, 1));
+  CO_TRY(co_await parts_.data.Read(blob, from * kClusterBytes, std::span(&whole, 1)));
+  co_return co_await parts_.data.Write(blob, to * kClusterBytes, std::span(&whole, 1));
 }
 
 // Moves the clusters in the highest slots into the unused ones below.
@@ -124,9 +141,8 @@ Task<Status> Placement::FillUnusedSlots(File& file) {
     if (*to > from || !copied.ok()) co_return copied;
     EVFS_CHECK(edit->SetSlot(number, *to));
     parts_.journal.NoteDataWritten();
-    parts_.journal.Append(ClusterRecord{file.number, number, *to, 1, valid});
-    parts_.journal.NoteDataExposed();
-    file.barrier = parts_.journal.appended();
+    parts_.journal.AppendAfterData(ClusterRecord{file.number, number, *to, 1, valid});
+    parts_.journal.SetBarrier(file);
   }
   co_return Status();
 }
@@ -135,7 +151,7 @@ BlobAddress Placement::Locate(const File& file, uint32_t page) {
   const Layout& layout = parts_.layouts[file.number];
   if (page < kHeadPages) {
     const uint32_t block = layout.head(page).block;
-    return {parts_.packs.BlobOf(block), block % kPackPages * kPageBytes};
+    return {parts_.pack_blobs[block / kPackPages], block % kPackPages * kPageBytes};
   }
   const uint32_t slot = layout.clusters().at(page / kClusterPages).slot;
   return {layout.blob()->id, slot * kClusterBytes + page % kClusterPages * kPageBytes};
@@ -145,22 +161,49 @@ bool Placement::TryBack(File& file, uint32_t first, uint32_t end, Space::Claim c
   const Layout& layout = parts_.layouts[file.number];
   if (first >= end || end <= layout.backed_prefix_pages()) return true;
   if (end - first == 1 && layout.IsBacked(first)) return true;
-  const Layout::Need need = layout.NeedFor(first, end);
-  if (need.head_pages + need.clusters != 0 && !parts_.space.Fits(need, claim)) return false;
+  if (!parts_.quota.TryTake(layout.NeedFor(first, end), claim)) return false;
+  BackUnchecked(file, first, end);
+  return true;
+}
+
+Task<Status> Placement::Back(File& file, uint32_t first, uint32_t end, Space::Claim claim) {
+  const Layout& layout = parts_.layouts[file.number];
+  while (!TryBack(file, first, end, claim)) {
+    const Layout::Need need = layout.NeedFor(first, end);
+    CO_TRY(co_await parts_.quota.Take(need, claim));
+    // Its blob may have been trimmed meanwhile.
+    if (layout.NeedFor(first, end).clusters <= need.clusters) BackUnchecked(file, first, end);
+    parts_.quota.Report();
+  }
+  co_return Status();
+}
+
+void Placement::BackUnchecked(File& file, uint32_t first, uint32_t end) {
   parts_.layouts.edit(file.number)->Back(first, end);
   PublishBackedPrefix(file);
-  return true;
 }
 
 void Placement::PublishBackedPrefix(File& file) {
   const uint32_t pages =
-      file.cuts_pending == 0 ? parts_.layouts[file.number].backed_prefix_pages() : 0;
+      file.cuts.pending_ == 0 ? parts_.layouts[file.number].backed_prefix_pages() : 0;
   if (file.inode.backed_prefix_pages != pages) file.inode.backed_prefix_pages = pages;
+}
+
+Placement::PendingCut::PendingCut(Placement& placement, File& file)
+    : placement_(placement), file_(file) {
+  ++file.cuts.pending_;
+  placement.PublishBackedPrefix(file);
+  if (file.inode.backed_pages != 0 || !file.chain.idle()) placement.parts_.view.BumpWriterEpoch();
+}
+
+Placement::PendingCut::~PendingCut() {
+  --file_.cuts.pending_;
+  placement_.PublishBackedPrefix(file_);
 }
 
 Task<Status> Placement::AssignPlaces(File& file, std::span<const uint32_t> pages) {
   if (pages.empty()) co_return Status();
-  CO_TRY(co_await parts_.journal.CommitTo(file.barrier));
+  CO_TRY(co_await parts_.journal.PassBarrier(file));
   if (pages.front() < kHeadPages) CO_TRY(co_await AssignBlocks(file, pages));
   if (pages.back() >= kHeadPages) CO_TRY(co_await GrowBlob(file));
   co_return Status();
@@ -183,29 +226,35 @@ void Placement::CutPages(File& file, uint32_t first, uint32_t end) {
   std::vector<uint32_t> blocks;
   parts_.layouts.edit(file.number)->Cut(first, end, blocks);
   parts_.journal.Append(CutRecord{file.number, first, end});
-  file.barrier = parts_.journal.appended();
-  parts_.releases.Add(std::move(blocks), std::nullopt);
+  parts_.journal.SetBarrier(file);
+  parts_.releases.TellLater([blocks = std::move(blocks)](ReleaseQueue& releases) mutable {
+    releases.Add(std::move(blocks), std::nullopt);
+  });
+  parts_.quota.Report();
 }
 
-void Placement::FreeAll(uint32_t inode) {
-  parts_.dirty.DiscardAll(inode);
-  const Layouts::Edit layout = parts_.layouts.edit(inode);
-  const std::optional<Layout::Blob> blob = layout->blob();
-  std::vector<uint32_t> blocks;
-  layout->Clear(blocks);
-  parts_.releases.Add(std::move(blocks), blob);
+Task<Status> Placement::TrimAll() {
+  const auto has_slack = [this](const File& file) {
+    return parts_.layouts[file.number].has_slack();
+  };
+  for (const FileUse& file : parts_.files.Select(has_slack)) {
+    const Mutex::Guard held = co_await file->flush.Lock();
+    CO_TRY(co_await Trim(*file));
+  }
+  parts_.quota.Report();
+  co_return Status();
 }
 
 Task<Status> Placement::Trim(File& file) {
   const Layout& layout = parts_.layouts[file.number];
   if (layout.slot_end() > layout.clusters().size()) {
-    CO_TRY(co_await parts_.journal.CommitTo(file.barrier));
+    CO_TRY(co_await parts_.journal.PassBarrier(file));
     const TransferGate::Pass move = file.gate.Enter(TransferGate::kMove);
     co_await file.gate.Await(TransferGate::kNoTransfers);
     CO_TRY(co_await FillUnusedSlots(file));
   }
   if (!layout.blob() || layout.blob()->clusters <= layout.slot_end()) co_return Status();
-  CO_TRY(co_await parts_.journal.CommitTo(file.barrier));
+  CO_TRY(co_await parts_.journal.PassBarrier(file));
   co_return co_await ResizeBlob(file, std::min(layout.slot_end(), layout.blob()->clusters));
 }
 

@@ -3,15 +3,12 @@
 #include <unordered_set>
 #include <vector>
 
-#include "evfs/cache/page_cache.h"
 #include "evfs/fs/clients.h"
-#include "evfs/fs/data/file.h"
 #include "evfs/fs/log/journal.h"
 #include "evfs/fs/log/metadata.h"
 #include "evfs/fs/names/tree.h"
-#include "evfs/fs/space/layouts.h"
+#include "evfs/fs/shard_service.h"
 #include "evfs/fs/space/packs.h"
-#include "evfs/fs/space/placement.h"
 #include "evfs/fs/space/release_queue.h"
 #include "evfs/fs/space/space.h"
 #include "evfs/shm/descriptor.h"
@@ -29,22 +26,19 @@ enum class Growth : uint8_t {
 };
 
 // Gets space back, and makes sure that there is some. An inode that has no name, an *orphan*, is
-// freed only once no program holds it and none of its I/O is in flight. Owning poller only.
+// freed only once no program holds it and its shard has let go of it. First poller only.
 class Reclaimer {
  public:
   // All that it touches.
   struct Parts {
-    PageCache& cache;
     const CurrentClients& clients;
     Tree& tree;
-    FileTable& files;
-    Layouts& layouts;
     Packs& packs;
     Journal& journal;
     Space& space;
     Metadata& metadata;
     ReleaseQueue& releases;
-    Placement& placement;
+    const ShardServices& shards;
   };
 
   explicit Reclaimer(const Parts& parts) : parts_(parts) {}
@@ -64,13 +58,19 @@ class Reclaimer {
   // Enough to pay for a look at all that programs hold.
   bool has_many_new_orphans() const { return orphans_.size() > 2 * held_orphans_ + kReapBatch; }
 
-  // Frees the orphans that nobody holds. One with I/O in flight is only doomed.
+  // Frees the orphans that nobody holds. It hands a regular file to its shard, which calls
+  // FinishFree() with what the file had.
   void ReapOrphans();
-  // Takes back all that can be: allowances, orphans, what waits for a commit, and slack in blobs.
+  void FinishFree(uint32_t number, std::vector<uint32_t> blocks, std::optional<Layout::Blob> blob);
+  // Takes back all that can be: quotas, orphans, what waits for a commit, and slack in blobs.
   Task<Status> Reclaim();
 
-  // Sets space aside for the pages [first, end), or gives ENOSPC. Hold the chain.
-  Task<Status> Back(File& file, uint32_t first, uint32_t end);
+  // Space::TryTake(), after reclaiming if need be.
+  Task<Status> Take(Layout::Need need, Space::Claim claim);
+  // Space::RefillQuota(), unless that would undo a Reclaim().
+  Space::Refill RefillQuota(uint64_t spare_pages) {
+    return reclaiming_.locked() ? Space::Refill() : parts_.space.RefillQuota(spare_pages);
+  }
   // Waits until a change may be put in the journal, which must follow without a suspension.
   Task<Status> AdmitChange(Growth growth, size_t text_bytes = 0);
   // statfs().
@@ -79,8 +79,7 @@ class Reclaimer {
  private:
   static constexpr size_t kReapBatch = 256;
 
-  bool Reap(uint32_t number);
-  Task<> ReapOrphansFully();
+  Task<Status> ReapOrphansFully();
   bool HasRoomFor(Growth growth, size_t text_bytes);
 
   const Parts parts_;

@@ -11,7 +11,7 @@
 namespace evfs::fs {
 
 // Space that files have given up. It stays counted, and is not reused, until the record that gave
-// it up is durable. Owning poller only.
+// it up is durable. First poller only.
 class ReleaseQueue {
  public:
   ReleaseQueue(BlobStore& store, Packs& packs, Journal& journal, Space& space)

@@ -9,12 +9,13 @@
 namespace evfs::fs {
 
 // Says whether more fits on the volume. All that is accepted is counted at once, long before it is
-// written, so write-back and checkpoints never run out. Owning poller only.
+// written, so write-back and checkpoints never run out. The shards report what their files take,
+// and until then it is covered by their quotas. First poller only.
 class Space {
  public:
   // Who is asking.
   enum class Claim : uint8_t {
-    // Must leave the reserve, and others' allowances.
+    // Must leave the reserve, and what has been promised to others.
     kNew,
     // Is in an allowance, and may use the reserve.
     kAllowance,
@@ -26,18 +27,29 @@ class Space {
     uint64_t clusters = 0;
   };
 
-  Space(const BlobStore& store, const Layouts& layouts, const Packs& packs, const Journal& journal,
+  Space(const BlobStore& store, Layouts::Totals& files, const Packs& packs, const Journal& journal,
         const Journal::Source& metadata)
-      : store_(store), layouts_(layouts), packs_(packs), journal_(journal), metadata_(metadata) {}
+      : store_(store), files_(files), packs_(packs), journal_(journal), metadata_(metadata) {}
 
   // With room for one more name or attribute besides.
   bool Fits(Layout::Need need, Claim claim) const;
 
-  // For writes that programs make without waiting.
-  uint64_t spare_pages() const;
-  uint64_t allowance_pages() const { return allowance_pages_; }
-  void BeginAllowance(uint64_t pages) { allowance_pages_ += pages; }
-  void EndAllowance(uint64_t pages) { allowance_pages_ -= pages; }
+  // Counts it as taken by files, if it fits.
+  [[nodiscard]] bool TryTake(Layout::Need need, Claim claim);
+
+  // What a shard may spend without asking.
+  struct Refill {
+    uint64_t added_pages = 0;
+    // What it should have to spare. 0 if the volume is nearly full.
+    uint64_t target_pages = 0;
+  };
+  Refill RefillQuota(uint64_t spare_pages);
+  // A shard's files take `change` more, and it has spent or given back part of its quota.
+  void NoteReport(Layouts::Totals change, uint64_t quota_pages) {
+    files_ = files_ + change;
+    quota_pages_ -= quota_pages;
+  }
+  uint64_t quota_pages() const { return quota_pages_; }
 
   Leaving& leaving() { return leaving_; }
 
@@ -49,11 +61,11 @@ class Space {
   uint64_t CommittedClusters(Layout::Need more, uint64_t more_metadata_bytes) const;
 
   const BlobStore& store_;
-  const Layouts& layouts_;
+  Layouts::Totals& files_;
   const Packs& packs_;
   const Journal& journal_;
   const Journal::Source& metadata_;
-  uint64_t allowance_pages_ = 0;
+  uint64_t quota_pages_ = 0;
   Leaving leaving_;
 };
 

@@ -34,7 +34,7 @@ std::string TextOf(SimClient& client, shm::NodeId node, uint32_t mode) {
   SimClient::Call call = SimClient::On(node, CallKind::kGetXattr, 0, kPageBytes);
   call.name = kXattrName;
   const Result<shm::Reply> reply = client.Ask(call);
-  return {reinterpret_cast<const char*>(client.channel().buffer), reply.ok() ? reply->value : 0};
+  return {reinterpret_cast<const char*>(client.buffer()), reply.ok() ? reply->value : 0};
 }
 
 void Walk(SimClient& client, shm::NodeId directory, const std::string& prefix, Names& names) {

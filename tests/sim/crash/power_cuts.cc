@@ -16,7 +16,7 @@ std::string FindLeak(SimEngine& engine) {
   for (uint32_t number = 1; number < volume.tree.end(); ++number) {
     if (!volume.tree.Exists(number)) continue;
     if (volume.tree.inode(number).links == 0) return fmt::format("inode {} has no name", number);
-    const fs::Layout& layout = volume.layouts[number];
+    const fs::Layout& layout = volume.LayoutOf(number);
     clusters += std::min<uint64_t>(layout.clusters().size(),
                                    layout.blob().value_or(fs::Layout::Blob{}).clusters);
     for (uint32_t page = 0; page < layout.head_end(); ++page)
@@ -24,11 +24,14 @@ std::string FindLeak(SimEngine& engine) {
   }
   const uint64_t taken = engine.store().total_clusters() - engine.store().free_clusters();
   if (taken != clusters) return fmt::format("{} clusters are taken and {} owned", taken, clusters);
+  fs::Layouts::Totals totals;
+  for (const auto& shard : volume.shards) totals = totals + shard->layouts.totals();
+  if (totals != volume.file_totals) return "the shards have not reported what their files take";
   if (volume.packs.used_blocks() != blocks) {
     return fmt::format("{} blocks are taken and {} owned", volume.packs.used_blocks(), blocks);
   }
   const fs::Space::Leaving leaving = volume.space.leaving();
-  return leaving.clusters + leaving.head_pages + volume.space.allowance_pages() == 0
+  return leaving.clusters + leaving.head_pages + volume.space.quota_pages() == 0
              ? ""
              : "space is still set aside";
 }
@@ -60,7 +63,7 @@ std::string PowerCuts::CheckOne(const Cut& cut, const History& history) {
       cuts_.back().in_recovery = true;
     };
   }
-  if (const Status started = engine.Start(); !started.ok()) {
+  if (const Status started = engine.Start({}, 1 + random_() % 3); !started.ok()) {
     return fmt::format("it does not mount: {}", started.message());
   }
   SimClient client(engine);

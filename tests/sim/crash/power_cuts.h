@@ -12,7 +12,8 @@
 namespace evfs::crash {
 
 // Takes what power cuts would leave of a device while a workload goes on, and later checks each
-// image: it must pass fsck, mount, match the History, and leak nothing. Drivers take turns.
+// image: it must pass fsck, mount, match the History, and leak nothing. Drivers take turns, and so
+// do 1, 2 and 3 pollers.
 class PowerCuts {
  public:
   struct Plan {

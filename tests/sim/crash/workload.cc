@@ -133,7 +133,7 @@ void Workload::SetXattr(const std::string& path, const std::string& value) {
   SimClient::Call call = SimClient::On(
       FileAt(path), value.empty() ? CallKind::kRemoveXattr : CallKind::kSetXattr, 0, value.size());
   call.name = kXattrName;
-  std::memcpy(client_.channel().buffer, value.data(), value.size());
+  std::memcpy(client_.buffer(), value.data(), value.size());
   if (End(client_.Do(call)))
     ChangeNode(call.descriptor.node, [&](Node& node) { node.text = value; });
 }
@@ -145,7 +145,7 @@ Status Workload::StoreThroughMapping(NodeId file, Range range) {
   map.call.flags = shm::kCallWritable;
   Status status = client_.Do(map);
   if (status.ok()) {
-    const int memfd = engine_.volume().files.Find(file.inode)->mapping->fd();
+    const int memfd = engine_.volume().ShardOf(file.inode).files.Find(file)->mapping->fd();
     EVFS_CHECK(pwrite(memfd, Pattern(moment_.started, range).data(), range.size(), range.begin) >
                0);
   }

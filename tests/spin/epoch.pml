@@ -1,15 +1,15 @@
-/* The grant epoch: Submitter::PublishWrite() against View::RevokeGrants().
+/* The writer epoch: Submitter::PublishWrite() against View::BumpWriterEpoch().
  *
- * A grant is whatever lets a write return without a verdict: an allowance of space, or a file not
- * being mapped. The engine takes it back, scans the ring, and then acts as if nobody had it. So a
- * write that trusted the grant must be in that scan. Each BREAK_ macro is a mistake that the check
+ * Some fact lets a write return without a verdict: an allowance of space, or a file not being
+ * mapped. The poller ends that, scans the ring, and then acts as if nobody had relied on it. So a
+ * write that trusted the fact must be in that scan. Each BREAK_ macro is a mistake that the check
  * must catch.
  */
 #define WRITES 3
 #define REVOCATIONS 2
 
 /* Shared memory. */
-bool granted = true;
+bool allowed = true;
 byte epoch = 1;
 
 /* For the check alone: the engine has made its scan, and counts on no further trusting write. */
@@ -17,26 +17,26 @@ bool relying;
 
 active proctype Writer() {
   byte write, seen_epoch, memo_epoch;
-  bool memo_granted, trusted, missed;
+  bool memo_allowed, trusted, missed;
   for (write : 1 .. WRITES) {
-#ifdef BREAK_GRANT_READ_BEFORE_EPOCH
-    memo_granted = granted;
+#ifdef BREAK_FACT_READ_BEFORE_EPOCH
+    memo_allowed = allowed;
     seen_epoch = epoch;
 #else
     seen_epoch = epoch;
     if
-    :: seen_epoch != memo_epoch -> memo_granted = granted; memo_epoch = seen_epoch
+    :: seen_epoch != memo_epoch -> memo_allowed = allowed; memo_epoch = seen_epoch
     :: else
     fi;
 #endif
 #ifdef BREAK_RELOAD_BEFORE_PUBLISHING
-    trusted = memo_granted && epoch == seen_epoch;
+    trusted = memo_allowed && epoch == seen_epoch;
 #endif
     missed = relying; /* The write is published here. */
 #if defined(BREAK_NO_RELOAD)
-    trusted = memo_granted;
+    trusted = memo_allowed;
 #elif !defined(BREAK_RELOAD_BEFORE_PUBLISHING)
-    trusted = memo_granted && epoch == seen_epoch;
+    trusted = memo_allowed && epoch == seen_epoch;
 #endif
     assert(!(trusted && missed))
   }
@@ -47,18 +47,18 @@ active proctype Engine() {
   for (round : 1 .. REVOCATIONS) {
 #if defined(BREAK_EPOCH_BEFORE_CHANGE)
     epoch++;
-    granted = false;
+    allowed = false;
     relying = true;
 #elif defined(BREAK_SCAN_BEFORE_EPOCH)
-    granted = false;
+    allowed = false;
     relying = true;
     epoch++;
 #else
-    granted = false;
+    allowed = false;
     epoch++;
     relying = true;
 #endif
-    /* Granting again needs no new epoch. */
-    atomic { relying = false; granted = true }
+    /* Allowing again needs no new epoch. */
+    atomic { relying = false; allowed = true }
   }
 }

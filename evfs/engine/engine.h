@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "evfs/engine/poller.h"
+#include "evfs/engine/session_table.h"
+
+namespace evfs::engine {
+
+// A mounted volume being served: a Poller for each shard, and the sessions. It belongs to the first
+// poller, whose thread programs watch for its death. Step every poller from Start() until it has
+// ended.
+class Engine {
+ public:
+  // `device` may be null. It is for the status, and to register buffers with.
+  Engine(fs::Volume& volume, Device* device);
+
+  // Gives each poller its channel and its shard.
+  Task<Status> Start();
+  // Serves all that was published, gives EIO from then on, and detaches every session.
+  Task<> StopServing();
+  // Comes last, even if Start() has failed: unmounts the volume, and ends the other pollers.
+  Task<Status> Unmount();
+
+  // By poller.
+  Task<std::vector<PollerReport>> Survey();
+
+  fs::Volume& volume() { return volume_; }
+  Device* device() { return device_; }
+  SessionTable& sessions() { return sessions_; }
+  Poller& poller(PollerId id) { return *pollers_[id]; }
+
+ private:
+  fs::Volume& volume_;
+  Device* const device_;
+  shm::Life life_;
+  std::vector<std::unique_ptr<Poller>> pollers_;
+  SessionTable sessions_;
+};
+
+}  // namespace evfs::engine

@@ -1,0 +1,47 @@
+#include "evfs/fs/data/reaper.h"
+
+namespace evfs::fs {
+
+bool Reaper::TryFree(shm::NodeId node) {
+  // It may have been named twice.
+  if (!parts_.files.IsLive(node)) return true;
+  if (File* file = parts_.files.Find(node.inode)) {
+    if (file->in_use()) {
+      if (!std::exchange(file->doomed.doomed_, true)) parts_.cache.room().WakeAll();
+      return false;
+    }
+    parts_.files.Erase(*file);
+  }
+  parts_.view.inode(node.inode).flags = shm::kInodeGone;
+  parts_.dirty.DiscardAll(node.inode);
+  const std::optional<Layout::Blob> blob = parts_.layouts[node.inode].blob();
+  std::vector<uint32_t> blocks;
+  parts_.layouts.edit(node.inode)->Clear(blocks);
+  parts_.reclaimer.TellLater([node, blocks = std::move(blocks), blob](Reclaimer& first) mutable {
+    first.FinishFree(node.inode, std::move(blocks), blob);
+  });
+  return true;
+}
+
+void Reaper::FreeDoomed() {
+  if (std::erase_if(doomed_, [this](shm::NodeId node) { return TryFree(node); }) != 0) {
+    parts_.quota.Report();
+  }
+}
+
+void Reaper::Free(std::span<const shm::NodeId> orphans) {
+  doomed_.insert(doomed_.end(), orphans.begin(), orphans.end());
+  FreeDoomed();
+}
+
+Task<> Reaper::Finish() {
+  if (doomed_.empty()) co_return;
+  const auto is_doomed = [](const File& file) { return static_cast<bool>(file.doomed); };
+  for (const FileUse& file : parts_.files.Select(is_doomed)) {
+    const Mutex::Guard held = co_await file->flush.Lock();
+    co_await file->gate.Await(TransferGate::kNoTransfers);
+  }
+  FreeDoomed();
+}
+
+}  // namespace evfs::fs

@@ -1,0 +1,61 @@
+#include "evfs/fs/shard.h"
+
+namespace evfs::fs {
+
+Shard::Shard(const Parts& volume, PollerId owning_poller, uint32_t dirty_percent)
+    : owner(owning_poller),
+      view(volume.view),
+      commons(volume.commons),
+      store(volume.store),
+      cache(view, &commons, volume.pages, owner, counters),
+      trade(volume.caches, owner, view.geometry().frames),
+      files(view),
+      layouts(view, owner),
+      journal({volume.journal, volume.metadata, volume.tree, background},
+              view.sharding().pollers()),
+      quota({layouts, volume.space, volume.reclaimer}),
+      dirty(cache, journal),
+      errors(clients),
+      placement({store, volume.packs.blobs(), view, files, layouts, journal, quota, dirty,
+                 volume.store, volume.packs, volume.space, volume.releases}),
+      write_back({cache, counters, background, now_ns, files, dirty, journal, errors, placement},
+                 store, dirty_percent),
+      reads({store, cache, counters, background, layouts, placement, write_back}),
+      writes({cache, counters, view, background, layouts, dirty, errors, placement, write_back,
+              reads}),
+      mappings({cache, view, commons, clients, now_ns, files, layouts, journal, errors, write_back,
+                reads, writes, volume.mapped_memory},
+               owner),
+      reaper({view, cache, files, layouts, dirty, quota, volume.reclaimer}),
+      upkeep({cache, trade, background, files, layouts, journal, quota, placement, write_back,
+              mappings, reaper, volume.reclaimer},
+             now_ns) {}
+
+Task<> Shard::CatchUp() {
+  // The first poller's own round has seen to that.
+  if (poller() != kFirstPoller) co_await clients->AwaitRound();
+}
+
+CheckpointPart Shard::Contribute(bool with_layouts) {
+  // The checkpoint is measured against what has been reported.
+  quota.Report();
+  CheckpointPart part;
+  dirty.AppendJournalled(part.journalled_pages);
+  if (with_layouts) layouts.Describe(part);
+  return part;
+}
+
+Task<Status> Shard::FinishFreeing() {
+  co_await CatchUp();
+  co_await reaper.Finish();
+  quota.Report();
+  co_return Status();
+}
+
+Task<Status> Shard::ReturnQuota() {
+  if (quota.allowance_pages() != 0) co_await clients->RevokeAllowances();
+  co_await quota.Return();
+  co_return Status();
+}
+
+}  // namespace evfs::fs
