@@ -43,9 +43,8 @@ while IFS=: read -r file line text; do
   fi
 done < <(scripts/sources.sh | xargs grep -Hn '^ *# *include *["<]')
 
-# A header and its source count as one. So do an Attachment and the parts of it that point back.
+# A header and its source count as one.
 scripts/sources.sh | grep '^evfs/' | xargs grep -H '^#include "' |
   sed -E 's/\.(h|cc):#include "/ /; s/\.h".*//' |
-  sed -E 's,client/session/(queue_pair|file_table|file|lock_fence)\b,client/session/attachment,g' |
   tsort >/dev/null || status=1
 exit $status

@@ -12,7 +12,7 @@
 namespace evfs {
 
 // Which members of a mirror are in use, what each is known to have, and the labels that keep that
-// through a crash. Owning poller only.
+// through a crash. First poller only.
 class MirrorMembers {
  public:
   explicit MirrorMembers(std::vector<MirrorMember> members)

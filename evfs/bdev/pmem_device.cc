@@ -81,14 +81,14 @@ PmemMapping::~PmemMapping() { pmem_unmap(bytes_.data(), bytes_.size()); }
 void PmemMapping::Transfer(IoDirection direction, uint64_t offset_bytes,
                            std::span<const iovec> buffers) {
   for (const iovec& buffer : buffers) {
-    std::byte* place = bytes_.data() + offset_bytes;
+    std::byte* start = bytes_.data() + offset_bytes;
     if (direction == IoDirection::kRead) {
-      std::memcpy(buffer.iov_base, place, buffer.iov_len);
+      std::memcpy(buffer.iov_base, start, buffer.iov_len);
     } else if (is_pmem_) {
-      pmem_memcpy(place, buffer.iov_base, buffer.iov_len,
+      pmem_memcpy(start, buffer.iov_base, buffer.iov_len,
                   PMEM_F_MEM_NONTEMPORAL | PMEM_F_MEM_NODRAIN);
     } else {
-      std::memcpy(place, buffer.iov_base, buffer.iov_len);
+      std::memcpy(start, buffer.iov_base, buffer.iov_len);
     }
     offset_bytes += buffer.iov_len;
   }

@@ -93,7 +93,7 @@ Task<Result<std::unique_ptr<Guard>>> Guard::Load(Device& device) {
   CO_TRY_ASSIGN(std::unique_ptr<Guard> guard,
                 co_await Open(device, PageOf(super_page), Reach::kPagesInUse));
   // The device's records have taken the place of the masks that the flag vouches for.
-  if (guard->clean_on_device_ && device.keeps_records()) CO_TRY(co_await guard->CommitStaged());
+  if (guard->clean_on_device_ && device.keeps_records()) CO_TRY(co_await guard->CommitDirty());
   co_return guard;
 }
 
@@ -191,22 +191,22 @@ Task<Status> Guard::Write(uint64_t offset_bytes, std::span<const iovec> buffers)
 Task<Status> Guard::WriteMetadata(uint64_t offset_bytes, std::span<const iovec> buffers) {
   const uint32_t first = offset_bytes / kPageBytes;
   uint32_t end = first;
-  ForEachPage(buffers, [&](ConstPage page) { Latch(Stage(end++, page)); });
+  ForEachPage(buffers, [&](ConstPage page) { Latch(PutPage(end++, page)); });
   co_return co_await Commit(first, end);
 }
 
 // Whoever holds the lock commits for all who wait, and they then find nothing left to do.
 Task<Status> Guard::Commit(uint32_t first, uint32_t end) {
   const Mutex::Guard held = co_await committing_.Lock();
-  while (failure_.ok() && staged_.lower_bound(first) != staged_.lower_bound(end)) {
-    const Status status = co_await CommitStaged();
+  while (failure_.ok() && dirty_.lower_bound(first) != dirty_.lower_bound(end)) {
+    const Status status = co_await CommitDirty();
     Latch(status);
   }
   co_return failure_;
 }
 
-Status Guard::Stage(uint32_t number, ConstPage page) {
-  if (number == 0) return StageSuperBlock(page);
+Status Guard::PutPage(uint32_t number, ConstPage page) {
+  if (number == 0) return PutSuperBlock(page);
   if (number < geometry().metadata_start()) {
     image_.Put(number, page);
     return {};
@@ -216,16 +216,16 @@ Status Guard::Stage(uint32_t number, ConstPage page) {
     // harm after it.
     std::array<std::byte, kPageBytes> old;
     image_.Get(number, old);
-    if (image_.Put(number, page) && DecodeLinks(old).sequence == 0) staged_.insert(number);
+    if (image_.Put(number, page) && DecodeLinks(old).sequence == 0) dirty_.insert(number);
     return {};
   }
   if (number >= geometry().metadata_end() || !IsSealed(page)) return Status(EINVAL);
-  if (image_.Put(number, page)) staged_.insert(number);
+  if (image_.Put(number, page)) dirty_.insert(number);
   blank_from_ = std::max(blank_from_, number + 1);
   return {};
 }
 
-Status Guard::StageSuperBlock(ConstPage page) {
+Status Guard::PutSuperBlock(ConstPage page) {
   // A format starts by blanking the super block that it is about to write.
   if (IsAllZero(page) && image_.PagesFrom(0).empty()) return {};
   TRY_ASSIGN(const SuperBlock super, DecodeSuperBlock(page));
@@ -233,28 +233,28 @@ Status Guard::StageSuperBlock(ConstPage page) {
   SetSuperBlock(super);
   std::array<std::byte, kPageBytes> never_clean;
   EncodeSuperBlock(super_, never_clean);
-  if (image_.Put(0, never_clean)) staged_.insert(0);
+  if (image_.Put(0, never_clean)) dirty_.insert(0);
   return {};
 }
 
 void Guard::Mend(uint32_t number, ConstPage page) {
   if (number == 0) SetSuperBlock(*DecodeSuperBlock(page));
   image_.Put(number, page);
-  staged_.insert(number);
+  dirty_.insert(number);
 }
 
-Task<Status> Guard::CommitStaged() {
+Task<Status> Guard::CommitDirty() {
   changed_ = true;
   std::vector<uint32_t> batch;
   if (std::exchange(clean_on_device_, false)) {
     // The log counts only once the flag is off in place, so that goes first and alone.
     batch.push_back(0);
-    staged_.erase(0);
+    dirty_.erase(0);
     CO_TRY(co_await log_.Commit(std::move(batch), image_, blank_from_));
     co_return co_await log_.Flush();
   }
-  while (!staged_.empty() && batch.size() < GuardLog::kMaxPages) {
-    batch.push_back(staged_.extract(staged_.begin()).value());
+  while (!dirty_.empty() && batch.size() < GuardLog::kMaxPages) {
+    batch.push_back(dirty_.extract(dirty_.begin()).value());
   }
   co_return co_await log_.Commit(std::move(batch), image_, blank_from_);
 }
@@ -270,7 +270,7 @@ void Guard::Latch(const Status& status) {
 Task<Status> Guard::Close() {
   if (changed_ && failure_.ok()) {
     // An empty record, so that the last one is not replayed over what another program may change.
-    const Status status = co_await CommitStaged();
+    const Status status = co_await CommitDirty();
     Latch(status);
   }
   co_return failure_;

@@ -75,10 +75,10 @@ class Guard final : public Device {
   Task<Status> ReadMetadata(Reach reach);
 
   Task<Status> WriteMetadata(uint64_t offset_bytes, std::span<const iovec> buffers);
-  Status Stage(uint32_t number, ConstPage page);
-  Status StageSuperBlock(ConstPage page);
+  Status PutPage(uint32_t number, ConstPage page);
+  Status PutSuperBlock(ConstPage page);
   Task<Status> Commit(uint32_t first, uint32_t end);
-  Task<Status> CommitStaged();
+  Task<Status> CommitDirty();
   void Latch(const Status& status);
 
   Device& device_;
@@ -88,7 +88,7 @@ class Guard final : public Device {
 
   MetadataImage image_;
   // Pages that are newer in the image than on the device.
-  std::set<uint32_t> staged_;
+  std::set<uint32_t> dirty_;
   // The device's metadata is blank from this page on.
   uint32_t blank_from_ = 0;
   bool clean_on_device_ = false;

@@ -222,17 +222,17 @@ class Salvage {
     bool room = true;
     for (const ClusterRun& run : blob.runs) {
       for (uint32_t cluster = run.first; room && cluster < run.end(); ++cluster) {
-        uint32_t place = cluster;
+        uint32_t kept = cluster;
         if (claimed_[cluster]) {
           changed_.insert(blob.id);
           const std::optional<uint32_t> copy = TakeFreeCluster();
           room = copy.has_value();
           if (!room) break;
-          if (repair_) CO_TRY(co_await CopyCluster(cluster, place = *copy));
+          if (repair_) CO_TRY(co_await CopyCluster(cluster, kept = *copy));
         }
         claimed_[cluster] = true;
         if (owners_[cluster] > 1) shared.push_back(clusters);
-        AppendCluster(runs, place);
+        AppendCluster(runs, kept);
         ++clusters;
       }
     }

@@ -8,7 +8,7 @@
 namespace evfs {
 
 // The events of one file that cannot run yet, in the order they came. An event that has to wait
-// (for a page, for room, for space) holds the chain, and later ones line up behind it. Owning
+// (for a page, for room, for space) holds the chain, and later ones line up behind it. The file's
 // poller only.
 class EventChain {
  public:

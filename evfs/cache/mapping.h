@@ -16,7 +16,7 @@ namespace evfs {
 
 // The memfd that programs map in place of a file. It has the file's size and offsets. The engine
 // reaches it with system calls alone, so nothing that a program does to it can fault the engine.
-// Owning poller only.
+// The file's poller only.
 class Mapping {
  public:
   static Result<std::unique_ptr<Mapping>> Create(uint64_t size_bytes);

@@ -144,10 +144,10 @@ void PageCache::Drop(FrameId frame) {
 FrameId PageCache::StoreNew(uint32_t inode, uint32_t page, size_t offset_bytes,
                             std::span<const std::byte> data) {
   const FrameId frame = BeginFill(inode, page);
-  std::byte* const place = bytes(frame) + offset_bytes;
+  std::byte* const start = bytes(frame) + offset_bytes;
   std::memset(bytes(frame), 0, offset_bytes);
-  std::memset(place + data.size(), 0, kPageBytes - offset_bytes - data.size());
-  std::memcpy(place, data.data(), data.size());
+  std::memset(start + data.size(), 0, kPageBytes - offset_bytes - data.size());
+  std::memcpy(start, data.data(), data.size());
   EndFill(frame);
   return frame;
 }

@@ -126,6 +126,9 @@ Task<Status> ServeCall(const CallContext& context, const IncomingCall& incoming,
     case CallKind::kAssignDescriptions:
       return Finished(
           context.descriptions.Assign(incoming.rings->session, call.reference, call.length_bytes));
+    case CallKind::kAwaitSearch:
+      // A search never suspends.
+      return Finished(Status());
     default:
       return Finished(Status(ENOSYS));
   }

@@ -39,7 +39,7 @@ struct Lock {
 
 // Advisory locks, as Linux has them. No call waits here: a thread leaves a wish, sleeps on a bell
 // in its session, and asks again when that rings. So a waiter holds no channel, and no lock is
-// granted to one that has stopped waiting. Owning poller only.
+// granted to one that has stopped waiting. First poller only.
 class Locks {
  public:
   struct Waiter {

@@ -72,10 +72,10 @@ Task<Status> FinishWhatWasCut(Loaded& loaded, bool from_scratch) {
   CO_TRY(co_await volume.store.Flush());
   if (!from_scratch) {
     for (const uint32_t copy : loaded.log.stale_anchors) {
-      CO_TRY(co_await WriteAnchor(volume.store, loaded.log.place, copy));
+      CO_TRY(co_await WriteAnchor(volume.store, loaded.log.location, copy));
     }
   }
-  volume.journal.Start(loaded.log.place, std::move(loaded.log.replayed));
+  volume.journal.Start(loaded.log.location, std::move(loaded.log.replayed));
   volume.metadata.Start();
   for (const auto& shard : volume.shards)
     shard->journal.Start(volume.journal.max_journalled_pages());
@@ -121,16 +121,16 @@ Task<Status> Quiesce(Volume& volume) {
 
 }  // namespace
 
-Task<Status> CreateJournal(BlobStore& store, LogLocation& place) {
+Task<Status> CreateJournal(BlobStore& store, LogLocation& location) {
   const uint64_t clusters = JournalClustersFor(store.total_clusters());
   const Label label{.kind = BlobKind::kJournal};
-  CO_TRY_ASSIGN(place.journal, co_await store.Create(label.Encode(), clusters));
-  place.journal_pages = clusters * kClusterPages;
+  CO_TRY_ASSIGN(location.journal, co_await store.Create(label.Encode(), clusters));
+  location.journal_pages = clusters * kClusterPages;
   // Under an image file, a first write to a block also costs the host a metadata update.
   const PageBuffer zeroes(kClusterBytes);
   const iovec buffer = zeroes.as_iovec();
   for (uint64_t cluster = 0; cluster < clusters; ++cluster) {
-    CO_TRY(co_await store.Write(place.journal, cluster * kClusterBytes, std::span(&buffer, 1)));
+    CO_TRY(co_await store.Write(location.journal, cluster * kClusterBytes, std::span(&buffer, 1)));
   }
   co_return Status();
 }
@@ -148,12 +148,12 @@ InodeRecord RootRecord(const NewVolume& wanted) {
 }
 
 Task<Status> Format(BlobStore& store, NewVolume wanted) {
-  LogLocation place;
-  place.volume_id = wanted.volume_id;
-  CO_TRY(co_await CreateJournal(store, place));
+  LogLocation location;
+  location.volume_id = wanted.volume_id;
+  CO_TRY(co_await CreateJournal(store, location));
   std::string snapshot;
   AppendRecord(snapshot, RootRecord(wanted));
-  CO_TRY(co_await ReplaceCheckpoint(store, place, snapshot));
+  CO_TRY(co_await ReplaceCheckpoint(store, location, snapshot));
   co_return co_await CreateSuperBlob(store, wanted.volume_id);
 }
 

@@ -30,7 +30,7 @@ Task<Status> Unmount(Volume& volume);
 
 // The steps of those, for fsck.
 
-Task<Status> CreateJournal(BlobStore& store, LogLocation& place);
+Task<Status> CreateJournal(BlobStore& store, LogLocation& location);
 Task<Status> CreateSuperBlob(BlobStore& store, uint64_t volume_id);
 InodeRecord RootRecord(const NewVolume& wanted);
 // Does what a crash left undone. With `from_scratch`, it ends with a new snapshot. Nothing is in

@@ -54,11 +54,11 @@ class Consumer {
   }
 
   void Answer(uint16_t slot, uint32_t serial, const Reply& reply) {
-    Channel::Slot& place = channel_->slots[slot % kReplySlots];
-    place.reply = reply;
+    Channel::Slot& target = channel_->slots[slot % kReplySlots];
+    target.reply = reply;
     ShowToSanitizer(Step::kAnswer);
     // Pairs with the acquire in Submitter::TakeReply().
-    place.done_serial.store(serial, std::memory_order_release);
+    target.done_serial.store(serial, std::memory_order_release);
   }
 
   // Call after Release() or Answer().

@@ -134,6 +134,10 @@ enum class CallKind : uint16_t {
   // keeps the parts that have kCallMore, and then lets no other write come between them. The last
   // gives how many bytes of all were written, with the offset at which they end in Reply::second.
   kAppend,
+  // Returns once the first poller, which frees what no Reference holds, is in no search of them
+  // that
+  // began before the call.
+  kAwaitSearch,
 };
 
 constexpr bool IsFileCall(CallKind kind) {

@@ -133,15 +133,15 @@ bool Reader::PagesCurrent(uint32_t inode, uint64_t offset_bytes, size_t bytes) c
 
 Reader::Copied Reader::ReadCached(uint32_t inode, uint64_t offset_bytes,
                                   std::span<std::byte> buffer) const {
-  const bool settled = IsCurrent(inode);
-  if (!settled && !PagesCurrent(inode, offset_bytes, buffer.size())) return {};
+  const bool current = IsCurrent(inode);
+  if (!current && !PagesCurrent(inode, offset_bytes, buffer.size())) return {};
   const Inode& file = view_.inode(inode);
   const uint32_t seen = file.content_version.BeginRead();
   const uint64_t size_bytes = file.size_bytes;
   const uint32_t cuts = file.cuts;
   const uint32_t flags = file.flags;
   if (!file.content_version.Unchanged(seen) || (flags & kInodeMappedWritable) != 0) return {};
-  if (!settled && ((flags & kInodeChained) != 0 || offset_bytes + buffer.size() > size_bytes)) {
+  if (!current && ((flags & kInodeChained) != 0 || offset_bytes + buffer.size() > size_bytes)) {
     return {};
   }
   if (offset_bytes >= size_bytes) return {.complete = true};

@@ -17,18 +17,19 @@ ViewGeometry ViewGeometry::For(uint32_t max_inodes, uint32_t frames, uint32_t po
   geometry.entry_units = max_inodes * kEntryUnitsPerInode;
 
   uint64_t end = 0;
-  const auto place = [&end](uint64_t bytes) {
+  const auto append = [&end](uint64_t bytes) {
     return std::exchange(end, RoundUp(end + bytes, kHugePageBytes));
   };
-  place(sizeof(ViewHeader));
-  geometry.inodes_offset = place(uint64_t{max_inodes} * sizeof(Inode));
-  geometry.name_buckets_offset = place(uint64_t{max_inodes} * sizeof(EntryRef));
+  append(sizeof(ViewHeader));
+  geometry.inodes_offset = append(uint64_t{max_inodes} * sizeof(Inode));
+  geometry.name_buckets_offset = append(uint64_t{max_inodes} * sizeof(EntryRef));
   // The margin keeps a reader inside the arena when it follows a stale reference to its very end.
   geometry.entries_offset =
-      place(uint64_t{geometry.entry_units} * kEntryUnitBytes + 2 * kPageBytes);
-  geometry.page_buckets_offset = place(uint64_t{pollers} * geometry.page_buckets * sizeof(FrameId));
-  geometry.frames_offset = place((uint64_t{frames} + 1) * sizeof(Frame));
-  geometry.pages_offset = place(uint64_t{frames} * kPageBytes);
+      append(uint64_t{geometry.entry_units} * kEntryUnitBytes + 2 * kPageBytes);
+  geometry.page_buckets_offset =
+      append(uint64_t{pollers} * geometry.page_buckets * sizeof(FrameId));
+  geometry.frames_offset = append((uint64_t{frames} + 1) * sizeof(Frame));
+  geometry.pages_offset = append(uint64_t{frames} * kPageBytes);
   geometry.total_bytes = end;
   return geometry;
 }

@@ -30,13 +30,13 @@ Status Empty(SimClient& client, shm::NodeId directory) {
 Forger::Forger(SimImage image) : image_(std::move(image)) {
   SimEngine engine(Builtin(), image_);
   EVFS_CHECK(engine.Start().ok());
-  place_ = engine.volume().journal.place();
+  location_ = engine.volume().journal.location();
   for (uint64_t at = 0; at < image_.size_bytes(); at += kClusterBytes) {
     fs::SegmentHeader header;
     image_.Read(at, std::as_writable_bytes(std::span(&header, 1)));
     if (header.kind == fs::SegmentKind::kAnchor) journal_bytes_ = at;
     if (header.kind == fs::SegmentKind::kCheckpoint &&
-        header.epoch == place_.anchor.checkpoint_number) {
+        header.epoch == location_.anchor.checkpoint_number) {
       checkpoint_bytes_ = at;
     }
   }
@@ -51,8 +51,8 @@ SimImage Forger::Forge(std::string_view records, Where where, Flaw flaw) const {
     const uint64_t start_bytes = checkpoint ? checkpoint_bytes_ : journal_bytes_;
     if (own == Flaw::kGapBefore) image.Write(start_bytes + page++ * kPageBytes, Zeroes(kPageBytes));
     const PageBuffer segment(fs::SegmentPages(payload.size()) * kPageBytes);
-    const uint64_t epoch = checkpoint ? place_.anchor.checkpoint_number : place_.epoch;
-    fs::EncodeSegment({0, kind, place_.volume_id, epoch, page}, payload, segment.data());
+    const uint64_t epoch = checkpoint ? location_.anchor.checkpoint_number : location_.epoch;
+    fs::EncodeSegment({0, kind, location_.volume_id, epoch, page}, payload, segment.data());
     if (own == Flaw::kChecksum) segment.data()[0] ^= std::byte{1};
     if (own == Flaw::kFirstPage) std::memset(segment.data(), 0, kPageBytes);
     image.Write(start_bytes + page * kPageBytes, segment.bytes());
@@ -64,7 +64,7 @@ SimImage Forger::Forge(std::string_view records, Where where, Flaw flaw) const {
     if (flaw != Flaw::kNone) put(fs::SegmentKind::kJournal, end, {}, Flaw::kNone);
     return image;
   }
-  fs::Anchor anchor = place_.anchor;
+  fs::Anchor anchor = location_.anchor;
   if (where == Where::kForSnapshot) anchor.checkpoint_pages = 0;
   anchor.checkpoint_pages =
       put(fs::SegmentKind::kCheckpoint, anchor.checkpoint_pages, records, flaw);

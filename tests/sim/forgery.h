@@ -29,7 +29,7 @@ class Forger {
 
  private:
   SimImage image_;
-  fs::LogLocation place_;
+  fs::LogLocation location_;
   // Where the blobs start on the device.
   uint64_t journal_bytes_ = 0;
   uint64_t checkpoint_bytes_ = 0;

@@ -179,6 +179,8 @@ TEST_P(CrashTest, RandomPointsOfLongWorkloads) {
 // Time passes so fast here that write-back is nearly always under way, as for a busy database.
 TEST_P(CrashTest, WritesAndSyncsThatRaceWithWriteBack) {
   const auto operate = [](Workload& workload, std::minstd_rand& random) {
+    // With this, the next file is another poller's.
+    if (workload.history().names().empty()) return workload.Make("first");
     if (!workload.history().names().contains("a")) return workload.Make("a");
     const uint64_t offset = random() % 2 * kMiB + random() % (3 * kPageBytes);
     const uint32_t roll = random() % 32;

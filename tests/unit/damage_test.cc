@@ -104,11 +104,11 @@ TEST_F(DamageTest, LogsOfSeveralClustersAreFoundWithoutTheirRoots) {
     fs::Journal& journal = engine_->volume().journal;
     ASSERT_TRUE(IsOk(index < 9000 ? engine_->Run(journal.Checkpoint()) : client_->SyncAll()));
   }
-  const fs::LogLocation place = engine_->volume().journal.place();
-  ASSERT_GT(place.checkpoint_clusters, 2U);
+  const fs::LogLocation location = engine_->volume().journal.location();
+  ASSERT_GT(location.checkpoint_clusters, 2U);
   SimImage image = engine_->device().durable();
   const auto geometry = *blobstore::Geometry::ForDevice(kGiB);
-  for (const BlobId blob : {place.journal, place.checkpoint}) {
+  for (const BlobId blob : {location.journal, location.checkpoint}) {
     const uint64_t page = geometry.metadata_start() + blobstore::RootOfId(blob);
     image.Write(page * kPageBytes, Zeroes(kPageBytes));
   }

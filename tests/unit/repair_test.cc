@@ -117,7 +117,7 @@ class RepairTest : public EngineTest, public testing::WithParamInterface<std::tu
     for (uint64_t page = 0; page < sample_.size_bytes() / kPageBytes; ++page) {
       fs::SegmentHeader header;
       sample_.Read(page * kPageBytes, std::as_writable_bytes(std::span(&header, 1)));
-      if (header.volume_id != engine_->volume().journal.place().volume_id) continue;
+      if (header.volume_id != engine_->volume().journal.location().volume_id) continue;
       for (uint32_t at = 0; at < fs::SegmentPages(header.payload_bytes); ++at) {
         segments[{header.kind, header.epoch}].insert(page + at);
       }

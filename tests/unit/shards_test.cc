@@ -85,6 +85,15 @@ TEST_F(ShardsTest, ARenameOverAnotherFileWaitsForTheWritesBeforeIt) {
   EXPECT_EQ(ReadFile("target"), "new content");
 }
 
+TEST_F(ShardsTest, ATruncationIsInTheJournalBeforeTheNamesThatFollowIt) {
+  const NodeId file = MakeFileOn(1, "file");
+  ASSERT_TRUE(IsOk(client_->Sync(file)));
+  const fs::Journal::Mark before = engine_->volume().journal.appended();
+  engine_->Stall(kFirstPoller, kLongStall);
+  ASSERT_TRUE(IsOk(client_->Do(SimClient::On(file, CallKind::kTruncate))));
+  EXPECT_GT(engine_->volume().journal.appended(), before);
+}
+
 TEST_F(ShardsTest, SyncfsAndStatfsSeeTheWritesBeforeThem) {
   const NodeId file = MakeFileOn(1, "file");
   const uint64_t free_pages = client_->Usage().free_pages;

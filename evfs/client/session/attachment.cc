@@ -1,12 +1,11 @@
 #include "evfs/client/session/attachment.h"
 
-#include <linux/futex.h>
-#include <poll.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
 #include <new>
+
+#include "evfs/client/runtime/complaints.h"
 
 namespace evfs::client {
 namespace {
@@ -44,7 +43,7 @@ Result<Attachment*> Attachment::Make(const VolumeSettings& settings, Pages view,
   attachment->view_ = std::move(view);
   attachment->commons_ = std::move(commons);
   attachment->volume_id_ = attachment->reader_.view().header().volume_id;
-  attachment->fence_.Enlist(*attachment, attachment->volume_id_);
+  attachment->fence_.Enlist(HasLostLocks, attachment, attachment->volume_id_);
   return attachment;
 }
 
@@ -95,6 +94,19 @@ dev_t Attachment::device_number() const {
   return Status(EIO);
 }
 
+bool Attachment::HasLostLocks(void* attachment) {
+  Attachment& self = *static_cast<Attachment*>(attachment);
+  if (self.alive()) return false;
+  bool lost = false;
+  self.files_.ForEachLostLock([&lost](const File&) { lost = true; });
+  if (lost && self.fence_.TakeTurnToExplain()) {
+    Complain("the engine for ", self.settings().device.view(),
+             " has stopped, and this process has lost its locks; it cannot change the volume until "
+             "it has closed the files that held them");
+  }
+  return lost;
+}
+
 void Attachment::Destroy() {
   fence_.Withdraw();
   this->~Attachment();
@@ -127,38 +139,6 @@ Result<Greeting> Attachment::Greet(const shm::Hello& hello) const {
   return greeting;
 }
 
-void Attachment::Wake(PollerId poller) {
-  if (poller != kFirstPoller) {
-    shm::Commons::Doorbell& doorbell = commons().doorbells[poller];
-    doorbell.Ring();
-    Kernel(SYS_futex, &doorbell.count, FUTEX_WAKE, INT32_MAX);
-    return;
-  }
-  const long sent = Kernel(SYS_sendto, socket(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, nullptr, 0);
-  if (sent == -EPIPE || sent == -ECONNRESET) broken_ = true;
-}
-
-void Attachment::CheckSocket() {
-  pollfd watch = {.fd = socket(), .events = POLLRDHUP, .revents = 0};
-  if (Kernel(SYS_poll, &watch, 1, 0) == 1 && (watch.revents & POLLRDHUP) != 0) broken_ = true;
-}
-
-Status Attachment::Sleep(void* word, uint32_t value, int64_t deadline_ns) {
-  // How soon a sleeper notices that the engine has gone.
-  constexpr int64_t kLifeCheckNs = 100 * kMillisecondNs;
-  if (!alive()) return Status(EIO);
-  const timespec until = ToTimespec(std::min(deadline_ns, MonotonicNs() + kLifeCheckNs));
-  // Of the timed waits, only futex_waitv honours SA_RESTART.
-  const futex_waitv wait = {
-      .val = value, .uaddr = reinterpret_cast<uintptr_t>(word), .flags = FUTEX_32, .__reserved = 0};
-  long result = Kernel(SYS_futex_waitv, &wait, 1, 0, &until, CLOCK_MONOTONIC);
-  if (result == -ENOSYS || result == -EPERM) {
-    result = Kernel(SYS_futex, word, FUTEX_WAIT_BITSET, value, &until, 0, FUTEX_BITSET_MATCH_ANY);
-  }
-  if (result == -ETIMEDOUT) CheckSocket();
-  return result == -EINTR ? Status(EINTR) : Status();
-}
-
 Result<shm::Reply> Attachment::Call(const OutgoingCall& outgoing) {
   if (IsChange(outgoing.call)) TRY(MayChange());
   return TakeQueuePair(UseFor(outgoing.call))->Call(outgoing);
@@ -174,15 +154,6 @@ Status Attachment::Become(Heir heir) {
   CloseSocket();
   queue_pairs_.Reset();
   return TakeSession(heir.greeting, std::move(heir.pages));
-}
-
-void Attachment::BackOff(uint32_t tries) {
-  constexpr uint32_t kSpins = 256;
-  if (tries < kSpins) {
-    CpuRelax();
-  } else {
-    Kernel(SYS_sched_yield);
-  }
 }
 
 Status Attachment::AwaitWrites(NodeId node) {

@@ -15,6 +15,8 @@
 
 namespace evfs::client {
 
+class Attachment;
+
 class File {
  public:
   // Description::client_state. After an append, the offset is wherever the engine put its end.
@@ -29,7 +31,9 @@ class File {
 
   File() {}
 
-  Attachment& attachment() const { return *attachment_; }
+  // attachment.h defines it.
+  inline Attachment& attachment() const;
+  Connection& connection() const { return *connection_; }
   shm::NodeId node() const { return node_; }
   uint32_t reference() const { return reference_; }
   shm::Description& description() const { return *description_; }
@@ -69,7 +73,7 @@ class File {
  private:
   friend class FileTable;
 
-  Attachment* attachment_;
+  Connection* connection_;
   shm::Description* description_;
   shm::NodeId node_;
   uint32_t description_number_;

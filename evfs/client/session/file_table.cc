@@ -1,8 +1,9 @@
 #include "evfs/client/session/file_table.h"
 
 #include <bit>
+#include <cstddef>
 
-#include "evfs/client/session/attachment.h"
+#include "evfs/base/clock.h"
 
 namespace evfs::client {
 namespace {
@@ -11,7 +12,7 @@ namespace {
 constexpr uint32_t kAssignBatch = 16;
 
 shm::Reference& ReferenceOf(const File& file) {
-  return file.attachment().session().references[file.reference()];
+  return file.connection().session().references[file.reference()];
 }
 
 }  // namespace
@@ -24,7 +25,7 @@ bool File::Retain() {
 }
 
 void File::Release() {
-  if (uses_.fetch_sub(1) == 1) attachment_->files().Close(*this);
+  if (uses_.fetch_sub(1) == 1) FileTable::Of(*this).Close(*this);
 }
 
 bool File::AddMapping() {
@@ -34,7 +35,7 @@ bool File::AddMapping() {
 }
 
 void File::RemoveMapping() {
-  if (writable_) attachment_->commons().unmaps[shm::LaneOf(node_.inode)].Note(FileTimeNs());
+  if (writable_) connection_->commons().unmaps[shm::LaneOf(node_.inode)].Note(FileTimeNs());
   if (--mappings_ == 0) ReferenceOf(*this).flags = 0;
   Release();
 }
@@ -47,10 +48,20 @@ uint32_t File::LostLocks() const {
   return lost_locks_ & (locker_ == FileTable::process_number ? UINT32_MAX : kLostOwnLock);
 }
 
-File& FileTable::Prepare(Attachment& attachment, uint32_t reference) {
+FileTable& FileTable::Of(File& file) {
+  auto* const files = reinterpret_cast<std::byte*>(&file - file.reference_);
+  return *reinterpret_cast<FileTable*>(files - offsetof(FileTable, files_));
+}
+
+Status FileTable::Call(Connection& connection, const OutgoingCall& outgoing) {
+  const QueuePairLease queue_pair(queue_pairs_->Take(connection, UseFor(outgoing.call)));
+  return queue_pair->Call(outgoing).status();
+}
+
+File& FileTable::Prepare(Connection& connection, uint32_t reference) {
   shm::SessionMemory::Raise(used_words_, reference / kWordBits + 1);
   File& fresh = file(reference);
-  fresh.attachment_ = &attachment;
+  fresh.connection_ = &connection;
   fresh.reference_ = reference;
   fresh.node_ = {};
   fresh.description_number_ = 0;
@@ -65,14 +76,14 @@ File& FileTable::Prepare(Attachment& attachment, uint32_t reference) {
 Status FileTable::Describe(File& file) {
   const uint32_t number = ReferenceOf(file).description;
   if (number == 0 || number >= shm::kMaxDescriptions) return Status(EIO);
-  file.description_ = &file.attachment_->commons().descriptions[number];
+  file.description_ = &file.connection_->commons().descriptions[number];
   std::atomic_signal_fence(std::memory_order_release);
   file.description_number_ = number;
   file.description_serial_ = file.description_->serial;
   return {};
 }
 
-Result<File*> FileTable::Take(Attachment& attachment) {
+Result<File*> FileTable::Take(Connection& connection) {
   uint32_t reference = 0;
   while (true) {
     if (reference >= shm::kMaxReferences) return Status(ENFILE);
@@ -81,21 +92,21 @@ Result<File*> FileTable::Take(Attachment& attachment) {
     if (taken == UINT64_MAX) {
       reference += kWordBits;
     } else if (word.compare_exchange_weak(taken, taken | (taken + 1))) {
-      return &Prepare(attachment, reference + std::countr_one(taken));
+      return &Prepare(connection, reference + std::countr_one(taken));
     }
   }
 }
 
-Result<File*> FileTable::Reserve(Attachment& attachment) {
-  TRY_ASSIGN(File * taken, Take(attachment));
+Result<File*> FileTable::Reserve(Connection& connection) {
+  TRY_ASSIGN(File * taken, Take(connection));
   File& fresh = *taken;
   Status assigned;
   if (ReferenceOf(fresh).description == 0) {
     const uint32_t first = RoundDown(fresh.reference_, kAssignBatch);
-    shm::SessionMemory::Raise(attachment.session().reference_count, first + kAssignBatch);
+    shm::SessionMemory::Raise(connection.session().reference_count, first + kAssignBatch);
     const shm::Call assign = {
         .kind = CallKind::kAssignDescriptions, .length_bytes = kAssignBatch, .reference = first};
-    assigned = attachment.Call({.node = shm::kRoot, .call = assign}).status();
+    assigned = Call(connection, {.node = shm::kRoot, .call = assign});
   }
   if (!Describe(fresh).ok()) {
     fresh.Release();
@@ -111,11 +122,11 @@ Result<File*> FileTable::Reserve(Attachment& attachment) {
 Status FileTable::Hold(File& file, NodeId node, bool already_held) {
   ReferenceOf(file).Hold(node);
   Attributes attributes;
-  TRY(file.attachment_->ReadAttributes(node, attributes));
+  TRY(file.connection_->ReadAttributes(node, attributes));
   if (attributes.links != 0) return {};
   if (!already_held) return Status(ENOENT);
   // A search for references that has passed this one must end before the other can be dropped.
-  return file.attachment_->Call({.node = node, .call = {.kind = CallKind::kAwaitWrites}}).status();
+  return Call(file.connection(), {.node = node, .call = {.kind = CallKind::kAwaitSearch}});
 }
 
 void FileTable::Complete(File& file, NodeId node, uint32_t mode, int flags, uint32_t home) {
@@ -139,7 +150,7 @@ void FileTable::Close(File& file) {
   shm::StoreLoadFence();
   if (locked) {
     // If this fails the engine has gone, and the locks with it.
-    (void)file.attachment_->Call(file.MakeCall({.kind = CallKind::kReleaseLocks}));
+    (void)Call(file.connection(), file.MakeCall({.kind = CallKind::kReleaseLocks}));
   }
   if (file.hand_overs_ != hand_overs_.load() || file.hand_overs_ % 2 != 0)
     reference.description = 0;
@@ -167,22 +178,22 @@ void FileTable::HandOver::CopyAll(shm::SessionMemory& heir) const {
   });
 }
 
-Result<File*> FileTable::Inherit(Attachment& attachment, uint32_t reference) {
+Result<File*> FileTable::Inherit(Connection& connection, uint32_t reference) {
   if (reference >= shm::kMaxReferences) return Status(EBADF);
   if (file(reference).Retain()) return &file(reference);
   taken_[reference / kWordBits] |= uint64_t{1} << reference % kWordBits;
-  File& inherited = Prepare(attachment, reference);
+  File& inherited = Prepare(connection, reference);
   // An odd count marks its description as shared.
   inherited.hand_overs_ = 1;
   Attributes attributes;
   TRY(Describe(inherited));
-  TRY(attachment.ReadAttributes(ReferenceOf(inherited).node(), attributes));
+  TRY(connection.ReadAttributes(ReferenceOf(inherited).node(), attributes));
   Complete(inherited, attributes.node, attributes.mode, inherited.flags(), inherited.home());
   return &inherited;
 }
 
-Result<File*> FileTable::InheritLost(Attachment& attachment, NodeId node, uint32_t locks) {
-  TRY_ASSIGN(File * lost, Take(attachment));
+Result<File*> FileTable::InheritLost(Connection& connection, NodeId node, uint32_t locks) {
+  TRY_ASSIGN(File * lost, Take(connection));
   ReferenceOf(*lost).description = 1;
   TRY(Describe(*lost));
   Complete(*lost, node, S_IFREG, O_RDWR, 0);

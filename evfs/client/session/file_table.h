@@ -12,10 +12,10 @@ namespace evfs::client {
 class FileTable {
  public:
   // Its memory must be zeroes.
-  FileTable() {}
+  explicit FileTable(QueuePairPool& queue_pairs) : queue_pairs_(&queue_pairs) {}
 
   // To open: Reserve(), have the reference hold a node, and Complete(). Release() undoes any of it.
-  Result<File*> Reserve(Attachment& attachment);
+  Result<File*> Reserve(Connection& connection);
   // ENOENT if the node has lost its last name, unless the caller holds it some other way.
   Status Hold(File& file, shm::NodeId node, bool already_held);
   static void Complete(File& file, shm::NodeId node, uint32_t mode, int flags, uint32_t home);
@@ -35,7 +35,7 @@ class FileTable {
   };
 
   // After an exec: the file for a reference that was handed over, with one more use.
-  Result<File*> Inherit(Attachment& attachment, uint32_t reference);
+  Result<File*> Inherit(Connection& connection, uint32_t reference);
 
   // After a fork, in which other threads may have been opening and closing files: forget all uses,
   // count again those that the child has, and close the rest. Recount() is false for a file that
@@ -62,16 +62,18 @@ class FileTable {
   // A descriptor of the node has been closed, so the process expects to have no lock on it.
   void ForgetProcessLocks(shm::NodeId node);
   // After an exec: a file that stands for one whose LostLocks() were `locks`.
-  Result<File*> InheritLost(Attachment& attachment, shm::NodeId node, uint32_t locks);
+  Result<File*> InheritLost(Connection& connection, shm::NodeId node, uint32_t locks);
 
  private:
   friend class File;
   static constexpr uint32_t kWordBits = 64;
 
   static uint64_t LockBit(uint32_t inode) { return uint64_t{1} << inode % kWordBits; }
-  Result<File*> Take(Attachment& attachment);
-  File& Prepare(Attachment& attachment, uint32_t reference);
+  Result<File*> Take(Connection& connection);
+  File& Prepare(Connection& connection, uint32_t reference);
   static Status Describe(File& file);
+  static FileTable& Of(File& file);
+  Status Call(Connection& connection, const OutgoingCall& outgoing);
   void Close(File& file);
   template <typename Visit>
   void ForEachTaken(Visit visit) {
@@ -84,6 +86,7 @@ class FileTable {
 
   static constinit inline uint32_t process_number = 1;
 
+  QueuePairPool* queue_pairs_;
   // Odd during a hand-over.
   std::atomic<uint32_t> hand_overs_;
   std::atomic<uint32_t> used_words_;

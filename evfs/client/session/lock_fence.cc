@@ -1,9 +1,7 @@
 #include "evfs/client/session/lock_fence.h"
 
 #include <mutex>
-
-#include "evfs/client/runtime/complaints.h"
-#include "evfs/client/session/attachment.h"
+#include <utility>
 
 namespace evfs::client {
 namespace {
@@ -15,7 +13,7 @@ class LockedList {
 
  private:
   const Exclusive exclusive_;
-  LockFences& fences_ = evfs_lock_fences_1 != nullptr ? *evfs_lock_fences_1() : own_lock_fences;
+  LockFences& fences_ = evfs_lock_fences_2 != nullptr ? *evfs_lock_fences_2() : own_lock_fences;
   const std::lock_guard<Mutex> held_{fences_.mutex};
 };
 
@@ -23,9 +21,9 @@ class LockedList {
 
 constinit LockFences own_lock_fences;
 
-void LockFence::Enlist(Attachment& attachment, uint64_t volume_id) {
-  attachment_ = &attachment;
-  has_lost_ = HasLost;
+void LockFence::Enlist(bool (*has_lost)(void* owner), void* owner, uint64_t volume_id) {
+  owner_ = owner;
+  has_lost_ = has_lost;
   volume_id_ = volume_id;
   LockedList list;
   suspect_ = list.first() != nullptr;
@@ -47,30 +45,17 @@ void LockFence::AlertOthers() {
   }
 }
 
-bool LockFence::HasLost(LockFence& fence) {
-  Attachment& attachment = *fence.attachment_;
-  if (attachment.alive()) return false;
-  bool lost = false;
-  attachment.files().ForEachLostLock([&lost](const File&) { lost = true; });
-  if (lost && enforced && !fence.explained_.exchange(true)) {
-    Complain("the engine for ", attachment.settings().device.view(),
-             " has stopped, and this process has lost its locks; it cannot change the volume until "
-             "it has closed the files that held them");
-  }
-  return lost;
-}
-
 [[gnu::noinline]] bool LockFence::LookAgain() {
   LockedList list;
   for (LockFence* other = list.first(); other != nullptr; other = other->next_) {
-    if (other->volume_id_ == volume_id_ && other->has_lost_(*other)) return true;
+    if (other->volume_id_ == volume_id_ && other->has_lost_(other->owner_)) return true;
   }
   suspect_ = false;
   return false;
 }
 
 void LockFence::ExplainLoss() {
-  if (!explained_) HasLost(*this);
+  if (!explained_) has_lost_(owner_);
 }
 
 }  // namespace evfs::client

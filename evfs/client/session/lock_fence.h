@@ -9,7 +9,6 @@
 
 namespace evfs::client {
 
-class Attachment;
 class LockFence;
 
 // All fences of the process. The preload and the C interface are separate libraries with sessions
@@ -18,7 +17,7 @@ struct LockFences {
   Mutex mutex;
   LockFence* first = nullptr;
 };
-extern "C" [[gnu::weak, gnu::visibility("default")]] LockFences* evfs_lock_fences_1();
+extern "C" [[gnu::weak, gnu::visibility("default")]] LockFences* evfs_lock_fences_2();
 // This library's own.
 extern constinit LockFences own_lock_fences;
 
@@ -29,7 +28,11 @@ class LockFence {
   // line, but Closed() still tells.
   static constinit inline bool enforced = true;
 
-  void Enlist(Attachment& attachment, uint64_t volume_id);
+  // `has_lost` says whether `owner` has a file open that has lost a lock. Another library's fence
+  // may call it.
+  void Enlist(bool (*has_lost)(void* owner), void* owner, uint64_t volume_id);
+  // For that function: true if it is to write the line.
+  bool TakeTurnToExplain() { return enforced && !explained_.exchange(true); }
   // From here on, the attachment's locks concern nobody. It may be called twice.
   void Withdraw();
   // The attachment has lost its engine, so the others must look again.
@@ -43,12 +46,10 @@ class LockFence {
 
  private:
   bool LookAgain();
-  static bool HasLost(LockFence& fence);
 
   LockFence* next_ = nullptr;
-  Attachment* attachment_ = nullptr;
-  // HasLost(), of the library that knows the attachment's layout.
-  bool (*has_lost_)(LockFence&) = nullptr;
+  void* owner_ = nullptr;
+  bool (*has_lost_)(void*) = nullptr;
   uint64_t volume_id_ = 0;
   std::atomic<bool> suspect_ = false;
   std::atomic<bool> explained_ = false;

@@ -6,7 +6,7 @@
 #include <csignal>
 #include <new>
 
-#include "evfs/client/session/attachment.h"
+#include "evfs/base/clock.h"
 #include "evfs/client/session/meter.h"
 
 namespace evfs::client {
@@ -26,6 +26,7 @@ bool WaitsForDevice(const shm::Call& call) {
 std::optional<shm::Operation> OperationOf(CallKind kind) {
   switch (kind) {
     case CallKind::kAwaitWrites:
+    case CallKind::kAwaitSearch:
     case CallKind::kVerdict:
     case CallKind::kRead:
     case CallKind::kWriteDirect:
@@ -57,20 +58,20 @@ QueuePairUse UseFor(const shm::Call& call) {
   }
 }
 
-QueuePair::QueuePair(Attachment& attachment, uint32_t channel)
-    : attachment_(&attachment),
-      submitter_(attachment.reader().view(), &attachment.commons(), attachment.session(), channel) {
+QueuePair::QueuePair(Connection& connection, uint32_t channel)
+    : connection_(&connection),
+      submitter_(connection.reader().view(), &connection.commons(), connection.session(), channel) {
 }
 
 bool QueuePair::WakeEngine() {
   const bool displaced = submitter_.SharesProcessor(sched_getcpu());
   if (!submitter_.MustWakeEngine()) return displaced;
-  attachment_->Wake(submitter_.poller());
+  connection_->Wake(submitter_.poller());
   return true;
 }
 
 Status QueuePair::Sleep(int64_t deadline_ns) {
-  return attachment_->Sleep(submitter_.futex_word(), 1, deadline_ns);
+  return connection_->Sleep(submitter_.futex_word(), 1, deadline_ns);
 }
 
 template <typename Ready>
@@ -105,7 +106,7 @@ Status QueuePair::Await(Ready ready, WaitsFor whom) {
 }
 
 void QueuePair::Drain() {
-  for (PollerId poller = 0; poller < attachment_->reader().view().sharding().pollers(); ++poller) {
+  for (PollerId poller = 0; poller < connection_->reader().view().sharding().pollers(); ++poller) {
     submitter_.Select(poller);
     if (submitter_.Drained()) continue;
     (void)Await([this] { return submitter_.Drained(); }, WaitsFor::kEngine);
@@ -113,7 +114,7 @@ void QueuePair::Drain() {
 }
 
 Result<uint32_t> QueuePair::Send(const OutgoingCall& outgoing) {
-  if (!attachment_->alive() ||
+  if (!connection_->alive() ||
       Reserve(submitter_.PollerForCall(outgoing.call.kind, outgoing.node),
               shm::Submitter::CallBytes(outgoing.name, outgoing.other_name)) == nullptr) {
     return Status(EIO);
@@ -136,7 +137,7 @@ Result<shm::Reply> QueuePair::AwaitReply(uint16_t slot, uint32_t serial, WaitsFo
 [[gnu::noinline]] Result<shm::Reply> QueuePair::Call(const OutgoingCall& outgoing) {
   std::optional<Meter> meter;
   if (const auto operation = OperationOf(outgoing.call.kind)) {
-    meter.emplace(attachment_->session().activity, *operation);
+    meter.emplace(connection_->session().activity, *operation);
   }
   TRY_ASSIGN(const uint32_t serial, Send(outgoing));
   return AwaitReply(outgoing.call.slot, serial,
@@ -158,13 +159,13 @@ QueuePairPool::Slot* QueuePairPool::FindAbandoned() {
   return nullptr;
 }
 
-QueuePairPool::Slot* QueuePairPool::TakeFree(Attachment& attachment, QueuePairUse use) {
+QueuePairPool::Slot* QueuePairPool::TakeFree(Connection& connection, QueuePairUse use) {
   for (uint32_t index = 0; index < static_cast<uint32_t>(use); ++index) {
     Slot& slot = slots_[index];
     if (slot.holder.load(std::memory_order_relaxed) != 0 || !TryTake(slot)) continue;
     if (!slot.made) {
-      shm::SessionMemory::Raise(attachment.session().channel_count, index + 1);
-      new (&slot.queue_pair) QueuePair(attachment, index);
+      shm::SessionMemory::Raise(connection.session().channel_count, index + 1);
+      new (&slot.queue_pair) QueuePair(connection, index);
       slot.made = true;
     }
     return &slot;
@@ -172,10 +173,10 @@ QueuePairPool::Slot* QueuePairPool::TakeFree(Attachment& attachment, QueuePairUs
   return nullptr;
 }
 
-[[gnu::noinline]] QueuePairPool::Slot& QueuePairPool::TakeAnother(Attachment& attachment,
+[[gnu::noinline]] QueuePairPool::Slot& QueuePairPool::TakeAnother(Connection& connection,
                                                                   QueuePairUse use) {
   while (true) {
-    if (Slot* slot = TakeFree(attachment, use)) {
+    if (Slot* slot = TakeFree(connection, use)) {
       favourite = slot - slots_;
       return *slot;
     }

@@ -7,11 +7,10 @@
 #include "evfs/base/cpu.h"
 #include "evfs/client/runtime/kernel.h"
 #include "evfs/client/runtime/yield_backoff.h"
+#include "evfs/client/session/connection.h"
 #include "evfs/shm/submitter.h"
 
 namespace evfs::client {
-
-class Attachment;
 
 // A call to the engine. shm/descriptor.h says what each kind takes.
 struct OutgoingCall {
@@ -30,7 +29,7 @@ class alignas(kCacheLineBytes) QueuePair {
  public:
   enum class WaitsFor : uint8_t { kEngine, kDevice };
 
-  QueuePair(Attachment& attachment, uint32_t channel);
+  QueuePair(Connection& connection, uint32_t channel);
 
   std::byte* buffer() const { return submitter_.buffer(); }
 
@@ -79,7 +78,7 @@ class alignas(kCacheLineBytes) QueuePair {
   Status Sleep(int64_t deadline_ns);
   std::byte* WaitForRoom(size_t payload_bytes);
 
-  Attachment* attachment_;
+  Connection* connection_;
   YieldBackoff for_engine_;
   YieldBackoff for_device_;
   shm::Submitter submitter_;
@@ -118,13 +117,13 @@ class QueuePairPool {
   // Its memory must be zeroes.
   QueuePairPool() {}
 
-  Slot& Take(Attachment& attachment, QueuePairUse use) {
+  Slot& Take(Connection& connection, QueuePairUse use) {
     Slot& slot = slots_[favourite];
     const bool usable = favourite < static_cast<uint32_t>(use) && slot.made;
-    return usable && TryTake(slot) ? slot : TakeAnother(attachment, use);
+    return usable && TryTake(slot) ? slot : TakeAnother(connection, use);
   }
   // Null in place of a wait.
-  Slot* TakeFree(Attachment& attachment, QueuePairUse use);
+  Slot* TakeFree(Connection& connection, QueuePairUse use);
   // For a new session, in a process with one thread.
   void Reset();
 
@@ -145,7 +144,7 @@ class QueuePairPool {
     slot.depth = StackDepth();
     return true;
   }
-  Slot& TakeAnother(Attachment& attachment, QueuePairUse use);
+  Slot& TakeAnother(Connection& connection, QueuePairUse use);
   Slot* FindAbandoned();
 
   Slot slots_[shm::kMaxChannels];

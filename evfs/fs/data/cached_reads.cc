@@ -19,12 +19,12 @@ uint32_t CachedReads::MaxReadAheadPages() {
   return std::min(parts_.cache.capacity() / 16, kMaxPages);
 }
 
-Task<Status> CachedReads::Fill(FileUse file, BlobAddress place, std::vector<FrameId> frames) {
+Task<Status> CachedReads::Fill(FileUse file, BlobAddress address, std::vector<FrameId> frames) {
   std::vector<iovec> buffers;
   buffers.reserve(frames.size());
   for (const FrameId frame : frames) buffers.push_back({parts_.cache.bytes(frame), kPageBytes});
   const TransferGate::Pass pass = file->gate.Enter(TransferGate::kRead);
-  const Status status = co_await parts_.store.Read(place.blob, place.offset_bytes, buffers);
+  const Status status = co_await parts_.store.Read(address.blob, address.offset_bytes, buffers);
 
   const uint64_t size_bytes = file->inode.size_bytes;
   for (const FrameId frame : frames) {
@@ -77,9 +77,9 @@ uint32_t CachedReads::StartFills(File& file, uint64_t first, uint64_t end, TaskG
       parts_.cache.EndFill(frame);
       continue;
     }
-    const BlobAddress place = parts_.placement.Locate(file, page);
-    if (run.size() == kMaxIoBuffers || !place.Continues(start, run.size())) submit();
-    if (run.empty()) start = place;
+    const BlobAddress address = parts_.placement.Locate(file, page);
+    if (run.size() == kMaxIoBuffers || !address.Continues(start, run.size())) submit();
+    if (run.empty()) start = address;
     run.push_back(frame);
     ++started;
   }

@@ -49,7 +49,7 @@ class CachedReads {
 
  private:
   uint32_t MaxReadAheadPages();
-  Task<Status> Fill(FileUse file, BlobAddress place, std::vector<FrameId> frames);
+  Task<Status> Fill(FileUse file, BlobAddress address, std::vector<FrameId> frames);
   bool CopyResident(const File& file, Range& range, const PageSink& sink);
 
   const Parts parts_;

@@ -22,12 +22,12 @@ bool CanBypass(Shard& shard, const File& file, uint64_t offset_bytes,
   return true;
 }
 
-Task<Status> TransferRun(BlobData& store, Direction direction, BlobAddress place, iovec buffer) {
+Task<Status> TransferRun(BlobData& store, Direction direction, BlobAddress address, iovec buffer) {
   const std::span buffers(&buffer, 1);
   if (direction == Direction::kRead) {
-    co_return co_await store.Read(place.blob, place.offset_bytes, buffers);
+    co_return co_await store.Read(address.blob, address.offset_bytes, buffers);
   }
-  co_return co_await store.Write(place.blob, place.offset_bytes, buffers);
+  co_return co_await store.Write(address.blob, address.offset_bytes, buffers);
 }
 
 // A read gives zeroes for pages that are not valid.

@@ -47,7 +47,7 @@ Task<Status> Shrink(Shard& shard, File& file, uint64_t size_bytes, int64_t time_
   shard.journal.LogSize(file, std::min(size_bytes, file.logged.size_bytes()));
   // The last page must not lose its end on the device while the old size could come back.
   if (file.inode.backed_pages != 0) shard.journal.SetBarrier(file);
-  co_return Status();
+  co_return co_await shard.journal.AwaitAppended();
 }
 
 // `range` lies within one page.
@@ -70,7 +70,7 @@ Task<Status> Punch(Shard& shard, File& file, Range range) {
   const Mutex::Guard held = co_await Quiesce(file);
   if (file.mapping) CO_TRY(file.mapping->Punch(range));
   shard.placement.CutPages(file, whole.begin / kPageBytes, whole.end / kPageBytes);
-  co_return Status();
+  co_return co_await shard.journal.AwaitAppended();
 }
 
 // Backing that no write has made must be logged by itself.

@@ -19,12 +19,12 @@ size_t MaxInFlight(size_t run_pages) { return run_pages > kMaxIoBuffers / 4 ? 8 
 
 }  // namespace
 
-Task<Status> WriteBack::WriteRun(File& file, BlobAddress place, std::span<const uint32_t> pages) {
+Task<Status> WriteBack::WriteRun(File& file, BlobAddress address, std::span<const uint32_t> pages) {
   const std::vector<FrameId> frames = parts_.dirty.BeginWrite(file, pages);
   std::vector<iovec> buffers;
   buffers.reserve(frames.size());
   for (const FrameId frame : frames) buffers.push_back({parts_.cache.bytes(frame), kPageBytes});
-  const Status status = co_await merger_.Write(place.blob, place.offset_bytes, buffers);
+  const Status status = co_await merger_.Write(address.blob, address.offset_bytes, buffers);
 
   if (status.ok()) {
     parts_.placement.NoteWritten(file, pages.front(), pages.back() + 1);

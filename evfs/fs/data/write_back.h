@@ -53,7 +53,7 @@ class WriteBack {
   bool failing() const { return retry_ns_.has_value(); }
 
  private:
-  Task<Status> WriteRun(File& file, BlobAddress place, std::span<const uint32_t> pages);
+  Task<Status> WriteRun(File& file, BlobAddress address, std::span<const uint32_t> pages);
   Task<Status> WritePages(File& file, std::span<const uint32_t>& pages);
   Task<Status> BackgroundPass(FileUse file);
   bool IsUrgent();

@@ -24,12 +24,12 @@ struct LogLocation {
 
 // The checkpoint blob is a snapshot of all metadata, followed by the records of each journal that
 // has filled since. Both calls make their records durable, along with all data written before, and
-// then start a new epoch. One at a time; after a failure, `place` is of no use.
-Task<Status> ExtendCheckpoint(BlobStore& store, LogLocation& place, std::string_view records);
-Task<Status> ReplaceCheckpoint(BlobStore& store, LogLocation& place, std::string_view snapshot);
+// then start a new epoch. One at a time; after a failure, `location` is of no use.
+Task<Status> ExtendCheckpoint(BlobStore& store, LogLocation& location, std::string_view records);
+Task<Status> ReplaceCheckpoint(BlobStore& store, LogLocation& location, std::string_view snapshot);
 
 // Makes one copy of the anchor durable.
-Task<Status> WriteAnchor(BlobStore& store, const LogLocation& place, uint32_t copy);
+Task<Status> WriteAnchor(BlobStore& store, const LogLocation& location, uint32_t copy);
 
 // At least what that many bytes of records take in a checkpoint.
 constexpr uint64_t CheckpointBytesFor(uint64_t record_bytes) {

@@ -13,8 +13,8 @@ constexpr size_t kMaxIncrementBytes = 2 * kMiB;
 
 }  // namespace
 
-void Journal::Start(const LogLocation& place, std::optional<std::string> replayed) {
-  place_ = place;
+void Journal::Start(const LogLocation& location, std::optional<std::string> replayed) {
+  location_ = location;
   // A new epoch, so that no write of ours can complete a segment that a power cut left torn.
   checkpoint_wanted_ = true;
   if (!replayed) return;
@@ -23,7 +23,7 @@ void Journal::Start(const LogLocation& place, std::optional<std::string> replaye
 }
 
 bool Journal::checkpoint_oversized() const {
-  return !committing_ && place_.checkpoint_clusters >
+  return !committing_ && location_.checkpoint_clusters >
                              DivideUp(MaxCheckpointBytes(source_.SnapshotBytes()), kClusterBytes);
 }
 
@@ -40,8 +40,8 @@ uint64_t Journal::MaxCheckpointBytes(uint64_t snapshot_bytes) const {
 uint64_t Journal::ClustersNeeded(uint64_t snapshot_bytes) const {
   const uint64_t current = DivideUp(MaxCheckpointBytes(snapshot_bytes), kClusterBytes);
   const uint64_t next = DivideUp(MaxSnapshotBlobBytes(snapshot_bytes), kClusterBytes);
-  return place_.journal_pages / kClusterPages + std::max(current, place_.checkpoint_clusters) +
-         next;
+  return location_.journal_pages / kClusterPages +
+         std::max(current, location_.checkpoint_clusters) + next;
 }
 
 Task<Status> Journal::WriteSegment() {
@@ -52,15 +52,16 @@ Task<Status> Journal::WriteSegment() {
     const uint32_t pages = SegmentPages(pending_.size());
     if (segment_.size() < pages * kPageBytes) segment_ = PageBuffer(pages * kPageBytes);
     const SegmentHeader header{.kind = SegmentKind::kJournal,
-                               .volume_id = place_.volume_id,
-                               .epoch = place_.epoch,
+                               .volume_id = location_.volume_id,
+                               .epoch = location_.epoch,
                                .page = std::exchange(next_page_, next_page_ + pages)};
     EncodeSegment(header, pending_, segment_.data());
     pending_.clear();
 
     if (flush_first) CO_TRY(co_await store_.Flush());  // Data before the record that exposes it.
     const iovec segment{segment_.data(), pages * kPageBytes};
-    CO_TRY(co_await store_.Write(place_.journal, header.page * kPageBytes, std::span(&segment, 1)));
+    CO_TRY(
+        co_await store_.Write(location_.journal, header.page * kPageBytes, std::span(&segment, 1)));
   }
   co_return co_await store_.Flush();
 }
@@ -72,7 +73,7 @@ Task<Status> Journal::WriteCheckpoint() {
     records = co_await source_.Collect(false);
     records.insert(0, since_checkpoint_);
     const uint64_t extended_bytes =
-        place_.anchor.checkpoint_pages * kPageBytes + CheckpointBytesFor(records.size());
+        location_.anchor.checkpoint_pages * kPageBytes + CheckpointBytesFor(records.size());
     from_scratch = snapshot_wanted_ || extended_bytes > MaxCheckpointBytes(source_.SnapshotBytes());
   }
   if (from_scratch) {
@@ -85,8 +86,8 @@ Task<Status> Journal::WriteCheckpoint() {
   next_page_ = kAnchorPages;
   data_unflushed_ = data_exposed_ = checkpoint_wanted_ = snapshot_wanted_ = false;
   ++counters_.checkpoints;
-  if (from_scratch) co_return co_await ReplaceCheckpoint(store_, place_, records);
-  co_return co_await ExtendCheckpoint(store_, place_, records);
+  if (from_scratch) co_return co_await ReplaceCheckpoint(store_, location_, records);
+  co_return co_await ExtendCheckpoint(store_, location_, records);
 }
 
 Task<Status> Journal::CommitTo(Mark mark) {
@@ -98,7 +99,7 @@ Task<Status> Journal::CommitTo(Mark mark) {
     committing_ = true;
     const uint64_t pages = SegmentPages(pending_.size());
     const bool fits = pages * kPageBytes <= kMaxSegmentBytes &&
-                      next_page_ + pages <= place_.journal_pages &&
+                      next_page_ + pages <= location_.journal_pages &&
                       since_checkpoint_.size() <= kMaxIncrementBytes;
     Task<Status> write = fits && !checkpoint_wanted_ ? WriteSegment() : WriteCheckpoint();
     const Status status = co_await write;

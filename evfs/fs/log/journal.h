@@ -45,8 +45,8 @@ class Journal {
 
   // `replayed` is what the journal's segments held, less the DataRecords. The first commit is a
   // checkpoint, and must wait until their data is back in its place.
-  void Start(const LogLocation& place, std::optional<std::string> replayed);
-  const LogLocation& place() const { return place_; }
+  void Start(const LogLocation& location, std::optional<std::string> replayed);
+  const LogLocation& location() const { return location_; }
 
   template <typename Body>
   void Append(const Body& body, std::string_view tail = {}) {
@@ -81,7 +81,7 @@ class Journal {
   bool checkpoint_oversized() const;
 
   // How many pages may have data that only the journal holds.
-  uint32_t max_journalled_pages() const { return place_.journal_pages / 4; }
+  uint32_t max_journalled_pages() const { return location_.journal_pages / 4; }
   // The clusters that the journal and checkpoints can come to need, if a snapshot is this large.
   uint64_t ClustersNeeded(uint64_t snapshot_bytes) const;
 
@@ -94,7 +94,7 @@ class Journal {
   BlobStore& store_;
   Source& source_;
   Counters& counters_;
-  LogLocation place_;
+  LogLocation location_;
   uint32_t next_page_ = kAnchorPages;
   std::string pending_;
   std::string since_checkpoint_;

@@ -13,7 +13,7 @@
 namespace evfs::fs {
 
 // A shard's way to the journal. Its records get there in order, and those that are appended between
-// two suspensions are atomic together. Only a commit wakes the first poller.
+// two suspensions are atomic together. None wakes the first poller.
 class JournalLink {
  public:
   // All that it touches.
@@ -64,6 +64,10 @@ class JournalLink {
     return IsPastBarrier(file) ? Finished(failure_) : Commit();
   }
 
+  // Ends once the journal has all that was appended, so that later changes of names follow it.
+  Task<Status> AwaitAppended() {
+    return parts_.journal.Ask([](Journal& /*journal*/) { return Finished(Status()); });
+  }
   Task<Status> Commit();
   // Waits until a change may be appended.
   Task<Status> AdmitChange();

@@ -86,7 +86,7 @@ Status AdoptBlobs(const Census& census, Loaded& loaded, Damage& damage) {
   Volume& volume = *loaded.volume;
   std::vector<BlobInfo> misfits = census.unknown;
   for (const auto& [number, blob] : census.checkpoints) {
-    if (number != loaded.log.place.anchor.checkpoint_number) loaded.strays.push_back(blob);
+    if (number != loaded.log.location.anchor.checkpoint_number) loaded.strays.push_back(blob);
   }
   for (const auto& [label, blob] : census.packs) {
     if (blob.clusters != kPackClusters || !volume.packs.Adopt(label.number, blob.id)) {
@@ -193,20 +193,20 @@ Status CheckInodes(Volume& volume, Damage& damage) {
 Task<Result<Loaded>> Load(BlobStore& store, VolumeOptions options, Damage& damage,
                           const Progress& progress) {
   CO_TRY_ASSIGN(const Census census, TakeCensus(store));
-  LogLocation place;
-  CO_TRY_ASSIGN(place.volume_id, co_await FindVolumeId(store, census, damage));
+  LogLocation location;
+  CO_TRY_ASSIGN(location.volume_id, co_await FindVolumeId(store, census, damage));
   if (census.journal) {
-    place.journal = census.journal->id;
-    place.journal_pages = census.journal->clusters * kClusterPages;
+    location.journal = census.journal->id;
+    location.journal_pages = census.journal->clusters * kClusterPages;
   } else {
     CO_TRY(damage.Report("the journal is missing"));
   }
 
   Loaded loaded;
   loaded.has_super_blob = census.volume_id.has_value();
-  CO_TRY_ASSIGN(loaded.volume, Volume::Create(store, options, place.volume_id));
+  CO_TRY_ASSIGN(loaded.volume, Volume::Create(store, options, location.volume_id));
   Replay replay(*loaded.volume, damage);
-  CO_TRY_ASSIGN(loaded.log, co_await ReadLog(*loaded.volume, place, census.checkpoints, replay,
+  CO_TRY_ASSIGN(loaded.log, co_await ReadLog(*loaded.volume, location, census.checkpoints, replay,
                                              damage, progress));
   loaded.data = std::move(replay.data());
   CO_TRY(AdoptBlobs(census, loaded, damage));

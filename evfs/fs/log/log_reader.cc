@@ -17,19 +17,19 @@ constexpr uint64_t kLookAheadPages = 2 * kMaxSegmentPages;
 
 class LogReader {
  public:
-  LogReader(Volume& volume, LogLocation place, Replay& replay, Damage& damage,
+  LogReader(Volume& volume, LogLocation location, Replay& replay, Damage& damage,
             const Progress& progress)
       : store_(volume.store), replay_(replay), damage_(damage), progress_(progress) {
-    state_.place = place;
+    state_.location = location;
     if (damage.salvaging()) mender_.emplace(volume.tree, replay, damage);
   }
 
   Task<Result<LogState>> Run(const std::map<uint64_t, BlobInfo>& checkpoints) {
-    LogLocation& place = state_.place;
-    SegmentReader journal(store_, place.journal, place.journal_pages, place.volume_id,
+    LogLocation& location = state_.location;
+    SegmentReader journal(store_, location.journal, location.journal_pages, location.volume_id,
                           mender_ ? &state_.unreadable_pages : nullptr);
     CO_TRY_ASSIGN(anchored_, co_await ReadAnchors(journal, state_));
-    Anchor& anchor = place.anchor;
+    Anchor& anchor = location.anchor;
     if (!anchored_) {
       CO_TRY(
           damage_.Report("both anchors of the journal are lost, and with them the latest changes"));
@@ -40,8 +40,8 @@ class LogReader {
     }
 
     if (const auto found = checkpoints.find(anchor.checkpoint_number); found != checkpoints.end()) {
-      place.checkpoint = found->second.id;
-      place.checkpoint_clusters = found->second.clusters;
+      location.checkpoint = found->second.id;
+      location.checkpoint_clusters = found->second.clusters;
       CO_TRY(co_await ReadCheckpoint());
     } else {
       CO_TRY(ReportGap("the checkpoint is missing, and with it all older files"));
@@ -104,12 +104,12 @@ class LogReader {
   // Without an anchor, the checkpoint is taken to end with its last intact segment.
   Task<Status> ReadCheckpoint() {
     constexpr SegmentKind kKind = SegmentKind::kCheckpoint;
-    LogLocation& place = state_.place;
-    const uint64_t number = place.anchor.checkpoint_number;
+    LogLocation& location = state_.location;
+    const uint64_t number = location.anchor.checkpoint_number;
     const uint64_t end =
-        std::min(place.anchor.checkpoint_pages, place.checkpoint_clusters * kClusterPages);
+        std::min(location.anchor.checkpoint_pages, location.checkpoint_clusters * kClusterPages);
     std::set<uint64_t> unreadable;
-    SegmentReader reader(store_, place.checkpoint, end, place.volume_id,
+    SegmentReader reader(store_, location.checkpoint, end, location.volume_id,
                          mender_ ? &unreadable : nullptr);
     Range bad;
     while (bad.end < end) {
@@ -127,24 +127,24 @@ class LogReader {
       }
     }
     if (anchored_) CO_TRY(co_await Salvage(reader, kKind, number, bad));
-    if (std::exchange(place.anchor.checkpoint_pages, end) > end) {
+    if (std::exchange(location.anchor.checkpoint_pages, end) > end) {
       CO_TRY(ReportGap("the checkpoint is cut short"));
     }
     co_return Status();
   }
 
   Task<Status> ReadJournal(SegmentReader& reader) {
-    const uint64_t epoch = state_.place.epoch;
-    const uint64_t pages = state_.place.journal_pages;
+    const uint64_t epoch = state_.location.epoch;
+    const uint64_t pages = state_.location.journal_pages;
     uint64_t& expected = state_.journal_end_page;
     for (uint64_t page = expected;
          page < pages && (mender_ || page < expected + kLookAheadPages);) {
       if (progress_) progress_("journal", page, pages);
       CO_TRY_ASSIGN(const Segment segment, co_await reader.Read(SegmentKind::kJournal, page));
-      if (segment && segment->epoch > state_.place.epoch) {
+      if (segment && segment->epoch > state_.location.epoch) {
         if (anchored_) CO_TRY(ReportGap("the journal is newer than its anchor"));
         // So that a repair starts an epoch which no segment has.
-        state_.place.epoch = segment->epoch;
+        state_.location.epoch = segment->epoch;
       }
       if (!segment || segment->epoch != epoch || !anchored_) {
         ++page;
@@ -179,20 +179,20 @@ Task<Result<bool>> ReadAnchors(SegmentReader& journal, LogState& state) {
     CO_TRY_ASSIGN(const Segment segment, co_await journal.Read(SegmentKind::kAnchor, copy));
     if (!segment || segment->payload.size() != sizeof(Anchor)) continue;
     epochs[copy] = segment->epoch;
-    if (std::exchange(found, true) && segment->epoch <= state.place.epoch) continue;
-    state.place.epoch = segment->epoch;
-    std::memcpy(&state.place.anchor, segment->payload.data(), sizeof(Anchor));
+    if (std::exchange(found, true) && segment->epoch <= state.location.epoch) continue;
+    state.location.epoch = segment->epoch;
+    std::memcpy(&state.location.anchor, segment->payload.data(), sizeof(Anchor));
   }
   for (uint32_t copy = 0; copy < kAnchorPages; ++copy) {
-    if (epochs[copy] != state.place.epoch) state.stale_anchors.push_back(copy);
+    if (epochs[copy] != state.location.epoch) state.stale_anchors.push_back(copy);
   }
   co_return found;
 }
 
-Task<Result<LogState>> ReadLog(Volume& volume, LogLocation place,
+Task<Result<LogState>> ReadLog(Volume& volume, LogLocation location,
                                const std::map<uint64_t, BlobInfo>& checkpoints, Replay& replay,
                                Damage& damage, const Progress& progress) {
-  LogReader reader(volume, place, replay, damage, progress);
+  LogReader reader(volume, location, replay, damage, progress);
   co_return co_await reader.Run(checkpoints);
 }
 

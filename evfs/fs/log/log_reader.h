@@ -20,7 +20,7 @@ namespace evfs::fs {
 using Progress = std::function<void(std::string_view step, uint64_t done, uint64_t total)>;
 
 struct LogState {
-  LogLocation place;
+  LogLocation location;
   // Copies of the anchor that are torn or behind.
   std::vector<uint32_t> stale_anchors;
   // As for Journal::Start().
@@ -34,8 +34,8 @@ struct LogState {
 // Sets the epoch, the anchor and the stale anchors. Gives whether either copy is intact.
 Task<Result<bool>> ReadAnchors(SegmentReader& journal, LogState& state);
 
-// `place` names the volume and its journal; `checkpoints` are the checkpoint blobs, by number.
-Task<Result<LogState>> ReadLog(Volume& volume, LogLocation place,
+// `location` names the volume and its journal; `checkpoints` are the checkpoint blobs, by number.
+Task<Result<LogState>> ReadLog(Volume& volume, LogLocation location,
                                const std::map<uint64_t, BlobInfo>& checkpoints, Replay& replay,
                                Damage& damage, const Progress& progress);
 

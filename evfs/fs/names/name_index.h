@@ -11,7 +11,7 @@ namespace evfs::fs {
 using shm::EntryRef;
 
 // The names in the view: their arena, the hash index and each directory's ring. It knows nothing of
-// what a name means. Owning poller only; change it inside a Change of ViewHeader::names.
+// what a name means. First poller only; change it inside a Change of ViewHeader::names.
 class NameIndex {
  public:
   // A directory's positions stay below this.

@@ -16,9 +16,9 @@ struct Finds {
 
 Task<Status> WriteRepair(Loaded& loaded) {
   Volume& volume = *loaded.volume;
-  LogLocation& place = loaded.log.place;
-  if (!loaded.has_super_blob) CO_TRY(co_await CreateSuperBlob(volume.store, place.volume_id));
-  if (place.journal_pages == 0) CO_TRY(co_await CreateJournal(volume.store, place));
+  LogLocation& location = loaded.log.location;
+  if (!loaded.has_super_blob) CO_TRY(co_await CreateSuperBlob(volume.store, location.volume_id));
+  if (location.journal_pages == 0) CO_TRY(co_await CreateJournal(volume.store, location));
   CO_TRY(co_await Recover(loaded, true));
   CO_TRY(co_await Unmount(volume));
   // The journal is empty now, and a drive replaces a bad sector when it is written.
@@ -26,7 +26,7 @@ Task<Status> WriteRepair(Loaded& loaded) {
   const iovec buffer = blank.as_iovec();
   for (const uint64_t page : loaded.log.unreadable_pages) {
     if (page < kAnchorPages) continue;
-    CO_TRY(co_await volume.store.Write(place.journal, page * kPageBytes, std::span(&buffer, 1)));
+    CO_TRY(co_await volume.store.Write(location.journal, page * kPageBytes, std::span(&buffer, 1)));
   }
   co_return co_await volume.store.Flush();
 }
@@ -49,7 +49,7 @@ Task<Status> Examine(const SalvagedStore& salvaged, SalvageMode mode, bool all_u
   if (mode == SalvageMode::kRepair) {
     CO_TRY(co_await WriteRepair(loaded));
   } else {
-    volume.journal.Start(loaded.log.place, std::nullopt);
+    volume.journal.Start(loaded.log.location, std::nullopt);
   }
   report.problem_count = damage.count();
   report.problems = damage.findings();
@@ -107,7 +107,7 @@ Task<Result<VolumeAge>> ReadAge(Device& device) {
   CO_TRY(loaded.status());
   if (!salvaged.damage.empty()) co_return Status(EUCLEAN, salvaged.damage[0].cause);
   const LogState& log = loaded->log;
-  co_return VolumeAge{log.place.volume_id, {log.place.epoch, log.journal_end_page}};
+  co_return VolumeAge{log.location.volume_id, {log.location.epoch, log.journal_end_page}};
 }
 
 }  // namespace evfs::fs

@@ -141,10 +141,10 @@ Task<Result<std::optional<FoundLog>>> FindLostLog(Device& device, const Salvaged
     SegmentReader reader(store, journal->id, journal->clusters * kClusterPages, *volume_id,
                          &state.unreadable_pages);
     CO_TRY_ASSIGN(const bool anchored, co_await ReadAnchors(reader, state));
-    number = state.place.anchor.checkpoint_number;
+    number = state.location.anchor.checkpoint_number;
     if (!anchored || checkpoints.contains(*number)) co_return std::nullopt;
     label = {.kind = BlobKind::kCheckpoint, .number = *number};
-    clusters = DivideUp(state.place.anchor.checkpoint_pages, kClusterPages);
+    clusters = DivideUp(state.location.anchor.checkpoint_pages, kClusterPages);
   }
   Search search(device, salvaged.unowned, *volume_id, number, progress);
   FoundLog found;

@@ -63,7 +63,7 @@ class Accountant {
 
     const uint32_t block = layout.head(*last).block;
     const BlobId blob = *last < kHeadPages ? volume_.packs.BlobOf(block) : layout.blob()->id;
-    const uint64_t place =
+    const uint64_t blob_page =
         *last < kHeadPages
             ? block % kPackPages
             : uint64_t{layout.clusters().at(*last / kClusterPages).slot} * kClusterPages +
@@ -71,7 +71,7 @@ class Accountant {
     const PageBuffer bytes(kPageBytes);
     const iovec buffer = bytes.as_iovec();
     const Status read =
-        co_await volume_.store.Read(blob, place * kPageBytes, std::span(&buffer, 1));
+        co_await volume_.store.Read(blob, blob_page * kPageBytes, std::span(&buffer, 1));
     const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
     const uint64_t used = read.ok() ? text.find_last_not_of('\0') + 1 : kPageBytes;
     co_return std::max(end_bytes, *last * kPageBytes + used);

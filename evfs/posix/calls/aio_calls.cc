@@ -146,11 +146,11 @@ void Context::Linger(int64_t deadline_ns) {
     Collect();
     return count_ != 0 || queue_.idle();
   };
-  client::YieldBackoff patience = backoff_;
+  client::YieldBackoff backoff = backoff_;
   mutex_.unlock();
-  patience.YieldUntil(ready, deadline_ns);
+  backoff.YieldUntil(ready, deadline_ns);
   mutex_.lock();
-  backoff_ = patience;
+  backoff_ = backoff;
 }
 
 Result<size_t> Context::Take(std::span<io_event> out, int64_t deadline_ns) {

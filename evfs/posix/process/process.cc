@@ -67,4 +67,4 @@ Result<File*> UsableFile(int fd) {
 
 }  // namespace evfs::posix
 
-evfs::client::LockFences* evfs::client::evfs_lock_fences_1() { return &own_lock_fences; }
+evfs::client::LockFences* evfs::client::evfs_lock_fences_2() { return &own_lock_fences; }

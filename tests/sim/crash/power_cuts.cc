@@ -9,8 +9,8 @@ std::string FindLeak(SimEngine& engine) {
   fs::Volume& volume = engine.volume();
   if (const Status status = engine.Run(volume.reclaimer.Reclaim()); !status.ok())
     return status.message();
-  uint64_t clusters = volume.journal.place().journal_pages / kClusterPages +
-                      volume.journal.place().checkpoint_clusters +
+  uint64_t clusters = volume.journal.location().journal_pages / kClusterPages +
+                      volume.journal.location().checkpoint_clusters +
                       volume.packs.count() * fs::kPackClusters;
   uint64_t blocks = 0;
   for (uint32_t number = 1; number < volume.tree.end(); ++number) {

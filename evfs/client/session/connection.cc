@@ -1,0 +1,55 @@
+#include "evfs/client/session/connection.h"
+
+#include <linux/futex.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+
+#include "evfs/base/clock.h"
+#include "evfs/base/cpu.h"
+
+namespace evfs::client {
+
+void Connection::Wake(PollerId poller) {
+  if (poller != kFirstPoller) {
+    shm::Commons::Doorbell& doorbell = commons().doorbells[poller];
+    doorbell.Ring();
+    Kernel(SYS_futex, &doorbell.count, FUTEX_WAKE, INT32_MAX);
+    return;
+  }
+  const long sent = Kernel(SYS_sendto, socket(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, nullptr, 0);
+  if (sent == -EPIPE || sent == -ECONNRESET) broken_ = true;
+}
+
+void Connection::CheckSocket() {
+  pollfd watch = {.fd = socket(), .events = POLLRDHUP, .revents = 0};
+  if (Kernel(SYS_poll, &watch, 1, 0) == 1 && (watch.revents & POLLRDHUP) != 0) broken_ = true;
+}
+
+Status Connection::Sleep(void* word, uint32_t value, int64_t deadline_ns) {
+  // How soon a sleeper notices that the engine has gone.
+  constexpr int64_t kLifeCheckNs = 100 * kMillisecondNs;
+  if (!alive()) return Status(EIO);
+  const timespec until = ToTimespec(std::min(deadline_ns, MonotonicNs() + kLifeCheckNs));
+  // Of the timed waits, only futex_waitv honours SA_RESTART.
+  const futex_waitv wait = {
+      .val = value, .uaddr = reinterpret_cast<uintptr_t>(word), .flags = FUTEX_32, .__reserved = 0};
+  long result = Kernel(SYS_futex_waitv, &wait, 1, 0, &until, CLOCK_MONOTONIC);
+  if (result == -ENOSYS || result == -EPERM) {
+    result = Kernel(SYS_futex, word, FUTEX_WAIT_BITSET, value, &until, 0, FUTEX_BITSET_MATCH_ANY);
+  }
+  if (result == -ETIMEDOUT) CheckSocket();
+  return result == -EINTR ? Status(EINTR) : Status();
+}
+
+void Connection::BackOff(uint32_t tries) {
+  constexpr uint32_t kSpins = 256;
+  if (tries < kSpins) {
+    CpuRelax();
+  } else {
+    Kernel(SYS_sched_yield);
+  }
+}
+
+}  // namespace evfs::client
