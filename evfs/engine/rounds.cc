@@ -124,7 +124,7 @@ Task<Status> Rounds::ApplyChained(Taken taken, fs::FileUse file, fs::Write write
   // The writer has not waited to hear of it.
   if (!status.ok() && taken.allowance_pages) shard_.errors.Latch(*file, status);
   Finish(taken, write, status.code());
-  taken.channel->GiveBack(file->chain.idle() ? 1 : kGiveBackBytes);
+  taken.channel->GiveBack(taken.channel->holds_writes() ? kGiveBackBytes : 1);
   co_return Status();
 }
 
@@ -186,7 +186,9 @@ Task<Status> Rounds::Serve(IncomingCall incoming) {
   const Status status = co_await serve;
   reply.error = status.code();
   Channel& channel = *incoming.channel;
-  channel.consumer.Answer(incoming.call.slot, incoming.call.serial, reply);
+  if (!incoming.has(shm::kCallNoReply)) {
+    channel.consumer.Answer(incoming.call.slot, incoming.call.serial, reply);
+  }
   answered_afar_ |= IsAfar(channel);
   channel.consumer.WakeIfAsleep();
   --channel.calls_in_flight;

@@ -32,6 +32,8 @@ class Channel {
   }
   uint64_t latest_write() const { return writes_done_ + held_.size(); }
 
+  bool holds_writes() const { return !held_.empty(); }
+
   // Writes may end in any order. The ring is given back in order.
   void Finish(uint64_t write) {
     held_[write - writes_done_ - 1] = kFinished;

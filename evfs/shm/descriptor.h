@@ -110,7 +110,7 @@ enum class CallKind : uint16_t {
   // An OFD lock shows process `uid`, if that is not 0. A conflict gives EAGAIN. With kCallWait it
   // may give EDEADLK, and otherwise the bell of thread
   // number `reference` rings once it is worth asking again. A process that closes a descriptor of a
-  // file it has locked must unlock all of it. The answer to an unlock need not be waited for: it
+  // file it has locked must unlock all of it. An unlock need not be waited for: it
   // comes before any call that is made after the unlock was sent.
   kLock,
   // The same arguments. Gives the type of a conflicting lock, or F_UNLCK; with its start in
@@ -161,6 +161,9 @@ inline constexpr uint32_t kSetAtime = 1 << 12;
 inline constexpr uint32_t kSetMtime = 1 << 13;
 inline constexpr uint32_t kCallStores = 1 << 14;
 inline constexpr uint32_t kCallMore = 1 << 15;
+// For any call that is not waited for. Its answer could come after that to the slot's next call,
+// from another poller, and hide it.
+inline constexpr uint32_t kCallNoReply = 1 << 16;
 
 struct Call {
   CallKind kind = CallKind::kAwaitWrites;

@@ -63,6 +63,18 @@ TEST_P(PollersTest, OneQueueHasRequestsInFlightOnBoth) {
                {"calls", "device_requests"});
 }
 
+TEST_P(PollersTest, AnUnlockHidesNoAnswerOfAnotherPoller) {
+  Start(2);
+  EXPECT_TRUE(Succeeds(Preloaded({"/usr/bin/python3", "-c", R"(
+import fcntl, os
+files = [os.open(f"{os.environ['EVFS_MOUNT']}/{n}", os.O_RDWR | os.O_CREAT) for n in range(2)]
+for _ in range(5000):
+    for fd in files:
+        fcntl.lockf(fd, fcntl.LOCK_EX)
+        fcntl.lockf(fd, fcntl.LOCK_UN)
+        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_NORMAL))"})));
+}
+
 TEST_P(PollersTest, StatusAndTopShowEach) {
   Start(3);
   EXPECT_TRUE(

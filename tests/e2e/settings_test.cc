@@ -94,6 +94,7 @@ TEST_P(ConfTest, TheDoctorExaminesEveryMountAndChangesNothing) {
 }
 
 TEST_P(ConfTest, TheDoctorSaysHowToMendEachLack) {
+  environment().erase("EVFS_POLLERS");
   WriteFile(Path("etc/notes"), "no volume\n");
   WriteFile(Path("etc/evfs.conf"),
             "[/a]\ndevice = missing.img\n[/b]\ndevice = notes\n"

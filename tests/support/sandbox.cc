@@ -53,15 +53,14 @@ void WriteFile(const std::string& path, const std::string& content) {
 Sandbox::Sandbox(const std::string& driver, const std::string& parent)
     : directory_(MakeTemporaryDirectory(parent)),
       runtime_directory_(MakeTemporaryDirectory("/tmp")),
-      environment_{
-          {"EVFS_DEVICE", image()},
-          {"EVFS_MOUNT", mount()},
-          {"EVFS_DRIVER", driver},
-          {"EVFS_CACHE", "256M"},
-          {"EVFS_POLLERS", getenv("TEST_POLLERS") != nullptr ? getenv("TEST_POLLERS") : "1"},
-          {"EVFS_RUNTIME_DIR", runtime_directory_},
-          {"XDG_DATA_HOME", Path("data")},
-          {"LC_ALL", "C"}} {
+      environment_{{"EVFS_DEVICE", image()},
+                   {"EVFS_MOUNT", mount()},
+                   {"EVFS_DRIVER", driver},
+                   {"EVFS_CACHE", "256M"},
+                   {"EVFS_RUNTIME_DIR", runtime_directory_},
+                   {"XDG_DATA_HOME", Path("data")},
+                   {"LC_ALL", "C"}} {
+  if (const char* pollers = getenv("TEST_POLLERS")) environment_["EVFS_POLLERS"] = pollers;
   fs::create_directory(kernel_dir());
 }
 

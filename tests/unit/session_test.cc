@@ -29,6 +29,19 @@ TEST_P(SessionTest, WritesFromSeveralRingsApplyInTheOrderOfTheCalls) {
   EXPECT_EQ(ReadFile("file"), expected);
 }
 
+// A thread waits for that before it reuses a ring that a signal handler has jumped out of.
+TEST_P(SessionTest, ARingEmptiesThoughAnothersWriteIsChainedBehindItsLast) {
+  const NodeId file = MakeFile("file", Noise(kPageBytes));
+  Boot(Stop());
+  SimClient other(*engine_);
+  ASSERT_TRUE(IsOk(client_->Write(file, 1, "a")));
+  ASSERT_TRUE(IsOk(other.Write(file, 2, "b")));
+  engine_->Settle();
+  ASSERT_EQ(counters().chained_events, 2U);
+  EXPECT_EQ(client_->ring().head, client_->ring().tail);
+  EXPECT_EQ(other.ring().head, other.ring().tail);
+}
+
 TEST_P(SessionTest, WhatADeadProgramWroteIsKept) {
   const NodeId file = MakeFile("file", "before");
   engine_->Settle();

@@ -51,7 +51,8 @@ Status AwaitLock(Attachment& attachment, OutgoingCall outgoing, int64_t deadline
   }
 }
 
-Status Unlock(Attachment& attachment, const OutgoingCall& outgoing) {
+Status Unlock(Attachment& attachment, OutgoingCall outgoing) {
+  outgoing.call.flags |= shm::kCallNoReply;
   const QueuePairLease queue_pair = attachment.TakeQueuePair(QueuePairUse::kQuick);
   TRY(queue_pair->Send(outgoing));
   queue_pair->WakeEngine();
