@@ -37,6 +37,17 @@ std::array<double, 2> BusyNs(Place& place) {
   return {pollers.at(0).at("busy_ns").get<double>(), pollers.at(1).at("busy_ns").get<double>()};
 }
 
+// These are spread over both pollers, so only what the first does beyond the second counts.
+double ShareOfSmallFiles(Place& place) {
+  place.Reset();
+  const auto before = BusyNs(place);
+  place.Run({test::Program("many_files"), "make", place.folder(), "50000"});
+  const auto after = BusyNs(place);
+  const double first = after[0] - before[0];
+  const double second = after[1] - before[1];
+  return 100 * (first - second) / (first + second);
+}
+
 Figures SerialShares(Place& place) {
   const std::string usual = std::exchange(place.sandbox().environment()["EVFS_POLLERS"], "2");
   Checked(place.sandbox().StopEngine());
@@ -56,6 +67,7 @@ Figures SerialShares(Place& place) {
     const double first = after[0] - before[0];
     shares.emplace_back(100 * first / (first + after[1] - before[1]));
   }
+  shares.emplace_back(ShareOfSmallFiles(place));
   place.sandbox().environment()["EVFS_POLLERS"] = usual;
   Checked(place.sandbox().StopEngine());
   return shares;
@@ -70,6 +82,7 @@ std::vector<Case> PollerCases() {
     shares.rows.push_back({fmt::format("first poller's share of {}", workload.name), "%",
                            workload.has_goal ? AtMost(10) : Goal()});
   }
+  shares.rows.push_back({"first poller's share of making small files", "%"});
   return {shares};
 }
 

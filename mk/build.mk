@@ -126,7 +126,8 @@ $(ENGINE_ARCHIVE) $(CHOSEN_ARCHIVE):
 	@rm -f $@
 	$(Q)$(AR) qcs $@ $(filter %.o,$^)
 
-$(BUILD)/evfs: $(call objects,$(CLI_SOURCES)) $(ENGINE_ARCHIVE)
+# The linker keeps the first copy of an inline function, which must not be an unoptimised one.
+$(BUILD)/evfs: $(call objects,$(ENGINE_SOURCES) $(CLI_SOURCES)) $(call stamp,link)
 	$(call link,$(ENGINE_LIBS))
 
 $(BUILD)/libevfs.so: $(PRELOAD_OBJECTS) evfs/posix/exports.map $(call stamp,link)

@@ -101,10 +101,19 @@ bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t now_ns) {
          (now_ns < answers_until_ns_ && awaits_answer());
 }
 
+// The rest of a step takes several times as long as an empty round, and a call would wait for it.
+Rounds::Work Pacer::PollRings() {
+  constexpr int kRoundsForCall = 8;
+  int rounds = counted_ns_ < calls_until_ns_ && in_flight_ == 0 ? kRoundsForCall : 1;
+  Rounds::Work work = poller_.Poll();
+  while (work.calls + work.writes == 0 && --rounds != 0) work = poller_.Poll();
+  return work;
+}
+
 void Pacer::Step() {
   shm::Cell<int32_t>& cpu = view_.header().pollers[id_].cpu;
   if (const int32_t here = sched_getcpu(); here != cpu) cpu = here;
-  const Rounds::Work work = poller_.Poll();
+  const Rounds::Work work = PollRings();
   const bool device_busy = RunTasks();
   const int64_t now_ns = MonotonicNs();
   if (std::exchange(ran_tasks_, false) || work.calls + work.writes != 0 ||

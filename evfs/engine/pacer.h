@@ -20,6 +20,7 @@ class Pacer {
   void Step();
 
  private:
+  Rounds::Work PollRings();
   bool RunTasks();
   bool ShouldSpin(const Rounds::Work& work, int64_t now_ns);
   void LetWritesGather();
