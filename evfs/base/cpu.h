@@ -6,6 +6,8 @@
 namespace evfs {
 
 inline constexpr size_t kCacheLineBytes = 64;
+// Processors fetch lines in pairs, so a read of one can take the other from its writer.
+inline constexpr size_t kLinePairBytes = 2 * kCacheLineBytes;
 
 // One step of a spin.
 inline void CpuRelax() {

@@ -79,7 +79,7 @@ void PageCache::AddFrames(const FrameLot& lot) {
 
 void PageCache::Link(FrameId frame, uint32_t inode, uint32_t page) {
   shm::Frame& shared = view_.frame(frame);
-  shm::Cell<FrameId>& bucket = view_.page_bucket(inode, page);
+  shm::Cell<FrameId>& bucket = index_.bucket(inode, page);
   shared.inode = inode;
   shared.page = page;
   shared.next_in_bucket = bucket;
@@ -98,7 +98,7 @@ void PageCache::Link(FrameId frame, uint32_t inode, uint32_t page) {
 void PageCache::Unlink(FrameId frame) {
   shm::Frame& shared = view_.frame(frame);
   const uint32_t inode = shared.inode;
-  shm::Cell<FrameId>* link = &view_.page_bucket(inode, shared.page);
+  shm::Cell<FrameId>* link = &index_.bucket(inode, shared.page);
   while (*link != frame) link = &view_.frame(*link).next_in_bucket;
   *link = shared.next_in_bucket;
   if (state(frame) != State::kFilling) shared.version.BeginChange();

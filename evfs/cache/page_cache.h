@@ -50,22 +50,27 @@ class PageCache {
   }
 
   PageCache(shm::View view, shm::Commons* commons, Page* pages, PollerId poller, Counters& counters)
-      : view_(view), commons_(commons), counters_(counters), pages_(pages), share_(view, poller) {}
+      : view_(view),
+        index_(view.page_index(poller)),
+        commons_(commons),
+        counters_(counters),
+        pages_(pages),
+        share_(view, poller) {}
 
-  FrameId Find(uint32_t inode, uint32_t page) const { return view_.FindFrame(inode, page); }
+  FrameId Find(uint32_t inode, uint32_t page) const { return view_.FindFrame(index_, inode, page); }
   Page& page(FrameId frame) { return pages_[frame]; }
   State state(FrameId frame) const { return pages_[frame].state; }
   uint32_t page_number(FrameId frame) const { return view_.frame(frame).page; }
   std::byte* bytes(FrameId frame) const { return view_.frame_bytes(frame); }
   void Touch(FrameId frame) { commons_->touched(frame) = 1; }
-  // For a store that is coming, in this order.
-  void PrefetchBucket(uint32_t inode, uint64_t offset_bytes) const {
-    __builtin_prefetch(&view_.page_bucket(inode, offset_bytes / kPageBytes));
+  // For a store that is coming, in this order. GCC drops a call that only prefetches.
+  [[gnu::always_inline]] void PrefetchBucket(uint32_t inode, uint64_t offset_bytes) const {
+    __builtin_prefetch(&index_.bucket(inode, offset_bytes / kPageBytes));
   }
-  void PrefetchFrame(uint32_t inode, uint64_t offset_bytes) const {
-    __builtin_prefetch(&view_.frame(view_.page_bucket(inode, offset_bytes / kPageBytes)));
+  [[gnu::always_inline]] void PrefetchFrame(uint32_t inode, uint64_t offset_bytes) const {
+    __builtin_prefetch(&view_.frame(index_.bucket(inode, offset_bytes / kPageBytes)));
   }
-  void PrefetchBytes(uint32_t inode, uint64_t offset_bytes) const {
+  [[gnu::always_inline]] void PrefetchBytes(uint32_t inode, uint64_t offset_bytes) const {
     const FrameId frame = Find(inode, offset_bytes / kPageBytes);
     if (frame == 0) return;
     PrefetchForWrite(&pages_[frame]);
@@ -129,6 +134,7 @@ class PageCache {
   void Unlink(FrameId frame);
 
   shm::View view_;
+  const shm::View::PageIndex index_;
   shm::Commons* commons_;
   Counters& counters_;
   Page* const pages_;

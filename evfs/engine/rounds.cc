@@ -157,14 +157,14 @@ void Rounds::ApplyWrites(size_t count) {
   const PageCache& cache = shard_.cache;
   for (size_t index = 0; index < count; ++index) {
     // Each step of a lookup is fetched a few writes before the next one needs it.
-    const auto fetch = [&](size_t steps, void (PageCache::*step)(uint32_t, uint64_t) const) {
-      if (index + steps * kPrefetchWrites >= count) return;
-      const shm::Descriptor& ahead = batch[index + steps * kPrefetchWrites].descriptor;
-      (cache.*step)(ahead.node.inode, ahead.offset_bytes);
+    const auto ahead = [&](size_t steps) -> const shm::Descriptor& {
+      return batch[std::min(index + steps * kPrefetchWrites, count - 1)].descriptor;
     };
-    fetch(3, &PageCache::PrefetchBucket);
-    fetch(2, &PageCache::PrefetchFrame);
-    fetch(1, &PageCache::PrefetchBytes);
+    if (index + kPrefetchWrites < count) {
+      cache.PrefetchBucket(ahead(3).node.inode, ahead(3).offset_bytes);
+      cache.PrefetchFrame(ahead(2).node.inode, ahead(2).offset_bytes);
+      cache.PrefetchBytes(ahead(1).node.inode, ahead(1).offset_bytes);
+    }
     Apply(batch[index]);
     batch[index].channel->GiveBack(kGiveBackBytes, kWakeBytes);
   }

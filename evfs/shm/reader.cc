@@ -107,7 +107,8 @@ Answer Reader::ReadAttributes(NodeId node, Attributes& attributes) const {
 
 bool Reader::CopyFromPage(uint32_t inode, uint64_t offset_bytes, std::span<std::byte> piece) const {
   const auto page = static_cast<uint32_t>(offset_bytes / kPageBytes);
-  const FrameId id = view_.FindFrame(inode, page);
+  const FrameId id =
+      view_.FindFrame(view_.page_index(view_.sharding().OwnerOf(inode)), inode, page);
   if (id == 0) return false;
   const Frame& frame = view_.frame(id);
   const uint32_t seen = frame.version.BeginRead();

@@ -69,7 +69,7 @@ struct Ring {
 };
 
 // One thread's way to the engine. One user at a time; it can pass from thread to thread.
-struct Channel {
+struct alignas(kLinePairBytes) Channel {
   // A futex: the thread sets it to 1 before it sleeps, and the engine clears it and wakes it.
   alignas(kCacheLineBytes) std::atomic<uint32_t> asleep;
   // Where the thread last was. Neither side spins for one that is on its own processor.

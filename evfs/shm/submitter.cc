@@ -17,10 +17,23 @@ Submitter::Submitter(View view, Commons* commons, SessionMemory& session, uint32
   }
 }
 
-void Submitter::Publish(const Descriptor& descriptor) {
+[[gnu::always_inline]] inline void Submitter::Publish(const Descriptor& descriptor) {
   if (start_ != end_->tail)
     end_->ring->bytes[end_->tail % kRingBytes] = static_cast<std::byte>(Op::kWrap);
-  std::memcpy(end_->ring->bytes + start_ % kRingBytes, &descriptor, sizeof(descriptor));
+  // Field by field. A wide load of what narrow stores have just made waits for all earlier stores,
+  // and those into the ring wait for the poller's core.
+  auto& record = *reinterpret_cast<volatile Descriptor*>(end_->ring->bytes + start_ % kRingBytes);
+  record.op = descriptor.op;
+  record.flags = descriptor.flags;
+  record.cost_pages = descriptor.cost_pages;
+  record.payload_bytes = descriptor.payload_bytes;
+  record.node.inode = descriptor.node.inode;
+  record.node.generation = descriptor.node.generation;
+  record.offset_bytes = descriptor.offset_bytes;
+  record.ticket = descriptor.ticket;
+  record.time_ns = descriptor.time_ns;
+  record.description = descriptor.description;
+  record.description_serial = descriptor.description_serial;
   // If a signal handler jumps out from here on, the next record publishes this one too.
   std::atomic_signal_fence(std::memory_order_release);
   end_->tail = start_ + RecordBytes(descriptor.payload_bytes);
@@ -29,7 +42,7 @@ void Submitter::Publish(const Descriptor& descriptor) {
 }
 
 // The most space that the write can need, beyond what this channel has paid for already.
-uint32_t Submitter::CostPages(const Descriptor& write) {
+[[gnu::always_inline]] inline uint32_t Submitter::CostPages(const Descriptor& write) {
   Memo& memo = end_->memo;
   if ((write.flags & kWriteAppend) != 0) {
     // Wherever appends land, they need their own length and at most one cluster more.
@@ -55,7 +68,7 @@ uint32_t Submitter::CostPages(const Descriptor& write) {
   return pages;
 }
 
-void Submitter::Mark(const Descriptor& write, uint64_t count) {
+[[gnu::always_inline]] inline void Submitter::Mark(const Descriptor& write, uint64_t count) {
   std::atomic<uint64_t>* const marks = commons_->marks[LaneOf(write.node.inode)];
   const uint64_t end = DivideUp(write.offset_bytes + write.payload_bytes, kPageBytes);
   for (uint64_t page = write.offset_bytes / kPageBytes; page < end; ++page) {

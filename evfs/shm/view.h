@@ -63,7 +63,7 @@ struct ViewHeader {
   std::atomic<uint32_t> writer_epoch;
 
   // Guards every Entry, the name buckets, and each inode's `parent` and `entry`.
-  alignas(kCacheLineBytes) Version names;
+  alignas(kLinePairBytes) Version names;
   Cell<uint32_t> name_buckets;
 
   struct alignas(kCacheLineBytes) Poller {
@@ -71,7 +71,8 @@ struct ViewHeader {
     std::atomic<uint32_t> sleep;
     // Where it last was.
     Cell<int32_t> cpu;
-  } pollers[kMaxPollers];
+  };
+  alignas(kLinePairBytes) Poller pollers[kMaxPollers];
 
   // Per lane: every write that was complete when the lane's counter had this value is applied, or
   // waits in the chain of an inode that is marked kInodeChained.
@@ -104,12 +105,20 @@ class View {
     return *At<Entry>(geometry_.entries_offset + uint64_t{ref} * kEntryUnitBytes);
   }
 
-  // Neighbouring pages get neighbouring buckets, which keeps a file's part of the index compact.
-  Cell<FrameId>& page_bucket(uint32_t inode, uint32_t page) const {
-    const uint64_t index = MixBits(uint64_t{inode} << 32 | page / kClusterPages) + page;
-    const uint64_t first = uint64_t{sharding().OwnerOf(inode)} * geometry_.page_buckets;
-    return At<Cell<FrameId>>(
-        geometry_.page_buckets_offset)[first + (index & (geometry_.page_buckets - 1))];
+  // One poller's hash table of its cached pages.
+  struct PageIndex {
+    // Neighbouring pages get neighbouring buckets, which keeps a file's part of it compact.
+    Cell<FrameId>& bucket(uint32_t inode, uint32_t page) const {
+      return buckets[(MixBits(uint64_t{inode} << 32 | page / kClusterPages) + page) & mask];
+    }
+
+    Cell<FrameId>* buckets;
+    uint32_t mask;
+  };
+  PageIndex page_index(PollerId poller) const {
+    return {At<Cell<FrameId>>(geometry_.page_buckets_offset) +
+                uint64_t{poller} * geometry_.page_buckets,
+            geometry_.page_buckets - 1};
   }
   Frame& frame(FrameId id) const { return At<Frame>(geometry_.frames_offset)[id]; }
   std::byte* frame_bytes(FrameId id) const {
@@ -117,8 +126,8 @@ class View {
   }
 
   // Exact for the inode's poller. For a program it is a hint that the frame's version must confirm.
-  FrameId FindFrame(uint32_t inode, uint32_t page) const {
-    FrameId id = page_bucket(inode, page);
+  FrameId FindFrame(PageIndex index, uint32_t inode, uint32_t page) const {
+    FrameId id = index.bucket(inode, page);
     for (uint32_t steps = 0; id != 0 && steps <= geometry_.frames; ++steps) {
       const Frame& candidate = frame(id);
       if (candidate.page == page && candidate.inode == inode) return id;

@@ -26,7 +26,8 @@ bool SeemsCached(const File& file, uint64_t offset_bytes, uint64_t length_bytes)
   const uint64_t end_bytes =
       std::min<uint64_t>(offset_bytes + length_bytes, view.inode(inode).size_bytes);
   for (uint64_t page = offset_bytes / kPageBytes; page * kPageBytes < end_bytes; ++page) {
-    if (view.FindFrame(inode, page) == 0) return false;
+    if (view.FindFrame(view.page_index(view.sharding().OwnerOf(inode)), inode, page) == 0)
+      return false;
   }
   return true;
 }
