@@ -20,6 +20,11 @@
 #include "evfs/bdev/spdk_nvme.h"
 #include "evfs/bdev/spdk_pmem_bdev.h"
 
+#ifdef __SANITIZE_THREAD__
+// DPDK's heap passes memory from thread to thread under a lock that TSan cannot see.
+extern "C" const char* __tsan_default_suppressions() { return "race:^malloc_elem_"; }
+#endif
+
 namespace evfs::spdk {
 namespace {
 

@@ -19,6 +19,7 @@ class AnyDeviceTest : public VolumeTest {
   void TearDown() override {
     if (IsSkipped()) return;
     EXPECT_TRUE(Succeeds(Evfs({"stop"})));
+    EXPECT_EQ(EngineLog().find("Sanitizer"), std::string::npos);
     if (HasFailure()) ADD_FAILURE() << EngineLog();
   }
 

@@ -65,6 +65,7 @@ void VolumeTest::TearDown() {
   EXPECT_NE(access(mount().c_str(), F_OK), 0) << "a call on the mount reached the kernel";
   const std::string log = EngineLog();
   EXPECT_EQ(log.find("internal error"), std::string::npos);
+  EXPECT_EQ(log.find("Sanitizer"), std::string::npos);
   if (HasFailure()) std::cout << "--- engine log\n" << log;
 }
 
