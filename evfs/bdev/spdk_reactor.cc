@@ -7,6 +7,7 @@
 #include <spdk/event.h>
 #include <spdk/thread.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -122,6 +123,8 @@ struct Worker {
   Application& application;
   size_t index;
   spdk_poller* poller = nullptr;
+  bool finished = false;
+  uint64_t thread_id = 0;
 };
 
 struct Application {
@@ -130,13 +133,34 @@ struct Application {
   Surroundings surroundings = {};
   std::vector<Worker> workers = {};
   std::atomic<size_t> running = reactors.size();
+  // A thread that ends puts its messages back in a ring, where it spins for all who began before
+  // it. With more reactors than processors that can take minutes, so one ends at a time.
+  std::atomic<bool> one_is_ending = false;
 };
 
+void AwaitThreadsEnd(void* context, void* /*unused*/) {
+  auto& worker = *static_cast<Worker*>(context);
+  if (spdk_thread_get_by_id(worker.thread_id) == nullptr) {
+    worker.application.one_is_ending = false;
+  } else {
+    spdk_event_call(spdk_event_allocate(worker.index, AwaitThreadsEnd, context, nullptr));
+  }
+}
+
 int Poll(void* context) {
-  auto& [application, index, poller] = *static_cast<Worker*>(context);
-  if (application.reactors[index].poller()) return SPDK_POLLER_BUSY;
+  auto& [application, index, poller, finished, thread_id] = *static_cast<Worker*>(context);
+  finished = finished || !application.reactors[index].poller();
+  if (!finished) return SPDK_POLLER_BUSY;
+  if (index != 0 && application.one_is_ending.exchange(true)) {
+    usleep(1000);
+    return SPDK_POLLER_IDLE;
+  }
   spdk_poller_unregister(&poller);
-  if (index != 0) spdk_thread_exit(spdk_get_thread());
+  if (index != 0) {
+    thread_id = spdk_thread_get_id(spdk_get_thread());
+    spdk_thread_exit(spdk_get_thread());
+    AwaitThreadsEnd(context, nullptr);
+  }
   if (--application.running == 0) {
     ForwardLoggedErrors(false);
     spdk_app_stop(0);
