@@ -64,6 +64,8 @@ struct Case {
 
 std::vector<Case> DataCases();
 std::vector<Case> NameCases();
+std::vector<Case> SequenceCases();
+std::vector<Case> PacedCases();
 std::vector<Case> FioCases();
 std::vector<Case> DatabaseCases();
 std::vector<Case> ProgramCases();

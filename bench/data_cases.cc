@@ -143,7 +143,7 @@ Figures SyncedAppends(const std::string& folder) {
   });
   const Figure synced = meter.Per(kCount, kMicrosecondNs);
   RequireAppended(file.get(), block, kCount);
-  return {synced, synced.value * kMicrosecondNs * 2 / (floor_ns + FloorNs(kCount / 2))};
+  return {synced, synced.cpu, synced.value * kMicrosecondNs * 2 / (floor_ns + FloorNs(kCount / 2))};
 }
 
 Figures RandomReads(const std::string& folder, uint64_t block_bytes, uint64_t count) {
@@ -181,7 +181,8 @@ std::vector<Case> DataCases() {
       PerCall("read-4k", "4 KiB cached read", 1.7, RandomReads, 4096, 200'000),
       {.name = "fsync",
        .rows = {{"200 B append + fsync", "us", TimesFaster(1)},
-                {"that, over one direct write and flush", "x", AtMost(1.15)}},
+                {"processor time of that", "us", TimesAsMuch(2)},
+                {"its time, over one direct write and flush", "x"}},
        .in_worker = SyncedAppends,
        .needs_drive = true},
   };

@@ -1,4 +1,5 @@
 // fio: the job files in bench/fio, and a stream larger than the cache.
+#include <map>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
@@ -42,18 +43,18 @@ Figure FigureOf(const Json& job) {
   return figure;
 }
 
-// `goal_of` is given a job's name. With `tails`, each job that has a goal has it for its p99 too.
-Case FromJobFile(const std::string& name, Goal (*goal_of)(const std::string&), bool tails = false) {
+using Goals = std::map<std::string, double>;
+
+// The goals are by job: how many times faster it must be, and the same for its p99.
+Case FromJobFile(const std::string& name, const Goals& goals, const Goals& tails = {}) {
   Case made{.name = "fio-" + name, .rows = {}, .slow = true};
   made.needs_drive = name == "direct" || name == "sync";
-  const auto has_tail = [=](const std::string& job) {
-    return tails && goal_of(job).kind != Goal::Kind::kNone;
-  };
   const std::vector<std::string> jobs = MeasuredJobs(name);
   for (const std::string& job : jobs) {
-    made.rows.push_back({"fio " + name + " " + job, "ns", goal_of(job)});
-    if (has_tail(job))
-      made.rows.push_back({"fio " + name + " " + job + ", p99", "ns", goal_of(job)});
+    const std::string title = "fio " + name + " " + job;
+    made.rows.push_back({title, "ns", goals.contains(job) ? TimesFaster(goals.at(job)) : Goal()});
+    if (tails.contains(job))
+      made.rows.push_back({title + ", p99", "ns", TimesFaster(tails.at(job))});
   }
   made.in_driver = [=](Place& place) {
     const Json results = RunFio(place, {JobFile(name)});
@@ -61,7 +62,7 @@ Case FromJobFile(const std::string& name, Goal (*goal_of)(const std::string&), b
     for (size_t index = 0; index < jobs.size(); ++index) {
       // The first job lays the file out.
       const Figure figure = figures.emplace_back(FigureOf(results.at(index + 1)));
-      if (has_tail(jobs[index])) figures.emplace_back(figure.p99);
+      if (tails.contains(jobs[index])) figures.emplace_back(figure.p99);
     }
     return figures;
   };
@@ -96,22 +97,14 @@ Figures Stream(Place& place) {
 }  // namespace
 
 std::vector<Case> FioCases() {
+  const Goals writes = {{"write-64", 1}, {"write-4k", 1}, {"write-16k", 1}, {"write-64k", 1}};
+  const Goals direct = {{"read-4k", 1.1}, {"read-4k-libaio-32", 1}, {"write-4k", 1},
+                        {"read-1m", 1},   {"write-1m", 1},          {"write-4k-libaio-32", 0.9}};
   return {
-      FromJobFile(
-          "buffered",
-          [](const std::string& job) {
-            return job.starts_with("write") && job != "write-1m" ? TimesFaster(1) : Goal();
-          },
-          true),
-      FromJobFile("direct",
-                  [](const std::string& job) {
-                    return job.ends_with("4k") || job.ends_with("libaio-32") ? TimesFaster(0.9)
-                                                                             : Goal();
-                  }),
-      FromJobFile("sync", [](const std::string& /*job*/) { return Goal(); }),
-      FromJobFile(
-          "jobs",
-          [](const std::string& job) { return job.ends_with("8-jobs") ? TimesFaster(1) : Goal(); }),
+      FromJobFile("buffered", writes, writes),
+      FromJobFile("direct", direct, {{"read-4k", 0.8}}),
+      FromJobFile("sync", {}),
+      FromJobFile("jobs", {{"read-8-jobs", 1}, {"write-8-jobs", 1}, {"mixed-8-jobs", 1}}),
       {.name = "stream",
        .rows = {{"write 10x the cache, against direct I/O", "ms", TimesFaster(0.9)},
                 {"cold read of that, against direct I/O", "ms", TimesFaster(0.9)},

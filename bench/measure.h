@@ -4,6 +4,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
@@ -27,6 +28,16 @@ inline UniqueFd Open(const std::string& path, int flags) {
   UniqueFd file(open(path.c_str(), flags, 0644));
   Require(file.valid(), "open failed");
   return file;
+}
+
+// Writes 200 bytes that hold `stamp`, and reads them.
+inline void RequireReadBack(int fd, uint64_t stamp, uint64_t offset_bytes) {
+  std::array<uint64_t, 25> written{stamp};
+  written.back() = stamp;
+  decltype(written) found;
+  Require(pwrite(fd, &written, sizeof(written), offset_bytes) == sizeof(written) &&
+              pread(fd, &found, sizeof(found), offset_bytes) == sizeof(found) && found == written,
+          "wrong data");
 }
 
 inline double Median(std::vector<double> values) {

@@ -1,4 +1,4 @@
-// Calls on names, with absolute paths.
+// Calls on names, with absolute paths unless stated.
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -50,8 +50,25 @@ Figures LookUp(const std::string& folder) {
   return {stat_figure, opens.Per(kCalls)};
 }
 
+Figures LookUpRelative(const std::string& folder) {
+  constexpr uint32_t kFiles = 20'000;
+  constexpr uint32_t kCalls = 300'000;
+  Require(chdir(folder.c_str()) == 0, "chdir failed");
+  const std::vector<std::string> names = Paths("file-", kFiles);
+  for (const std::string& name : names) Open(name, O_WRONLY | O_CREAT);
+  Random random;
+  Meter meter;
+  meter.Repeat(kCalls, [&](uint64_t /*step*/) {
+    struct stat info;
+    Require(stat(names[random.Below(kFiles)].c_str(), &info) == 0 && S_ISREG(info.st_mode),
+            "stat failed");
+  });
+  return {meter.Per(kCalls)};
+}
+
 // Calls `call` for each number below `count`, shared among that many processes.
-Figure Spread(uint32_t processes, uint32_t count, const std::function<void(uint64_t)>& call) {
+Figure Spread(const std::string& folder, uint32_t processes, uint32_t count,
+              const std::function<void(uint64_t)>& call) {
   Meter meter;
   if (processes == 1) meter.Repeat(count, call);
   for (uint32_t process = 0; process < processes && processes > 1; ++process) {
@@ -60,6 +77,9 @@ Figure Spread(uint32_t processes, uint32_t count, const std::function<void(uint6
     _exit(0);
   }
   for (int status = 0; wait(&status) > 0;) Require(status == 0, "a process failed");
+  // It shows the last change, so none is left waiting in a ring.
+  struct stat info;
+  Require(stat(folder.c_str(), &info) == 0, "stat failed");
   return meter.Per(count);
 }
 
@@ -69,7 +89,7 @@ Figures ChangeNames(const std::string& folder, uint32_t processes) {
   const std::vector<std::string> second = Paths(folder + "/second-", kFiles);
   Figures figures;
   const auto measure = [&](const char* prefix, uint32_t left, const auto& call) {
-    figures.push_back(Spread(processes, kFiles, call));
+    figures.push_back(Spread(folder, processes, kFiles, call));
     RequireEntries(folder, prefix, left);
   };
   RequireEntries(folder, "", 0);
@@ -130,6 +150,9 @@ std::vector<Case> NameCases() {
       {.name = "stat",
        .rows = {{"stat", "ns", TimesFaster(6)}, {"open + close", "ns", TimesFaster(2.5)}},
        .in_worker = LookUp},
+      {.name = "stat-relative",
+       .rows = {{"stat of a relative name among 20,000", "ns", TimesFaster(6)}},
+       .in_worker = LookUpRelative},
       NamesFrom(1),
       NamesFrom(2),
       NamesFrom(4),

@@ -56,7 +56,7 @@ std::string ShowGoal(Goal goal) {
     case Kind::kAdds:
       return fmt::format("at most {} more", goal.value);
     case Kind::kAtMost:
-      return fmt::format("at most {}", goal.value);
+      return fmt::format("at most {:.3g}", goal.value);
     default:
       return "";
   }

@@ -145,7 +145,7 @@ $(E2E_TESTS): $(call objects,$(E2E_SOURCES)) $(call stamp,link)
 	$(call link,$(GTEST_LIBS) -lfmt)
 
 $(BENCH): $(call objects,$(BENCH_SOURCES)) $(call stamp,link)
-	$(call link,-lfmt)
+	$(call link,-lsqlite3 -lfmt)
 
 # Only in the second make that `make fuzz` starts, which uses clang.
 .PHONY: run-fuzzers
