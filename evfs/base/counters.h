@@ -8,6 +8,7 @@ namespace evfs {
 struct Counters {
   uint64_t writes = 0;
   uint64_t calls = 0;
+  uint64_t predictions = 0;
   uint64_t chained_events = 0;
   uint64_t cache_full_waits = 0;
   uint64_t pages_filled = 0;
@@ -25,6 +26,7 @@ struct Counters {
   static void ForEach(Visit visit) {
     visit("writes", &Counters::writes);
     visit("calls", &Counters::calls);
+    visit("predictions", &Counters::predictions);
     visit("chained_events", &Counters::chained_events);
     visit("cache_full_waits", &Counters::cache_full_waits);
     visit("pages_filled", &Counters::pages_filled);

@@ -28,7 +28,8 @@ constexpr std::pair<Key, std::string SettingFlags::*> kFlags[] = {
     {Key::kDirtyRatio, &SettingFlags::dirty_ratio},
     {Key::kPollers, &SettingFlags::pollers},
     {Key::kCpus, &SettingFlags::cpus},
-    {Key::kLogLevel, &SettingFlags::log_level}};
+    {Key::kLogLevel, &SettingFlags::log_level},
+    {Key::kSpin, &SettingFlags::spin}};
 
 // A setting's text, and the name by which the user gave it.
 struct Given {
@@ -149,6 +150,11 @@ Status Apply(Key key, const Given& given, Settings& settings) {
       TRY_ASSIGN(settings.cpus, ParseCpus(given));
       break;
     }
+    case Key::kSpin:
+      settings.spin_ns = IsSpelling(text, "always") ? INT64_MAX : ParseDurationNs(text);
+      if (!settings.spin_ns)
+        return given.Refuse("is not a time; give one such as 200us, or always");
+      break;
   }
   return {};
 }
@@ -310,6 +316,7 @@ void ExportSettings(const Settings& settings) {
   Export(Key::kCpus, fmt::format("{}", fmt::join(settings.cpus, ",")));
   Export(Key::kSpdkConf, settings.spdk_conf);
   Export(Key::kLogLevel, std::string(kLogLevelNames[static_cast<size_t>(settings.log_level)]));
+  Export(Key::kSpin, settings.spin_ns ? fmt::format("{}ns", *settings.spin_ns) : "");
 }
 
 }  // namespace evfs

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,6 +33,9 @@ struct Settings {
   // The processor that each poller is pinned to. Empty if they are not pinned.
   std::vector<int> cpus = {};
   LogLevel log_level = LogLevel::kInfo;
+  // How long a poller stays awake after any work, or INT64_MAX for ever. Without it, that depends
+  // on the work.
+  std::optional<int64_t> spin_ns = {};
 };
 
 // What the command line gave. Empty for a flag that was left out.
@@ -44,6 +48,7 @@ struct SettingFlags {
   std::string pollers = {};
   std::string cpus = {};
   std::string log_level = {};
+  std::string spin = {};
 };
 
 struct MountSetting {

@@ -29,11 +29,12 @@ enum class SettingKey : uint8_t {
   kCpus,
   kSpdkConf,
   kLogLevel,
+  kSpin,
 };
 // In that order. A key's variable is its name in capitals after "EVFS_".
-inline constexpr std::array<std::string_view, 10> kSettingNames = {
-    "device",  "mount", "device_cache_safe", "driver",   "cache", "dirty_ratio",
-    "pollers", "cpus",  "spdk_conf",         "log_level"};
+inline constexpr std::array<std::string_view, 11> kSettingNames = {
+    "device",  "mount", "device_cache_safe", "driver",    "cache", "dirty_ratio",
+    "pollers", "cpus",  "spdk_conf",         "log_level", "spin"};
 
 // Writes a mount's path with a terminator, and without doubled or final slashes. Gives null, or
 // what is wrong with it and how to mend that.

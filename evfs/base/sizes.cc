@@ -62,6 +62,26 @@ Result<uint64_t> ParseSize(std::string_view setting, std::string_view text) {
   return *count * *unit_bytes;
 }
 
+std::optional<int64_t> ParseDurationNs(std::string_view text) {
+  // The micro sign and the Greek letter look alike.
+  constexpr std::pair<std::string_view, int64_t> kUnits[] = {{"ns", 1},
+                                                             {"us", kMicrosecondNs},
+                                                             {"\u00b5s", kMicrosecondNs},
+                                                             {"\u03bcs", kMicrosecondNs},
+                                                             {"ms", kMillisecondNs},
+                                                             {"s", kSecondNs}};
+  const std::string_view digits = text.substr(0, text.find_first_not_of("0123456789"));
+  const std::string_view unit = TrimBlanks(text.substr(digits.size()));
+  const std::optional<uint64_t> count = ParseNumber(digits);
+  if (count == 0 && unit.empty()) return 0;
+  for (const auto& [name, unit_ns] : kUnits) {
+    if (count && IsSpelling(unit, name) && *count <= uint64_t{INT64_MAX} / unit_ns) {
+      return *count * unit_ns;
+    }
+  }
+  return std::nullopt;
+}
+
 std::string FormatSize(uint64_t bytes) {
   constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   size_t power = 0;

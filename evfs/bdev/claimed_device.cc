@@ -70,6 +70,7 @@ class ClaimedDevice final : public ForwardingDevice {
   }
 
   bool evicted() const override { return !eviction_.ok(); }
+  int64_t lease_end_ns() const override { return lease_end_ns_; }
   bool keeps_records() const override { return true; }
 
   Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) override {

@@ -73,6 +73,16 @@ class Device {
     write_allowed_ = std::move(allowed);
   }
 
+  // The kernel's file that has the same bytes at the same offsets, if there is one.
+  struct KernelFile {
+    int fd = -1;
+    // It is to be mapped, not read.
+    bool is_memory = false;
+  };
+  virtual KernelFile kernel_file() const { return {}; }
+  // By CLOCK_BOOTTIME. Until then no other engine can have written.
+  virtual int64_t lease_end_ns() const { return INT64_MAX; }
+
   virtual uint64_t size_bytes() const = 0;
 
   virtual Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) = 0;

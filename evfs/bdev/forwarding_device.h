@@ -18,6 +18,8 @@ class ForwardingDevice : public Device {
   void CloseChannel() override { device_->CloseChannel(); }
   bool evicted() const override { return device_->evicted(); }
   bool keeps_records() const override { return device_->keeps_records(); }
+  KernelFile kernel_file() const override { return device_->kernel_file(); }
+  int64_t lease_end_ns() const override { return device_->lease_end_ns(); }
 
   uint64_t size_bytes() const override { return device_->size_bytes(); }
   Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) override {

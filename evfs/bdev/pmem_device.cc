@@ -29,6 +29,7 @@ class PmemDevice final : public Device {
   explicit PmemDevice(std::unique_ptr<PmemMapping> mapping) : mapping_(std::move(mapping)) {}
 
   uint64_t size_bytes() const override { return mapping_->size_bytes(); }
+  KernelFile kernel_file() const override { return {mapping_->fd(), true}; }
   Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) override {
     return Transfer(IoDirection::kRead, offset_bytes, buffers);
   }

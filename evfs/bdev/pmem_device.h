@@ -28,6 +28,7 @@ class PmemMapping {
   ~PmemMapping();
 
   uint64_t size_bytes() const { return RoundDown(bytes_.size(), kPageBytes); }
+  int fd() const { return file_.fd.get(); }
   bool is_pmem() const { return is_pmem_; }
   void Transfer(IoDirection direction, uint64_t offset_bytes, std::span<const iovec> buffers);
   // A fence on real persistent memory. Elsewhere it is msync(), which blocks.

@@ -63,6 +63,7 @@ class UringDevice final : public Device {
   void CloseChannel() override { channels_->reset(); }
 
   uint64_t size_bytes() const override { return size_bytes_; }
+  KernelFile kernel_file() const override { return {file_.get(), false}; }
   int wait_fd() const override { return (*channels_)->ring.ring_fd; }
   size_t in_flight() const override { return *channels_ ? (*channels_)->in_ring : 0; }
 

@@ -29,6 +29,8 @@ class BlobData {
   // As on a Device. A transfer may cross clusters; one past the blob's end gives EINVAL.
   virtual Task<Status> Read(BlobId id, uint64_t offset_bytes, std::span<const iovec> buffers) = 0;
   virtual Task<Status> Write(BlobId id, uint64_t offset_bytes, std::span<const iovec> buffers) = 0;
+  // Where a page of the blob lies on the device. The rest of its cluster is in a row with it.
+  virtual Task<Result<uint64_t>> Locate(BlobId id, uint64_t offset_bytes) = 0;
 
  protected:
   ~BlobData() = default;

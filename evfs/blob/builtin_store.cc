@@ -79,11 +79,11 @@ Task<Status> BuiltinStore::DeleteBlob(BlobId id) {
 
 Task<Status> BuiltinStore::TransferPiece(IoDirection direction, BlobId id, uint64_t offset_bytes,
                                          std::span<const iovec> buffers) {
-  const uint64_t at = Locate(id, offset_bytes).device_offset_bytes;
+  const uint64_t at = FindExtent(id, offset_bytes).device_offset_bytes;
   return evfs::Transfer(guard(), direction, at, buffers);
 }
 
-BuiltinStore::DeviceExtent BuiltinStore::Locate(BlobId id, uint64_t offset_bytes) const {
+BuiltinStore::DeviceExtent BuiltinStore::FindExtent(BlobId id, uint64_t offset_bytes) const {
   const RunEnd& end =
       *std::ranges::upper_bound(*run_ends_[RootOfId(id)], offset_bytes, {}, &RunEnd::blob_bytes);
   const uint64_t left_bytes = end.blob_bytes - offset_bytes;

@@ -39,14 +39,17 @@ class BuiltinStore final : public GuardedStore {
   Task<Status> ResizeBlob(BlobId id, uint64_t clusters) override;
   Task<Status> DeleteBlob(BlobId id) override;
   uint64_t PieceBytes(BlobId id, uint64_t offset_bytes) const override {
-    return Locate(id, offset_bytes).contiguous_bytes;
+    return FindExtent(id, offset_bytes).contiguous_bytes;
   }
   Task<Status> TransferPiece(IoDirection direction, BlobId id, uint64_t offset_bytes,
                              std::span<const iovec> buffers) override;
+  Task<Result<uint64_t>> LocatePage(BlobId id, uint64_t offset_bytes) override {
+    return Finished<Result<uint64_t>>(FindExtent(id, offset_bytes).device_offset_bytes);
+  }
   // The masks are never written, so there is nothing to save.
   Task<Status> Unload() override { return Finished(Status()); }
 
-  DeviceExtent Locate(BlobId id, uint64_t offset_bytes) const;
+  DeviceExtent FindExtent(BlobId id, uint64_t offset_bytes) const;
   Task<Status> Persist(BlobRecord record);
   Task<Status> WriteMetadataPage(uint32_t index, Page page);
   void Publish(BlobRecord record);

@@ -126,6 +126,14 @@ Task<Status> GuardedStore::TransferInPieces(IoDirection direction, BlobId id, ui
   co_return co_await pieces.Join();
 }
 
+Task<Result<uint64_t>> GuardedStore::Locate(BlobId id, uint64_t offset_bytes) {
+  if (!Exists(id)) co_return Status(ENOENT);
+  if (offset_bytes % kPageBytes != 0 || offset_bytes >= ClustersOf(id) * kClusterBytes) {
+    co_return Status(EINVAL);
+  }
+  co_return co_await LocatePage(id, offset_bytes);
+}
+
 Task<Status> GuardedStore::Close() {
   const Status unloaded = co_await Unload();
   const Status closed = co_await guard_->Close();

@@ -32,6 +32,7 @@ class GuardedStore : public BlobStore {
   Task<Status> Write(BlobId id, uint64_t offset_bytes, std::span<const iovec> buffers) final {
     return Transfer(IoDirection::kWrite, id, offset_bytes, buffers);
   }
+  Task<Result<uint64_t>> Locate(BlobId id, uint64_t offset_bytes) final;
   Task<Status> OpenChannel() override { return guard_->OpenChannel(); }
   void CloseChannel() override { guard_->CloseChannel(); }
   Task<Status> Flush() final { return guard_->Flush(); }
@@ -50,10 +51,11 @@ class GuardedStore : public BlobStore {
   virtual Task<Result<BlobId>> CreateBlob(const std::string& label, uint64_t clusters) = 0;
   virtual Task<Status> ResizeBlob(BlobId id, uint64_t clusters) = 0;
   virtual Task<Status> DeleteBlob(BlobId id) = 0;
-  // These two are for any poller. The most that one TransferPiece() at this offset may move.
+  // These three are for any poller. The most that one TransferPiece() at this offset may move.
   virtual uint64_t PieceBytes(BlobId id, uint64_t offset_bytes) const = 0;
   virtual Task<Status> TransferPiece(IoDirection direction, BlobId id, uint64_t offset_bytes,
                                      std::span<const iovec> buffers) = 0;
+  virtual Task<Result<uint64_t>> LocatePage(BlobId id, uint64_t offset_bytes) = 0;
   virtual Task<Status> Unload() = 0;
 
  private:

@@ -42,6 +42,10 @@ SpdkBsDevice::SpdkBsDevice(Device& device) : spdk_bs_dev{}, device_(device) {
 template <IoDirection kDirection>
 void SpdkBsDevice::OnData(spdk_bs_dev* base, spdk_io_channel*, iovec* buffers, int count,
                           uint64_t page, uint32_t, spdk_bs_dev_cb_args* reply) {
+  if (buffers->iov_base == nullptr && buffers->iov_len != 0) {
+    reinterpret_cast<Probe*>(buffers)->device_offset_bytes = page * kPageBytes;
+    return reply->cb_fn(reply->channel, reply->cb_arg, 0);
+  }
   const std::span<const iovec> list(buffers, count);
   Detach(Of(base).Reply(Transfer(Of(base).device_, kDirection, page * kPageBytes, list), reply));
 }

@@ -19,6 +19,13 @@ class SpdkBsDevice : public spdk_bs_dev {
   SpdkBsDevice(const SpdkBsDevice&) = delete;
   SpdkBsDevice& operator=(const SpdkBsDevice&) = delete;
 
+  // Blobstore does not say where a page lies. A read of one into this buffer moves nothing, and
+  // gives that.
+  struct Probe {
+    iovec buffer{nullptr, kPageBytes};
+    uint64_t device_offset_bytes = 0;
+  };
+
   // While set, the super block reads as clean, so that a load trusts the masks.
   void ShowAsClean(bool clean) { show_as_clean_ = clean; }
   // The device's own Status for an errno value that came back through Blobstore.

@@ -203,6 +203,13 @@ class SpdkStore final : public GuardedStore {
     co_return device_.Explain(co_await done);
   }
 
+  Task<Result<uint64_t>> LocatePage(BlobId id, uint64_t offset_bytes) override {
+    SpdkBsDevice::Probe probe;
+    CO_TRY(
+        co_await TransferPiece(IoDirection::kRead, id, offset_bytes, std::span(&probe.buffer, 1)));
+    co_return probe.device_offset_bytes;
+  }
+
   SpdkBsDevice device_;
   spdk_blob_store* store_ = nullptr;
   PerPoller<std::optional<Channel>> channels_;

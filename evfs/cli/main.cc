@@ -22,6 +22,7 @@ constexpr const char* kFooter =
   EVFS_DRIVER       spdk or builtin (spdk if it is built)
   EVFS_POLLERS      number of pollers (1)
   EVFS_CPUS         a processor for each poller, as in 0,4-6 (not pinned)
+  EVFS_SPIN         how long an idle poller spins, as in 200us, or always (by its work)
   EVFS_LOG_LEVEL    error, warning, info or debug (info)
   EVFS_SPDK_CONF    SPDK's JSON configuration, for bdev:NAME
   EVFS_DEVICE_CACHE_SAFE  1 if a bdev that cannot flush keeps its cache in a power cut (0)
@@ -58,6 +59,8 @@ void AddEngineFlags(CLI::App* command, SettingFlags& flags) {
           "Dirty share of the cache that starts write-back (EVFS_DIRTY_RATIO)");
   AddText(command, "--pollers", "N", flags.pollers, "Number of pollers (EVFS_POLLERS)");
   AddText(command, "--cpus", "LIST", flags.cpus, "A processor for each poller (EVFS_CPUS)");
+  AddText(command, "--spin", "TIME", flags.spin,
+          "How long an idle poller spins, such as 200us, or always (EVFS_SPIN)");
   AddText(command, "--log-level", "LEVEL", flags.log_level,
           "error, warning, info or debug (EVFS_LOG_LEVEL)");
 }

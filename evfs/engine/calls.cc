@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "evfs/engine/predictions.h"
 #include "evfs/fs/names/attributes.h"
 #include "evfs/fs/names/listing.h"
 #include "evfs/fs/names/names.h"
@@ -21,6 +22,7 @@ Task<Status> ServeMake(fs::Volume& volume, const IncomingCall& incoming, shm::Re
   const fs::NewNode node{call.mode, call.uid, call.gid, call.device, incoming.other_name()};
   CO_TRY_ASSIGN(reply.node, co_await fs::Make(volume, name, node, incoming.descriptor.time_ns));
   if (open) incoming.rings->shared.references[call.reference].Hold(reply.node);
+  if (open && call.name_bytes != 0) RenewSpares(volume, *incoming.channel);
   co_return Status();
 }
 
@@ -81,14 +83,6 @@ Task<Status> ServeBufferCall(const CallContext& context, const IncomingCall& inc
 
 }  // namespace
 
-Result<Buffer> IncomingCall::buffer() const {
-  if (call.length_bytes > shm::kMaxTransferBytes ||
-      call.buffer_offset > shm::kBufferBytes - call.length_bytes) {
-    return Status(EINVAL);
-  }
-  return Buffer(channel->consumer.buffer() + call.buffer_offset, call.length_bytes);
-}
-
 Task<Status> ServeCall(const CallContext& context, const IncomingCall& incoming,
                        shm::Reply& reply) {
   fs::Volume& volume = context.volume;
@@ -126,8 +120,8 @@ Task<Status> ServeCall(const CallContext& context, const IncomingCall& incoming,
     case CallKind::kAssignDescriptions:
       return Finished(
           context.descriptions.Assign(incoming.rings->session, call.reference, call.length_bytes));
-    case CallKind::kAwaitSearch:
-      // A search never suspends.
+    case CallKind::kAwaitNames:
+      // The round has applied them, and a search never suspends.
       return Finished(Status());
     default:
       return Finished(Status(ENOSYS));

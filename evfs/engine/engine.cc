@@ -1,5 +1,7 @@
 #include "evfs/engine/engine.h"
 
+#include <fcntl.h>
+
 #include "evfs/fs/mount.h"
 
 namespace evfs::engine {
@@ -12,6 +14,25 @@ Engine::Engine(fs::Volume& volume, Device* device)
   for (const auto& shard : volume.shards) {
     pollers_.push_back(std::make_unique<Poller>(context, *shard, hooks));
   }
+  if (device != nullptr) OfferDevice();
+}
+
+// It is opened anew, so that it can neither write nor keep the device's lock.
+void Engine::OfferDevice() {
+  PublishLease();
+  const Device::KernelFile file = device_->kernel_file();
+  if (file.fd < 0) return;
+  const int flags = O_RDONLY | O_CLOEXEC | (fcntl(file.fd, F_GETFL) & O_DIRECT);
+  device_reader_ = UniqueFd(open(fmt::format("/proc/self/fd/{}", file.fd).c_str(), flags));
+  if (!device_reader_.valid()) return;
+  volume_.view.header().device = {
+      file.is_memory ? shm::DeviceAccess::kMapped : shm::DeviceAccess::kDirect,
+      device_->size_bytes()};
+}
+
+void Engine::PublishLease() {
+  shm::Cell<int64_t>& published = volume_.view.header().lease_end_ns;
+  if (const int64_t end_ns = device_->lease_end_ns(); end_ns != published) published = end_ns;
 }
 
 Task<Status> Engine::Start() {

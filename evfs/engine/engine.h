@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "evfs/base/unique_fd.h"
 #include "evfs/engine/poller.h"
 #include "evfs/engine/session_table.h"
 
@@ -28,12 +29,19 @@ class Engine {
 
   fs::Volume& volume() { return volume_; }
   Device* device() { return device_; }
+  // A read-only descriptor of it for programs, or -1.
+  int device_reader() const { return device_reader_.get(); }
+  // Call it often.
+  void PublishLease();
   SessionTable& sessions() { return sessions_; }
   Poller& poller(PollerId id) { return *pollers_[id]; }
 
  private:
+  void OfferDevice();
+
   fs::Volume& volume_;
   Device* const device_;
+  UniqueFd device_reader_;
   shm::Life life_;
   std::vector<std::unique_ptr<Poller>> pollers_;
   SessionTable sessions_;

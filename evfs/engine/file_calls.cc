@@ -7,6 +7,7 @@
 #include "evfs/fs/data/direct.h"
 #include "evfs/fs/data/extents.h"
 #include "evfs/fs/data/sync.h"
+#include "evfs/shm/reader.h"
 
 namespace evfs::engine {
 namespace {
@@ -47,8 +48,12 @@ Task<Status> Sync(fs::Shard& shard, fs::File& file, const IncomingCall& incoming
 Task<Status> ServeRead(fs::Shard& shard, fs::File& file, const IncomingCall& incoming,
                        shm::Reply& reply) {
   CO_TRY_ASSIGN(const Buffer buffer, incoming.buffer());
-  if (incoming.has(shm::kCallDirect)) PrepareForDevice(incoming, buffer);
   const uint64_t offset_bytes = incoming.descriptor.offset_bytes;
+  if (incoming.has(shm::kCallDirect | shm::kCallLocate)) {
+    const bool located = co_await shard.extents.Publish(file, offset_bytes);
+    if (located && incoming.has(shm::kCallLocate)) co_return Status(EAGAIN);
+  }
+  if (incoming.has(shm::kCallDirect)) PrepareForDevice(incoming, buffer);
   Task<Result<uint64_t>> read = incoming.has(shm::kCallDirect)
                                     ? fs::ReadDirect(shard, file, offset_bytes, buffer)
                                     : shard.reads.Read(file, offset_bytes, buffer);
@@ -95,6 +100,18 @@ Task<Status> ServeAppend(fs::Shard& shard, fs::File& file, const IncomingCall& i
   co_return Status();
 }
 
+// Whether its records, or its commit, must follow a prediction that the first poller has yet to
+// see.
+bool MustFollowNames(const fs::Shard& shard, CallKind kind) {
+  return (kind == CallKind::kSync || shm::MayChangeSize(kind)) && shard.owner != kFirstPoller &&
+         !shm::Reader(shard.view, &shard.commons).IsLaneCurrent(shm::kNamesLane);
+}
+
+Task<Status> AwaitNames(fs::Volume& volume) {
+  co_await volume.clients->AwaitRound();
+  co_return Status();
+}
+
 // On the first poller: what a call that is meant for regular files gives on anything else.
 Task<Status> ServeOnSpecial(fs::Volume& volume, CallKind kind, shm::NodeId node) {
   if (!volume.tree.Exists(node) || volume.tree.IsRegular(node.inode)) co_return Status(ENOENT);
@@ -116,6 +133,7 @@ Task<Status> ServeFileCall(fs::Shard& shard, OnFirstPoller<fs::Volume> volume,
   if (call.kind == CallKind::kAwaitWrites && shard.files.Find(descriptor.node) == nullptr) {
     co_return Status();
   }
+  if (MustFollowNames(shard, call.kind)) CO_TRY(co_await volume.Ask(&AwaitNames));
   fs::File* const regular = shard.files.Open(descriptor.node);
   if (regular == nullptr) {
     co_return co_await volume.Ask([kind = call.kind, node = descriptor.node](fs::Volume& whole) {

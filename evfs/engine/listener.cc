@@ -148,6 +148,9 @@ void Listener::Greet(Connection& connection, const shm::Hello& hello) {
   switch (hello.kind) {
     case shm::HelloKind::kMapping:
       return answers_.Spawn(AnswerMapping(std::move(socket), hello.node));
+    case shm::HelloKind::kDevice:
+      if (engine_.device_reader() < 0) return SendWelcome(socket.get(), Refusal(ENODEV));
+      return SendWelcome(socket.get(), {}, std::array{engine_.device_reader()});
     case shm::HelloKind::kStatus:
       return answers_.Spawn(AnswerStatus(std::move(socket)));
     case shm::HelloKind::kSync:

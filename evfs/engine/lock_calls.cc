@@ -18,13 +18,13 @@ Result<Lock> LockOf(const IncomingCall& incoming) {
   const Range range{begin, endless ? UINT64_MAX : begin + call.length_bytes};
   const uint32_t description = incoming.descriptor.description;
   if (incoming.has(shm::kCallFlock)) {
-    return Lock{{LockOwner::kFlock, description}, call.mode, {0, UINT64_MAX}, 0, description};
+    return Lock{{LockKind::kFlock, description}, call.mode, {0, UINT64_MAX}, 0, description};
   }
   if (incoming.has(shm::kCallOfdLock)) {
     const int32_t pid = call.uid != 0 ? static_cast<int32_t>(call.uid) : -1;
-    return Lock{{LockOwner::kDescription, description}, call.mode, range, pid, description};
+    return Lock{{LockKind::kDescription, description}, call.mode, range, pid, description};
   }
-  return Lock{{LockOwner::kProcess, incoming.rings->session.lock_owner},
+  return Lock{{LockKind::kProcess, incoming.rings->session.lock_owner},
               call.mode,
               range,
               incoming.rings->session.shared.pid,
@@ -62,11 +62,17 @@ Task<Status> ServeLockCall(const CallContext& context, const IncomingCall& incom
     co_return Status();
   }
 
+  if (call.kind == CallKind::kLock && call.mode == F_UNLCK) {
+    const Result<Lock> unlock = LockOf(incoming);
+    const Status status =
+        unlock.ok() ? locks.TrySet(node, *unlock, *waiter.session) : unlock.status();
+    if (incoming.has(shm::kCallNoReply)) ++waiter.session->permits.unlocks_served;
+    co_return status;
+  }
   if (!context.volume.tree.Exists(node)) co_return Status(ENOENT);
   CO_TRY_ASSIGN(const Lock wanted, LockOf(incoming));
-  if (call.kind == CallKind::kLock && wanted.type == F_UNLCK) co_return locks.TrySet(node, wanted);
   // The caller may know that the holder has died before the poller does.
-  if (!incoming.has(shm::kCallWait) && locks.FindConflict(node, wanted)) {
+  if (!incoming.has(shm::kCallWait) && locks.Test(node, wanted)) {
     co_await context.volume.clients->NoticeDeaths();
   }
   // The last round of a process that is gone must not leave a lock, or a wish for one, behind.
@@ -74,8 +80,8 @@ Task<Status> ServeLockCall(const CallContext& context, const IncomingCall& incom
   if (call.kind == CallKind::kLock && incoming.has(shm::kCallWait)) {
     co_return locks.SetOrWish(node, wanted, waiter, context.volume.shards[kFirstPoller]->now_ns);
   }
-  if (call.kind == CallKind::kLock) co_return locks.TrySet(node, wanted);
-  Describe(locks.FindConflict(node, wanted), reply);
+  if (call.kind == CallKind::kLock) co_return locks.TrySet(node, wanted, *waiter.session);
+  Describe(locks.Test(node, wanted), reply);
   co_return Status();
 }
 

@@ -12,14 +12,28 @@ namespace {
 
 uint64_t KeyOf(shm::NodeId node) { return std::bit_cast<uint64_t>(node); }
 
-bool Conflict(const Lock& held, const Lock& wanted) {
-  return held.owner != wanted.owner &&
-         (held.owner.kind == LockOwner::kFlock) == (wanted.owner.kind == LockOwner::kFlock) &&
-         (held.type == F_WRLCK || wanted.type == F_WRLCK) && held.range.begin < wanted.range.end &&
-         wanted.range.begin < held.range.end;
+}  // namespace
+
+Locks::Locks(shm::Commons& commons)
+    : commons_(commons),
+      permits_(commons, [this](shm::NodeId node, const Lock& held) { Replace(node, held); }) {}
+
+std::optional<Lock> Locks::Test(shm::NodeId node, const Lock& wanted) {
+  if (wanted.type == F_UNLCK) return std::nullopt;
+  permits_.Recall(node, [&wanted](const Lock& permit) { return Conflict(permit, wanted); });
+  const std::optional<Lock> conflict = FindConflict(node, wanted);
+  if (!conflict) return conflict;
+  // It is shown merged with its neighbours.
+  permits_.Recall(node,
+                  [&conflict](const Lock& permit) { return permit.owner == conflict->owner; });
+  return FindConflict(node, wanted);
 }
 
-}  // namespace
+bool Locks::KeepsAny(shm::NodeId node, LockOwner owner) const {
+  const auto found = by_node_.find(KeyOf(node));
+  return found != by_node_.end() &&
+         std::ranges::find(found->second, owner, &Lock::owner) != found->second.end();
+}
 
 std::optional<Lock> Locks::FindConflict(shm::NodeId node, const Lock& wanted) const {
   const auto found = by_node_.find(KeyOf(node));
@@ -33,7 +47,7 @@ std::optional<Lock> Locks::FindConflict(shm::NodeId node, const Lock& wanted) co
 void Locks::Count(const Lock& lock, int change) {
   if (lock.description == 0 || lock.description >= shm::kMaxDescriptions) return;
   shm::Description& through = commons_.descriptions[lock.description];
-  (lock.owner.kind == LockOwner::kProcess ? through.process_locks : through.own_locks) += change;
+  (lock.owner.kind == LockKind::kProcess ? through.process_locks : through.own_locks) += change;
 }
 
 // Cuts the range out of the owner's locks, and merges the new one with its neighbours.
@@ -89,23 +103,34 @@ void Locks::WakeWaiters(shm::NodeId node) {
   });
 }
 
-Status Locks::TrySet(shm::NodeId node, const Lock& wanted) {
+Status Locks::TrySet(shm::NodeId node, const Lock& wanted, shm::SessionMemory& session) {
+  const bool unlocks = wanted.type == F_UNLCK;
+  permits_.Recall(node, [&](const Lock& permit) {
+    return permit.owner == wanted.owner ? Overlap(permit.range, wanted.range)
+                                        : !unlocks && Conflict(permit, wanted);
+  });
   const bool blocked = FindConflict(node, wanted).has_value();
-  if (!blocked) {
+  const auto is_rival = [&](const Wish& wish) {
+    return wish.node == node && Conflict(wish.wanted, wanted);
+  };
+  const bool permitted = !blocked && !unlocks && std::ranges::none_of(wishes_, is_rival) &&
+                         permits_.Grant(session.permits, node, wanted);
+  if (!blocked && !permitted) {
     Replace(node, wanted);
-  } else if (wanted.owner.kind == LockOwner::kFlock) {
+  } else if (permitted || wanted.owner.kind == LockKind::kFlock) {
     // flock() gives up the old lock before it asks for the new one.
     Replace(node, {wanted.owner, F_UNLCK, wanted.range});
   }
+  permits_.SetComplete(node, wanted.owner, !KeepsAny(node, wanted.owner));
   WakeWaiters(node);
   return Status(blocked ? EAGAIN : 0);
 }
 
 bool Locks::WouldDeadlock(shm::NodeId node, Lock wanted, int64_t now_ns) const {
   const LockOwner asker = wanted.owner;
-  for (size_t steps = 0; asker.kind == LockOwner::kProcess && steps <= wishes_.size(); ++steps) {
+  for (size_t steps = 0; asker.kind == LockKind::kProcess && steps <= wishes_.size(); ++steps) {
     const std::optional<Lock> holder = FindConflict(node, wanted);
-    if (!holder || holder->owner.kind != LockOwner::kProcess) return false;
+    if (!holder || holder->owner.kind != LockKind::kProcess) return false;
     if (holder->owner == asker) return true;
     // A wish that is not renewed is that of a thread which has jumped out of its wait.
     const auto next = std::ranges::find_if(wishes_, [&](const Wish& wish) {
@@ -120,7 +145,7 @@ bool Locks::WouldDeadlock(shm::NodeId node, Lock wanted, int64_t now_ns) const {
 
 Status Locks::SetOrWish(shm::NodeId node, const Lock& wanted, Waiter waiter, int64_t now_ns) {
   wishes_.remove_if([waiter](const Wish& wish) { return wish.waiter == waiter; });
-  if (TrySet(node, wanted).ok()) return {};
+  if (TrySet(node, wanted, *waiter.session).ok()) return {};
   if (WouldDeadlock(node, wanted, now_ns)) return Status(EDEADLK);
   wishes_.push_back({node, wanted, waiter, now_ns});
   return Status(EAGAIN);
@@ -131,18 +156,22 @@ void Locks::Cancel(shm::NodeId node, Waiter waiter) {
   WakeWaiters(node);
 }
 
-void Locks::CancelAll(const shm::SessionMemory& session) {
+void Locks::EndSession(shm::SessionMemory& session) {
+  permits_.RecallFrom(session.permits);
   wishes_.remove_if([&session](const Wish& wish) { return wish.waiter.session == &session; });
 }
 
 void Locks::Release(shm::NodeId node, uint32_t description) {
-  for (const LockOwner::Kind kind : {LockOwner::kDescription, LockOwner::kFlock}) {
-    Replace(node, {{kind, description}, F_UNLCK, {0, UINT64_MAX}});
+  for (const LockKind kind : {LockKind::kDescription, LockKind::kFlock}) {
+    const LockOwner owner{kind, description};
+    permits_.Recall(node, [owner](const Lock& permit) { return permit.owner == owner; });
+    Replace(node, {owner, F_UNLCK, {0, UINT64_MAX}});
   }
   WakeWaiters(node);
 }
 
 void Locks::Revoke(const std::function<bool(LockOwner)>& chosen) {
+  permits_.RecallEverywhere([&chosen](const Lock& permit) { return chosen(permit.owner); });
   for (auto it = by_node_.begin(); it != by_node_.end();) {
     auto& [key, locks] = *it;
     if (std::erase_if(locks, [&](const Lock& held) { return chosen(held.owner); }) != 0) {

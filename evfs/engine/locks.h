@@ -7,39 +7,18 @@
 #include <optional>
 #include <vector>
 
-#include "evfs/base/range_set.h"
 #include "evfs/base/result.h"
+#include "evfs/engine/permits.h"
 #include "evfs/shm/commons.h"
 #include "evfs/shm/node.h"
 #include "evfs/shm/session.h"
 
 namespace evfs::engine {
 
-struct LockOwner {
-  // The first two conflict with each other; flock() locks only with their own kind.
-  enum Kind : uint8_t { kProcess, kDescription, kFlock };
-
-  Kind kind = kProcess;
-  // A session's lock owner, or the number of a description.
-  uint64_t id = 0;
-
-  friend bool operator==(LockOwner, LockOwner) = default;
-};
-
-struct Lock {
-  LockOwner owner;
-  // F_RDLCK, F_WRLCK or F_UNLCK.
-  uint32_t type = 0;
-  // To infinity if it ends at UINT64_MAX.
-  Range range;
-  int32_t pid = 0;
-  // The one that it was taken through, or 0.
-  uint32_t description = 0;
-};
-
 // Advisory locks, as Linux has them. No call waits here: a thread leaves a wish, sleeps on a bell
 // in its session, and asks again when that rings. So a waiter holds no channel, and no lock is
-// granted to one that has stopped waiting. First poller only.
+// granted to one that has stopped waiting. A lock that nobody else wants is held under a permit,
+// and the rest are kept here. First poller only.
 class Locks {
  public:
   struct Waiter {
@@ -50,23 +29,24 @@ class Locks {
   };
 
   // It keeps the counts of locks in the commons' descriptions.
-  explicit Locks(shm::Commons& commons) : commons_(commons) {}
+  explicit Locks(shm::Commons& commons);
 
   // A lock of another owner that is in the way.
-  std::optional<Lock> FindConflict(shm::NodeId node, const Lock& wanted) const;
+  std::optional<Lock> Test(shm::NodeId node, const Lock& wanted);
   // EAGAIN on a conflict.
-  Status TrySet(shm::NodeId node, const Lock& wanted);
+  Status TrySet(shm::NodeId node, const Lock& wanted, shm::SessionMemory& session);
   // The same, and a conflict leaves a wish. EDEADLK if processes would wait for each other.
   Status SetOrWish(shm::NodeId node, const Lock& wanted, Waiter waiter, int64_t now_ns);
 
   // The thread waits no longer. If its bell had rung, the turn passes on.
   void Cancel(shm::NodeId node, Waiter waiter);
-  void CancelAll(const shm::SessionMemory& session);
+  // Drops its wishes, and keeps the locks that it holds under permits.
+  void EndSession(shm::SessionMemory& session);
   // For a description that has been closed.
   void Release(shm::NodeId node, uint32_t description);
   // For owners that were cut off. Their counts stay, since they may not know.
   void Revoke(const std::function<bool(LockOwner)>& chosen);
-  bool empty() const { return by_node_.empty(); }
+  bool empty() const { return by_node_.empty() && permits_.empty(); }
 
  private:
   struct Wish {
@@ -76,6 +56,9 @@ class Locks {
     int64_t asked_ns = 0;
   };
 
+  // Permits that are in its way must have been recalled, as they are for every wish.
+  std::optional<Lock> FindConflict(shm::NodeId node, const Lock& wanted) const;
+  bool KeepsAny(shm::NodeId node, LockOwner owner) const;
   bool WouldDeadlock(shm::NodeId node, Lock wanted, int64_t now_ns) const;
   void Count(const Lock& lock, int change);
   void Replace(shm::NodeId node, Lock wanted);
@@ -85,6 +68,7 @@ class Locks {
   std::map<uint64_t, std::vector<Lock>> by_node_;
   // Oldest first.
   std::list<Wish> wishes_;
+  Permits permits_;
 };
 
 }  // namespace evfs::engine

@@ -18,6 +18,8 @@ constexpr int64_t kYieldAfterNs = 3 * kMicrosecondNs;
 // one of at least 400 MB/s. For less, the core is of more use to the program's other threads.
 constexpr int64_t kStreamBytesPerMicrosecond = 400;
 constexpr int64_t kStreamSpinNs = 40 * kMicrosecondNs;
+// A prediction counts as a write of this much.
+constexpr int64_t kPredictionBytes = 4 * kKiB;
 // Another poller that has asked for something, such as a commit, is likely to ask again.
 constexpr int64_t kMessageSpinNs = 100 * kMicrosecondNs;
 // A futex cannot wait for the device too.
@@ -29,13 +31,15 @@ constexpr uint64_t kGatheredBytes = 32 * kKiB;
 
 }  // namespace
 
-Pacer::Pacer(Engine& engine, Listener* listener, Device& device, Driver& driver)
+Pacer::Pacer(Engine& engine, Listener* listener, Device& device, Driver& driver,
+             std::optional<int64_t> spin_ns)
     : poller_(engine.poller(id_)),
       view_(engine.volume().view),
       doorbell_(engine.volume().commons.doorbells[id_]),
       listener_(listener),
       device_(device),
       driver_(driver),
+      spin_ns_(spin_ns),
       counted_ns_(MonotonicNs()) {
   mailbox_.SetWaker([listener, &doorbell = doorbell_] {
     listener != nullptr ? listener->Wake() : shm::WakeByDoorbell(doorbell);
@@ -64,6 +68,8 @@ void Pacer::LetWritesGather() {
 }
 
 void Pacer::AnnounceSleep() {
+  follower_.Follow();
+  view_.header().pollers[id_].cpu = sched_getcpu();
   if (listener_ == nullptr) doorbell_count_ = doorbell_.Count();
   if (++sleeps_ == 0) ++sleeps_;
   mailbox_.AnnounceSleep();
@@ -86,13 +92,27 @@ void Pacer::Sleep(int64_t now_ns) {
 
 // A thread on this processor cannot go on until the poller sleeps, so only the others count.
 bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t now_ns) {
-  if (poller_.TakeAnsweredAfar()) calls_until_ns_ = now_ns + kSpinNs;
+  const Rounds::Answers answers = poller_.TakeAnswers();
+  follower_.Note(work, answers, now_ns);
+  if (spin_ns_) {
+    if (answers.count + work.calls + work.writes != 0 || std::exchange(got_message_, false)) {
+      used_ns_ = now_ns;
+    }
+    return now_ns - used_ns_ < *spin_ns_;
+  }
+  // Two cores would be busy for the length of each flush.
+  if (answers.synced && follower_.has_leader()) {
+    calls_until_ns_ = 0;
+  } else if (answers.afar) {
+    calls_until_ns_ = now_ns + kSpinNs;
+  }
   if (work.calls != 0 || got_message_) answers_until_ns_ = now_ns + kSpinNs;
   if (std::exchange(got_message_, false)) {
     calls_until_ns_ = std::max(calls_until_ns_, now_ns + kMessageSpinNs);
   }
   if (work.from_afar) {
-    const int64_t bytes = work.written_bytes + work.writes * kCacheLineBytes;
+    const int64_t bytes =
+        work.written_bytes + work.writes * kCacheLineBytes + work.predictions * kPredictionBytes;
     writes_until_ns_ = std::max(writes_until_ns_, now_ns - kStreamSpinNs / 2) +
                        bytes * kMicrosecondNs / kStreamBytesPerMicrosecond;
     writes_until_ns_ = std::min(writes_until_ns_, now_ns + kStreamSpinNs);

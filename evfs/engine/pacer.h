@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "evfs/bdev/device.h"
 #include "evfs/blob/driver.h"
+#include "evfs/engine/follower.h"
 #include "evfs/engine/listener.h"
 #include "evfs/engine/poller.h"
 
@@ -14,7 +16,9 @@ namespace evfs::engine {
 class Pacer {
  public:
   // The first poller has the `listener`, and sleeps there. The others sleep on their doorbells.
-  Pacer(Engine& engine, Listener* listener, Device& device, Driver& driver);
+  // `spin_ns` is as in Settings.
+  Pacer(Engine& engine, Listener* listener, Device& device, Driver& driver,
+        std::optional<int64_t> spin_ns);
 
   // One round, and any wait that follows it.
   void Step();
@@ -36,11 +40,15 @@ class Pacer {
   Listener* const listener_;
   Device& device_;
   Driver& driver_;
+  const std::optional<int64_t> spin_ns_;
+  Follower follower_;
   // Until when the latest calls, and the latest writes, are worth a spin for more.
   int64_t calls_until_ns_ = 0;
   int64_t answers_until_ns_ = 0;
   int64_t writes_until_ns_ = 0;
   int64_t worked_ns_ = 0;
+  // When a program last had something for it.
+  int64_t used_ns_ = 0;
   // When the time that is not yet counted as busy or idle began, and the requests in flight then.
   int64_t counted_ns_;
   size_t in_flight_ = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "evfs/engine/allowance.h"
+#include "evfs/engine/predictions.h"
 
 namespace evfs::engine {
 namespace {
@@ -16,7 +17,7 @@ Task<Status> Await(const std::function<Task<>()>& start) {
 
 Poller::Poller(const CallContext& context, fs::Shard& shard, Hooks hooks)
     : shard_(shard),
-      volume_upkeep_(shard.owner == kFirstPoller ? &context.volume.upkeep : nullptr),
+      volume_(shard.owner == kFirstPoller ? &context.volume : nullptr),
       hooks_(std::move(hooks)),
       rounds_(context, shard, sessions_, [this](SessionRings& rings) { Break(rings); }) {}
 
@@ -40,7 +41,7 @@ Rounds::Work Poller::Poll() {
 void Poller::Tick(int64_t now_ns) {
   if (!begun_) return;
   // It frees orphans before their pages can be written back.
-  if (volume_upkeep_ != nullptr) volume_upkeep_->Tick(now_ns);
+  if (volume_ != nullptr) volume_->upkeep.Tick(now_ns);
   shard_.upkeep.Tick(now_ns);
 }
 
@@ -72,6 +73,9 @@ Task<Status> Poller::Retire(uint64_t session_number) {
     Completion<bool> drained;
     draining_.emplace_back(&rings, &drained);
     co_await drained;
+  }
+  if (volume_ != nullptr) {
+    for (Channel& channel : rings.channels) DropSpares(*volume_, channel);
   }
   departed_chained_writes_ += rings.chained_writes;
   sessions_.Erase(rings);
@@ -146,6 +150,12 @@ Task<> Poller::RevokeAllowances() {
     for (Channel& channel : rings.channels) Cancel(shard_.quota, channel);
   });
   rounds_.set_renewing(true);
+}
+
+void Poller::RevokeSpares() {
+  sessions_.ForEach([this](SessionRings& rings) {
+    for (Channel& channel : rings.channels) DropSpares(*volume_, channel);
+  });
 }
 
 }  // namespace evfs::engine

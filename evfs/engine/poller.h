@@ -62,7 +62,7 @@ class Poller final : public fs::Clients {
   bool owes_round() const { return !round_ended_.empty(); }
   // Whether it has any work left at all.
   bool wants_poll() const { return rounds_.has_leftovers() || owes_round(); }
-  bool TakeAnsweredAfar() { return rounds_.TakeAnsweredAfar(); }
+  Rounds::Answers TakeAnswers() { return rounds_.TakeAnswers(); }
   void NoteBusy(int64_t duration_ns) { busy_ns_ += duration_ns; }
   void NoteSleep() { ++sleeps_; }
 
@@ -78,6 +78,7 @@ class Poller final : public fs::Clients {
   Task<> AwaitRound() override;
   Task<> NoticeDeaths() override;
   Task<> RevokeAllowances() override;
+  void RevokeSpares() override;
 
  private:
   template <typename Visit>
@@ -86,7 +87,7 @@ class Poller final : public fs::Clients {
 
   fs::Shard& shard_;
   // Null but for the first.
-  fs::Upkeep* const volume_upkeep_;
+  fs::Volume* const volume_;
   const Hooks hooks_;
   PollerSessions sessions_;
   Rounds rounds_;

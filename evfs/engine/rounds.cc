@@ -3,9 +3,9 @@
 #include <fcntl.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "evfs/engine/allowance.h"
+#include "evfs/engine/predictions.h"
 
 namespace evfs::engine {
 namespace {
@@ -20,38 +20,40 @@ constexpr uint64_t kGiveBackBytes = 8 * kKiB;
 constexpr uint64_t kWakeBytes = shm::kRingBytes / 8;
 constexpr size_t kPrefetchWrites = 4;
 
+uint32_t LaneOf(const shm::Descriptor& descriptor) {
+  return descriptor.op == shm::Op::kPrediction ? shm::kNamesLane
+                                               : shm::LaneOf(descriptor.node.inode);
+}
+
 }  // namespace
 
-void Rounds::Heat(uint32_t inode) {
-  const uint32_t lane = shm::LaneOf(inode);
+void Rounds::Heat(uint32_t lane) {
   if (std::exchange(lanes_[lane].heat, kHeat) == 0) hot_lanes_.push_back(lane);
+}
+
+// After a bump of the engine's own.
+void Rounds::CatchUp(uint32_t lane, uint64_t from_count, uint64_t count) {
+  if (shard_.view.header().watermarks[lane].Read() != from_count) return Heat(lane);
+  shm::PublishWatermark(shard_.view, lane, count);
 }
 
 void Rounds::MarkBusy(SessionRings& rings, Channel& channel) {
   if (!std::exchange(channel.busy, true)) busy_.emplace_back(&rings, &channel);
 }
 
-bool Rounds::TakeCall(SessionRings& rings, Channel& channel, const shm::Descriptor& descriptor,
-                      const std::byte* payload) {
-  if (descriptor.payload_bytes < sizeof(shm::Call) ||
-      channel.calls_in_flight == kMaxCallsInFlight) {
+bool Rounds::TakeCall(IncomingCall incoming, const std::byte* payload) {
+  const shm::Call& call = incoming.call;
+  if (incoming.channel->calls_in_flight >= kMaxCallsInFlight || !incoming.Copy(payload) ||
+      (shm::IsFileCall(call.kind) ? !Owns(incoming.descriptor) : shard_.owner != kFirstPoller)) {
     return false;
   }
-  shm::Call call;
-  std::memcpy(&call, payload, sizeof(call));
-  // Keeps the compiler from reading the ring again in place of the copy.
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-  const size_t names_bytes = call.name_bytes + call.other_name_bytes;
-  if (descriptor.payload_bytes != sizeof(call) + names_bytes) return false;
-  if (shm::IsFileCall(call.kind) ? !Owns(descriptor) : shard_.owner != kFirstPoller) return false;
-  const auto* names = reinterpret_cast<const char*>(payload + sizeof(call));
-  calls_.push_back({&rings, &channel, descriptor, call, std::string(names, names_bytes)});
-  ++channel.calls_in_flight;
-  ++rings.users;
+  ++incoming.channel->calls_in_flight;
+  ++incoming.rings->users;
   // Its sender may have gone on, so it must come before every call that is not yet started.
   if (call.kind == shm::CallKind::kLock && call.mode == F_UNLCK) {
-    events_.Spawn(Serve(std::move(calls_.back())));
-    calls_.pop_back();
+    events_.Spawn(Serve(std::move(incoming)));
+  } else {
+    calls_.push_back(std::move(incoming));
   }
   return true;
 }
@@ -66,17 +68,18 @@ bool Rounds::Take(SessionRings& rings, Channel& channel) {
     const shm::Consumer::Next next = channel.consumer.Take(descriptor, payload);
     if (next != shm::Consumer::Next::kRecord) return next == shm::Consumer::Next::kEmpty;
     if (descriptor.op == shm::Op::kCall) {
-      if (!TakeCall(rings, channel, descriptor, payload)) return false;
+      if (!TakeCall({&rings, &channel, descriptor}, payload)) return false;
       continue;
     }
     if (descriptor.payload_bytes == 0 || descriptor.payload_bytes > shm::kMaxWriteBytes)
       return false;
-    if (!Owns(descriptor)) return false;
+    const bool predicted = descriptor.op == shm::Op::kPrediction;
+    if (predicted ? shard_.owner != kFirstPoller : !Owns(descriptor)) return false;
     // Its failure would be reported to the next program that syncs the volume.
     if (descriptor.offset_bytes > shm::kMaxFileBytes - descriptor.payload_bytes) return false;
     ++rings.users;
     writes_.push_back({&rings, &channel, channel.Hold(position), payload, descriptor,
-                       Spend(channel.allowance, descriptor)});
+                       predicted ? std::nullopt : Spend(channel.allowance, descriptor)});
   }
 }
 
@@ -122,14 +125,41 @@ Task<Status> Rounds::ApplyChained(Taken taken, fs::FileUse file, fs::Write write
   const EventChain::PendingChange pending(file->chain);
   const Status status = co_await shard_.writes.WriteChained(*file, write);
   // The writer has not waited to hear of it.
-  if (!status.ok() && taken.allowance_pages) shard_.errors.Latch(*file, status);
+  if (!status.ok() && taken.allowance_pages) {
+    shard_.errors.Latch(*file, status);
+    // Nor may it go on believing in the size that the write would have given.
+    shard_.commons.counters[LaneOf(taken.descriptor)].Begin();
+    shard_.commons.counters[LaneOf(taken.descriptor)].End();
+    Heat(LaneOf(taken.descriptor));
+  }
   Finish(taken, write, status.code());
   taken.channel->GiveBack(taken.channel->holds_writes() ? kGiveBackBytes : 1);
   co_return Status();
 }
 
+void Rounds::ApplyPredicted(const Taken& taken) {
+  Channel& channel = *taken.channel;
+  prediction_.rings = taken.rings;
+  prediction_.channel = &channel;
+  prediction_.descriptor = taken.descriptor;
+  const bool sound = channel.calls_in_flight < kMaxCallsInFlight &&
+                     prediction_.Copy(taken.payload) && !shm::IsFileCall(prediction_.call.kind);
+  channel.Finish(taken.number);
+  if (!sound) {
+    on_broken_(*taken.rings);
+  } else if (const auto reply = ApplyPrediction(context_.volume, prediction_)) {
+    channel.consumer.Answer(shm::kPredictionSlot, prediction_.call.serial, *reply);
+    channel.owes_wake = true;
+  } else {
+    ++channel.calls_in_flight;
+    return calls_.push_back(prediction_);
+  }
+  --taken.rings->users;
+}
+
 void Rounds::Apply(const Taken& taken) {
   const shm::Descriptor& descriptor = taken.descriptor;
+  if (descriptor.op == shm::Op::kPrediction) return ApplyPredicted(taken);
   const bool append = (descriptor.flags & shm::kWriteAppend) != 0;
   fs::Write write{
       append ? fs::Write::kAppend : std::min(descriptor.offset_bytes, shm::kMaxFileBytes),
@@ -147,8 +177,8 @@ void Rounds::Apply(const Taken& taken) {
 void Rounds::ApplyWrites(size_t count) {
   const std::span batch = std::span(writes_).first(count);
   const auto in_order = [](const Taken& a, const Taken& b) {
-    return std::pair(shm::LaneOf(a.descriptor.node.inode), a.descriptor.ticket) <
-           std::pair(shm::LaneOf(b.descriptor.node.inode), b.descriptor.ticket);
+    return std::pair(LaneOf(a.descriptor), a.descriptor.ticket) <
+           std::pair(LaneOf(b.descriptor), b.descriptor.ticket);
   };
   const auto elsewhere = [&](const Taken& taken) { return taken.channel != batch[0].channel; };
   // One ring is in the order of its tickets already.
@@ -178,9 +208,25 @@ void Rounds::PublishWatermarks() {
   });
 }
 
+// A writer that knows a file's size sees the first bump, or else has its writes applied first.
+Task<Status> Rounds::ServeResizing(const IncomingCall& incoming, shm::Reply& reply) {
+  using Counter = shm::Commons::Counter;
+  const uint32_t lane = LaneOf(incoming.descriptor);
+  const uint64_t before = shard_.commons.counters[lane].Begin();
+  const bool raced = before != shard_.view.header().watermarks[lane].Read();
+  CatchUp(lane, before, before + Counter::kBegin);
+  if (raced) co_await shard_.clients->AwaitRound();
+  const Status status = co_await ServeFileCall(shard_, context_.volume, incoming, reply);
+  const uint64_t after = shard_.commons.counters[lane].End();
+  CatchUp(lane, after - Counter::kEnd, after);
+  co_return status;
+}
+
 Task<Status> Rounds::Serve(IncomingCall incoming) {
   shm::Reply reply;
-  Task<Status> serve = shm::IsFileCall(incoming.call.kind)
+  const shm::CallKind kind = incoming.call.kind;
+  Task<Status> serve = shm::MayChangeSize(kind) ? ServeResizing(incoming, reply)
+                       : shm::IsFileCall(kind)
                            ? ServeFileCall(shard_, context_.volume, incoming, reply)
                            : ServeCall(context_, incoming, reply);
   const Status status = co_await serve;
@@ -189,7 +235,8 @@ Task<Status> Rounds::Serve(IncomingCall incoming) {
   if (!incoming.has(shm::kCallNoReply)) {
     channel.consumer.Answer(incoming.call.slot, incoming.call.serial, reply);
   }
-  answered_afar_ |= IsAfar(channel);
+  answers_ = {answers_.count + 1, answers_.afar || IsAfar(channel), channel.consumer.channel().cpu,
+              kind == shm::CallKind::kSync || incoming.has(shm::kCallSync)};
   channel.consumer.WakeIfAsleep();
   --channel.calls_in_flight;
   --incoming.rings->users;
@@ -203,23 +250,26 @@ Rounds::Work Rounds::Run() {
   const size_t calls = calls_.size();
   if (calls != 0) Scan();
 
-  for (const Taken& taken : writes_) Heat(taken.descriptor.node.inode);
+  for (const Taken& taken : writes_) Heat(LaneOf(taken.descriptor));
+  if (shard_.owner == kFirstPoller &&
+      shard_.commons.counters[shm::kNamesLane].Read() != lanes_[shm::kNamesLane].count) {
+    Heat(shm::kNamesLane);
+  }
   for (size_t index = 0; index < calls; ++index) {
     // A writer that stopped between its two bumps leaves a lane that only a reader's call brings up
     // to date.
     const shm::CallKind kind = calls_[index].call.kind;
     if (kind == shm::CallKind::kAwaitWrites || kind == shm::CallKind::kRead) {
-      Heat(calls_[index].descriptor.node.inode);
+      Heat(LaneOf(calls_[index].descriptor));
     }
   }
-  for (const uint32_t lane : hot_lanes_)
-    lanes_[lane].count = shm::ReadCounter(shard_.commons, lane);
+  for (const uint32_t lane : hot_lanes_) lanes_[lane].count = shard_.commons.counters[lane].Read();
 
   // The writes that are known by now got their tickets before those counts, whatever they claim.
   const size_t known = writes_.size();
   if (!hot_lanes_.empty()) Scan();
   const auto is_due = [this](const Taken& taken) {
-    const Lane& lane = lanes_[shm::LaneOf(taken.descriptor.node.inode)];
+    const Lane& lane = lanes_[LaneOf(taken.descriptor)];
     return lane.heat != 0 && taken.descriptor.ticket < lane.count;
   };
   auto late = std::find_if_not(writes_.begin() + known, writes_.end(), is_due);
@@ -227,9 +277,13 @@ Rounds::Work Rounds::Run() {
     late = std::stable_partition(late, writes_.end(), is_due);
 
   Work work{static_cast<uint32_t>(late - writes_.begin()), static_cast<uint32_t>(calls)};
-  for (auto it = writes_.begin(); it != late; ++it)
+  for (auto it = writes_.begin(); it != late; ++it) {
     work.written_bytes += it->descriptor.payload_bytes;
+    work.predictions += it->descriptor.op == shm::Op::kPrediction;
+  }
   ApplyWrites(work.writes);
+  // Before the watermark lets more be predicted.
+  if (work.predictions != 0) context_.volume.gate.Review();
   PublishWatermarks();
 
   // A thread that waits for a verdict should find its allowance renewed when it goes on.
@@ -242,13 +296,15 @@ Rounds::Work Rounds::Run() {
   for (const auto& [rings, channel] : busy_) {
     work.from_afar |= IsAfar(*channel);
     channel->GiveBack();
+    if (std::exchange(channel->owes_wake, false)) channel->consumer.WakeIfAsleep();
     channel->busy = false;
   }
   busy_.clear();
 
   work.calls_left = !calls_.empty();
-  shard_.counters.writes += work.writes;
-  shard_.counters.calls += work.calls;
+  shard_.counters.writes += work.writes - work.predictions;
+  shard_.counters.calls += work.calls + work.predictions;
+  shard_.counters.predictions += work.predictions;
   return work;
 }
 

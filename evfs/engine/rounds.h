@@ -22,17 +22,30 @@ namespace evfs::engine {
 //  4. applies or chains the writes below the counts, by ticket, and publishes the counts;
 //  5. starts the calls of the first scan.
 //
-// All else waits for the next round. It never waits for a ticket.
+// A prediction counts as a write to the names' lane. All else waits for the next round. It never
+// waits for a ticket.
 class Rounds {
  public:
   struct Work {
     uint32_t writes = 0;
     uint32_t calls = 0;
+    // Among the writes.
+    uint32_t predictions = 0;
     uint64_t written_bytes = 0;
     // Some call was found too late for this round.
     bool calls_left = false;
     // Some of it came from another processor.
     bool from_afar = false;
+  };
+
+  // The calls that have been answered.
+  struct Answers {
+    uint32_t count = 0;
+    // Some thread was on another processor.
+    bool afar = false;
+    // Of the latest: where its thread was, and whether it was a sync.
+    int32_t cpu = 0;
+    bool synced = false;
   };
 
   // `context` is the first poller's. `on_broken` is called when a session's ring turns out to hold
@@ -45,8 +58,8 @@ class Rounds {
   // Reads the session's rings no more, and takes its allowances back.
   void Close(SessionRings& rings);
   bool has_leftovers() const { return !writes_.empty() || !calls_.empty() || !hot_lanes_.empty(); }
-  // Whether a thread on another processor has had an answer since this was last asked.
-  bool TakeAnsweredAfar() { return std::exchange(answered_afar_, false); }
+  // Since this was last asked.
+  Answers TakeAnswers() { return std::exchange(answers_, {}); }
   // Whether channels get new allowances.
   void set_renewing(bool renewing) { renewing_ = renewing; }
 
@@ -72,19 +85,21 @@ class Rounds {
   }
   void Scan();
   bool Take(SessionRings& rings, Channel& channel);
-  bool TakeCall(SessionRings& rings, Channel& channel, const shm::Descriptor& descriptor,
-                const std::byte* payload);
+  bool TakeCall(IncomingCall incoming, const std::byte* payload);
   bool Owns(const shm::Descriptor& descriptor) const {
     return shard_.view.sharding().OwnerOf(descriptor.node.inode) == shard_.owner;
   }
   void MarkBusy(SessionRings& rings, Channel& channel);
-  void Heat(uint32_t inode);
+  void Heat(uint32_t lane);
+  void CatchUp(uint32_t lane, uint64_t from_count, uint64_t count);
   void ApplyWrites(size_t count);
   void Apply(const Taken& taken);
+  void ApplyPredicted(const Taken& taken);
   Task<Status> ApplyChained(Taken taken, fs::FileUse file, fs::Write write);
   void Finish(const Taken& taken, const fs::Write& write, int error);
   void PublishWatermarks();
   Task<Status> Serve(IncomingCall incoming);
+  Task<Status> ServeResizing(const IncomingCall& incoming, shm::Reply& reply);
 
   const CallContext context_;
   fs::Shard& shard_;
@@ -93,11 +108,13 @@ class Rounds {
   std::vector<Taken> writes_;
   std::vector<IncomingCall> calls_;
   std::vector<std::pair<SessionRings*, Channel*>> busy_;
-  std::array<Lane, shm::kLanes> lanes_;
+  std::array<Lane, shm::kAllLanes> lanes_;
   std::vector<uint32_t> hot_lanes_;
   TaskGroup events_;
   bool renewing_ = true;
-  bool answered_afar_ = false;
+  Answers answers_;
+  // Kept for the memory of its names.
+  IncomingCall prediction_;
 };
 
 }  // namespace evfs::engine

@@ -64,6 +64,7 @@ class Server {
     if (!engine_ || engine_->poller(kFirstPoller).ended()) return false;
     if (!pacers_[kFirstPoller]) return StepUnpaced();
     pacers_[kFirstPoller]->Step();
+    engine_->PublishLease();
     if (!stopping_) ConsiderStopping();
     return true;
   }
@@ -73,7 +74,8 @@ class Server {
       mount_ended_.wait(false);
       if (!engine_) return false;
       Mailbox::Become(&(*mailboxes_)[id]);
-      pacers_[id] = std::make_unique<Pacer>(*engine_, nullptr, host_.device(), host_.driver());
+      pacers_[id] = std::make_unique<Pacer>(*engine_, nullptr, host_.device(), host_.driver(),
+                                            settings_.spin_ns);
     }
     pacers_[id]->Step();
     if (!engine_->poller(id).ended()) return true;
@@ -149,8 +151,8 @@ class Server {
     TRY_ASSIGN(listener_, Listener::Create(address, *engine_, describe));
     TRY(listener_->StopOn(signals_));
     TRY(listener_->WakeOn(host_.device().wait_fd()));
-    pacers_[kFirstPoller] =
-        std::make_unique<Pacer>(*engine_, listener_.get(), host_.device(), host_.driver());
+    pacers_[kFirstPoller] = std::make_unique<Pacer>(*engine_, listener_.get(), host_.device(),
+                                                    host_.driver(), settings_.spin_ns);
     return {};
   }
 

@@ -54,6 +54,10 @@ class Channel {
   // What has come so far of a kAppend.
   std::vector<std::byte> append_parts;
   Allowance allowance;
+  // Oldest first, and how many it has ever had. See predictions.h.
+  std::deque<shm::NodeId> spares;
+  uint64_t spares_end = 0;
+  uint64_t files_made = 0;
   // The errno of the latest write.
   int verdict = 0;
   uint32_t calls_in_flight = 0;
@@ -61,6 +65,8 @@ class Channel {
   bool buffer_tried = false;
   // It has had records in this round.
   bool busy = false;
+  // One of them was a prediction, for which its thread may be waiting.
+  bool owes_wake = false;
 
  private:
   static constexpr uint64_t kFinished = UINT64_MAX;

@@ -36,14 +36,14 @@ Task<> SessionTable::DetachAll() {
 }
 
 void SessionTable::DropLocks(Session& session) {
-  locks_.CancelAll(session.shared);
+  locks_.EndSession(session.shared);
   if (locks_.empty()) return;
   const uint64_t process = session.lock_owner;
   const bool process_lives = std::ranges::any_of(
       sessions_, [process](const Session& other) { return other.lock_owner == process; });
   const std::vector<bool> open = descriptions_.FindOpen();
   locks_.Revoke([&](LockOwner owner) {
-    if (owner.kind == LockOwner::kProcess) return owner.id == process && !process_lives;
+    if (owner.kind == LockKind::kProcess) return owner.id == process && !process_lives;
     return owner.id >= open.size() || !open[owner.id];
   });
 }

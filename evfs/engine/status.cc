@@ -121,6 +121,7 @@ Json DescribeTraffic(const DeviceTraffic& traffic) {
 
 Task<std::string> DescribeEngine(Engine& engine, std::string_view device, std::string_view driver) {
   fs::Volume& volume = engine.volume();
+  co_await volume.clients->AwaitRound();
   volume.reclaimer.ReapOrphans();
   const std::vector<PollerReport> pollers = co_await engine.Survey();
   const PollerReport sum = Sum(pollers);
@@ -135,7 +136,7 @@ Task<std::string> DescribeEngine(Engine& engine, std::string_view device, std::s
   status["processes"] = engine.sessions().attached().size();
   status["space"]["total_bytes"] = volume.space.total_pages() * kPageBytes;
   status["space"]["free_bytes"] = volume.space.free_pages() * kPageBytes;
-  status["space"]["files"] = volume.tree.count();
+  status["space"]["files"] = volume.reclaimer.file_count();
   status["cache"]["size_bytes"] = sum.cache_frames * kPageBytes;
   status["cache"]["used_bytes"] = sum.used_frames * kPageBytes;
   status["cache"]["dirty_bytes"] = sum.dirty_frames * kPageBytes;

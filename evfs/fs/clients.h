@@ -25,6 +25,8 @@ class Clients {
 
   // Takes back the space that was set aside for writes still to come.
   virtual Task<> RevokeAllowances() { co_return; }
+  // Takes back the files that were made for predictions. The gate must have been shut for a round.
+  virtual void RevokeSpares() {}
 };
 
 // Leads to the Clients of the moment.

@@ -9,6 +9,7 @@
 #include "evfs/fs/data/mappings.h"
 #include "evfs/fs/data/reaper.h"
 #include "evfs/fs/shard_service.h"
+#include "evfs/fs/space/extent_table.h"
 
 namespace evfs::fs {
 
@@ -69,6 +70,7 @@ struct Shard final : ShardService {
   DirtyPages dirty;
   WriteErrors errors;
   Placement placement;
+  ExtentTable extents;
   WriteBack write_back;
   CachedReads reads;
   CachedWrites writes;

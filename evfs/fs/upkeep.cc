@@ -19,6 +19,7 @@ void Upkeep::Tick(int64_t now_ns) {
   const bool due = timer_.TakeDue(now_ns);
   if (due || parts_.reclaimer.has_many_new_orphans()) parts_.reclaimer.ReapOrphans();
   const Journal& journal = parts_.journal;
+  if (!journal.failure().ok()) parts_.gate.Review();
   if (journal.failure().ok() &&
       (due || (journal.pending_bytes() > kCommitBytes && !journal.committing()))) {
     parts_.background.Spawn(CommitAndRelease());

@@ -17,6 +17,7 @@ class Upkeep {
     TaskGroup& background;
     Journal& journal;
     ReleaseQueue& releases;
+    PredictionGate& gate;
     Reclaimer& reclaimer;
   };
 

@@ -53,9 +53,10 @@ Volume::Volume(BlobStore& blobs, const VolumeOptions& options, Region view_memor
       metadata(tree, file_totals, services, journal),
       space(store, file_totals, packs, journal, metadata),
       releases(store, packs, journal, space),
-      reclaimer({clients, tree, packs, journal, space, metadata, releases, services}),
+      gate({commons, tree, journal, space}),
+      reclaimer({clients, tree, packs, journal, space, metadata, releases, gate, services}),
       mapped_memory(services, options.max_mapped_bytes),
-      upkeep({background, journal, releases, reclaimer}),
+      upkeep({background, journal, releases, gate, reclaimer}),
       pages(PageCache::AllocatePages(view.geometry().frames)) {
   EVFS_CHECK(pages != nullptr);
   const Shard::Parts parts{view,    commons,  pages.get(), caches,   store,     tree,         packs,

@@ -55,6 +55,7 @@ struct Volume {
   Metadata metadata;
   Space space;
   ReleaseQueue releases;
+  PredictionGate gate;
   Reclaimer reclaimer;
   MappedMemory mapped_memory;
   Upkeep upkeep;

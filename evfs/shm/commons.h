@@ -1,5 +1,5 @@
 // The commons: one region per engine that every attached program can write. The engine believes
-// nothing in it; garbage here can delay or reorder writes in flight and spoil file offsets.
+// nothing in it; garbage here can delay or reorder what is in flight, and spoil file offsets.
 #pragma once
 
 #include <atomic>
@@ -7,6 +7,7 @@
 
 #include "evfs/base/cpu.h"
 #include "evfs/shm/cell.h"
+#include "evfs/shm/name_claim.h"
 #include "evfs/shm/view.h"
 
 namespace evfs::shm {
@@ -31,7 +32,8 @@ struct alignas(kCacheLineBytes) Description {
   // The errno of a write to the file that failed while this was open, for its next sync.
   Cell<int32_t> write_error;
   // How many locks the engine has granted through it and not been asked to drop: those that belong
-  // to it, and those that belong to a process. They outlast the engine, to show what was lost.
+  // to it, with one for each PermitSet, and those that belong to a process and have no permit. They
+  // outlast the engine, to show what was lost.
   Cell<uint32_t> own_locks;
   Cell<uint32_t> process_locks;
 };
@@ -47,15 +49,49 @@ struct Commons {
     std::atomic<uint32_t> count;
   } doorbells[kMaxPollers];
 
-  // Per lane: bumped before a write is published, which gives its ticket, and again after.
+  // Per lane: bumped before a write is published, which gives its ticket, and again after. The
+  // engine puts the same two bumps round a call that may change a file's size.
   struct alignas(kCacheLineBytes) Counter {
+    // The two add up to a step. The low byte counts those who are between them.
+    static constexpr uint64_t kBegin = 257;
+    static constexpr uint64_t kEnd = 255;
+    static constexpr uint64_t kStep = kBegin + kEnd;
+    static constexpr bool NobodyBetween(uint64_t count) { return count % 256 == 0; }
+
+    // Gives the count before.
+    uint64_t Begin() { return value.fetch_add(kBegin, std::memory_order_seq_cst); }
+    // Gives the count after. Pairs with Read(): a poller that sees this bump sees the record too.
+    uint64_t End() { return value.fetch_add(kEnd, std::memory_order_seq_cst) + kEnd; }
+    // A scan of the rings after this finds every record that was complete at this count.
+    uint64_t Read() const { return value.load(std::memory_order_acquire); }
+
     std::atomic<uint64_t> value;
-  } counters[kLanes];
+  } counters[kAllLanes];
 
   // Per lane and class of pages: the highest count at which a write to such a page was complete.
-  // Appends leave none, since they change nothing below the file's size.
+  // Appends leave none, since they change nothing below the file's size. The names' lane has the
+  // same for classes of inodes.
+  struct Mark {
+    // Pairs with the acquire in IsPast(). A mark never goes back.
+    void Raise(uint64_t count) {
+      uint64_t seen = value.load(std::memory_order_relaxed);
+      while (seen < count && !value.compare_exchange_weak(seen, count, std::memory_order_release)) {
+      }
+    }
+    bool IsPast(uint64_t watermark) const {
+      return value.load(std::memory_order_acquire) > watermark;
+    }
+
+    std::atomic<uint64_t> value;
+  };
   static constexpr uint32_t kMarks = 4096;
-  std::atomic<uint64_t> marks[kLanes][kMarks];
+  Mark& mark(uint32_t lane, uint64_t page_or_inode) { return marks[lane][page_or_inode % kMarks]; }
+  Mark marks[kAllLanes][kMarks];
+
+  NameClaim& claim(uint32_t directory, std::string_view name) {
+    return claims[HashName(directory, name) % NameClaim::kCount];
+  }
+  NameClaim claims[NameClaim::kCount];
 
   // Per lane: how often, and when last, a process has stopped mapping a file that it could write.
   // Stores are found later, but must not be dated later.

@@ -29,7 +29,7 @@ Consumer::Next Consumer::Take(Descriptor& descriptor, const std::byte*& payload)
     if (bytes > tail_ - position_ || bytes > kRingBytes - offset) return Next::kGarbage;
     position_ += bytes;
     if (wrap) continue;
-    if (descriptor.op != Op::kWrite && descriptor.op != Op::kCall) return Next::kGarbage;
+    if (descriptor.op < Op::kWrite || descriptor.op > Op::kPrediction) return Next::kGarbage;
     ShowToSanitizer(Step::kTake);
     payload = ring_->bytes + offset + sizeof(descriptor);
     return Next::kRecord;

@@ -2,6 +2,7 @@
 // Whatever the program has written to the shared memory, nothing here leaves its bounds.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -54,7 +55,7 @@ class Consumer {
   }
 
   void Answer(uint16_t slot, uint32_t serial, const Reply& reply) {
-    Channel::Slot& target = channel_->slots[slot % kReplySlots];
+    Channel::Slot& target = channel_->slots[std::min(slot, kPredictionSlot)];
     target.reply = reply;
     ShowToSanitizer(Step::kAnswer);
     // Pairs with the acquire in Submitter::TakeReply().
@@ -99,17 +100,11 @@ class Life {
   pthread_mutex_t* mutex_;
 };
 
-// A scan of the rings after this finds every write of the lane that was complete at this count.
-inline uint64_t ReadCounter(const Commons& commons, uint32_t lane) {
-  // Pairs with the second bump in Submitter::PublishWrite().
-  return commons.counters[lane].value.load(std::memory_order_acquire);
-}
-
 inline void PublishWatermark(const View& view, uint32_t lane, uint64_t count) {
   std::atomic<uint64_t>& watermark = view.header().watermarks[lane].value;
   // Readers keep their copy of the line while nothing changes.
   if (watermark.load(std::memory_order_relaxed) == count) return;
-  // Pairs with the acquire in Reader::IsCurrent().
+  // Pairs with the acquire in Watermark::Read().
   watermark.store(count, std::memory_order_release);
 }
 

@@ -23,6 +23,9 @@ enum class Op : uint8_t {
   kWrite,
   // The payload is a Call, then its `name`, then its `other_name`.
   kCall,
+  // The same for a kMake of a regular file, a kUnlink, or a kRename to an unused name, whose sender
+  // has claimed the names and expects success: see shm/predictor.h. It has a ticket of kNamesLane.
+  kPrediction,
 };
 
 inline constexpr uint32_t kMaxWriteBytes = 256 * kKiB;
@@ -59,7 +62,8 @@ enum class CallKind : uint16_t {
   // The outcome of the channel's latest kWrite, which was to `node`.
   kVerdict,
   // Fills the buffer from `offset`; gives the byte count, short only at the end of the file. With
-  // kCallDirect and page-aligned arguments, the device writes to the buffer itself.
+  // kCallDirect and page-aligned arguments, the device writes to the buffer itself. With
+  // kCallLocate it may give EAGAIN instead, once the view says where the first page lies.
   kRead,
   // Writes the buffer at `offset` and waits for the device. Page-aligned arguments bypass the
   // cache. Gives the offset at which it ended. Takes kCallAppend and kCallSync.
@@ -84,7 +88,7 @@ enum class CallKind : uint16_t {
   // Makes `name` in directory `node`, with `mode` (type included, umask applied), `uid`, `gid` and
   // `device`; a symlink's target is `other_name`. A setgid directory passes on its group. Gives
   // Reply::node. With kCallOpen, also stores it in Reference number `reference`, and then an empty
-  // `name` makes a file without one.
+  // `name` makes a file without one. A prediction names its spare file in `other`.
   kMake,
   // Gives `other` the further name `name` in directory `node`. Only a file that was made without
   // a name may gain one while it has none.
@@ -110,8 +114,8 @@ enum class CallKind : uint16_t {
   // An OFD lock shows process `uid`, if that is not 0. A conflict gives EAGAIN. With kCallWait it
   // may give EDEADLK, and otherwise the bell of thread
   // number `reference` rings once it is worth asking again. A process that closes a descriptor of a
-  // file it has locked must unlock all of it. An unlock need not be waited for: it
-  // comes before any call that is made after the unlock was sent.
+  // file it has locked must unlock all of it. A process's unlock need not be waited for: it
+  // comes before any call that is made after it was sent. Count it in LockPermits first.
   kLock,
   // The same arguments. Gives the type of a conflicting lock, or F_UNLCK; with its start in
   // Reply::second, its length in Reply::third and its process in Reply::pid.
@@ -134,15 +138,20 @@ enum class CallKind : uint16_t {
   // keeps the parts that have kCallMore, and then lets no other write come between them. The last
   // gives how many bytes of all were written, with the offset at which they end in Reply::second.
   kAppend,
-  // Returns once the first poller, which frees what no Reference holds, is in no search of them
-  // that
-  // began before the call.
-  kAwaitSearch,
+  // Returns once the predictions that have returned are applied, and the first poller, which frees
+  // what no Reference holds, is in no search of them that began before the call.
+  kAwaitNames,
 };
 
 constexpr bool IsFileCall(CallKind kind) {
   return (kind >= CallKind::kAwaitWrites && kind <= CallKind::kSyncRange) ||
          kind == CallKind::kMap || kind == CallKind::kAppend;
+}
+
+// These come between the two bumps of the file's lane.
+constexpr bool MayChangeSize(CallKind kind) {
+  return kind == CallKind::kWriteDirect || kind == CallKind::kTruncate ||
+         kind == CallKind::kAllocate || kind == CallKind::kAppend;
 }
 
 inline constexpr uint32_t kCallSync = 1 << 0;
@@ -164,6 +173,7 @@ inline constexpr uint32_t kCallMore = 1 << 15;
 // For any call that is not waited for. Its answer could come after that to the slot's next call,
 // from another poller, and hide it.
 inline constexpr uint32_t kCallNoReply = 1 << 16;
+inline constexpr uint32_t kCallLocate = 1 << 17;
 
 struct Call {
   CallKind kind = CallKind::kAwaitWrites;
@@ -183,8 +193,10 @@ struct Call {
   uint32_t reference = 0;
   uint16_t name_bytes = 0;
   uint16_t other_name_bytes = 0;
+  // Of a prediction: its token for `name`. That for `other_name` has the next serial.
+  uint64_t claim = 0;
 };
-static_assert(sizeof(Call) == 72);
+static_assert(sizeof(Call) == 80);
 
 struct Reply {
   // 0 or an errno value.

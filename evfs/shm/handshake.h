@@ -26,7 +26,7 @@ namespace evfs::shm {
 // this folder. The first two fields of Hello and of Welcome never move, so that two versions can
 // refuse each other.
 inline constexpr uint32_t kProtocolVersion =
-    kMajorVersion << 24 | kMinorVersion << 16 | kPatchVersion << 8 | 6;
+    kMajorVersion << 24 | kMinorVersion << 16 | kPatchVersion << 8 | 7;
 
 enum class HelloKind : uint32_t {
   // The Welcome carries three descriptors, to be mapped whole and MAP_SHARED: the view (PROT_READ),
@@ -41,6 +41,8 @@ enum class HelloKind : uint32_t {
   kSync,
   // The Welcome comes once everything is durable and the device is free. Served for any version.
   kStop = 5,
+  // The Welcome carries a read-only descriptor of the device, if ViewHeader::device says so.
+  kDevice,
 };
 
 struct Hello {

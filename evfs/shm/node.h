@@ -39,6 +39,8 @@ inline constexpr uint32_t kInodeMapped = 2;
 inline constexpr uint32_t kInodeMappedWritable = 4;
 // Its poller has let go of the file, and the first is about to free the inode.
 inline constexpr uint32_t kInodeGone = 8;
+// The view may have extents of it.
+inline constexpr uint32_t kInodeLocated = 16;
 
 // The first poller changes it, except for the part of a regular file that follows its content.
 struct Inode {
@@ -86,7 +88,8 @@ struct Inode {
   Cell<uint8_t> flags;
   Cell<uint64_t> size_bytes;
   Version content_version;
-  // Counts the times that bytes were taken out of the file.
+  // Counts the times that bytes were taken out of the file, or moved on the device. It goes on
+  // counting when the inode is reused.
   Cell<uint32_t> cuts;
   Cell<int64_t> mtime_ns;
   Cell<int64_t> ctime_ns;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "evfs/base/clock.h"
 #include "evfs/shm/former_parent.h"
 
 namespace evfs::shm {
@@ -120,44 +121,90 @@ bool Reader::CopyFromPage(uint32_t inode, uint64_t offset_bytes, std::span<std::
 
 bool Reader::PagesCurrent(uint32_t inode, uint64_t offset_bytes, size_t bytes) const {
   const uint32_t lane = LaneOf(inode);
-  // Pairs with the release in PublishWatermark(): what was applied or chained is visible.
-  const uint64_t watermark = view_.header().watermarks[lane].value.load(std::memory_order_acquire);
+  const uint64_t watermark = Watermark(lane);
   const uint64_t first = offset_bytes / kPageBytes;
   const uint64_t end =
       std::min(DivideUp(offset_bytes + bytes, kPageBytes), first + Commons::kMarks);
   for (uint64_t page = first; page < end; ++page) {
-    const std::atomic<uint64_t>& mark = commons_->marks[lane][page % Commons::kMarks];
-    if (mark.load(std::memory_order_acquire) > watermark) return false;
+    if (commons_->mark(lane, page).IsPast(watermark)) return false;
   }
   return true;
 }
 
-Reader::Copied Reader::ReadCached(uint32_t inode, uint64_t offset_bytes,
-                                  std::span<std::byte> buffer) const {
+[[gnu::always_inline]] inline bool Reader::ReadContent(uint32_t inode, uint64_t offset_bytes,
+                                                       size_t bytes, Content& content) const {
   const bool current = IsCurrent(inode);
-  if (!current && !PagesCurrent(inode, offset_bytes, buffer.size())) return {};
+  if (!current && !PagesCurrent(inode, offset_bytes, bytes)) return false;
   const Inode& file = view_.inode(inode);
   const uint32_t seen = file.content_version.BeginRead();
-  const uint64_t size_bytes = file.size_bytes;
-  const uint32_t cuts = file.cuts;
+  content = {file.size_bytes, file.cuts};
   const uint32_t flags = file.flags;
-  if (!file.content_version.Unchanged(seen) || (flags & kInodeMappedWritable) != 0) return {};
-  if (!current && ((flags & kInodeChained) != 0 || offset_bytes + buffer.size() > size_bytes)) {
-    return {};
-  }
-  if (offset_bytes >= size_bytes) return {.complete = true};
+  if (!file.content_version.Unchanged(seen) || (flags & kInodeMappedWritable) != 0) return false;
+  return current || ((flags & kInodeChained) == 0 && offset_bytes + bytes <= content.size_bytes);
+}
 
-  const size_t wanted = std::min<uint64_t>(buffer.size(), size_bytes - offset_bytes);
+size_t Reader::CopyCached(uint32_t inode, uint64_t offset_bytes,
+                          std::span<std::byte> buffer) const {
   size_t done = 0;
-  while (done < wanted) {
+  while (done < buffer.size()) {
     const uint64_t at = offset_bytes + done;
-    const size_t bytes = std::min<uint64_t>(wanted - done, kPageBytes - at % kPageBytes);
+    const size_t bytes = std::min<uint64_t>(buffer.size() - done, kPageBytes - at % kPageBytes);
     if (!CopyFromPage(inode, at, buffer.subspan(done, bytes))) break;
     done += bytes;
   }
+  return done;
+}
+
+Reader::Copied Reader::ReadCached(uint32_t inode, uint64_t offset_bytes,
+                                  std::span<std::byte> buffer) const {
+  Content content;
+  if (!ReadContent(inode, offset_bytes, buffer.size(), content)) return {};
+  if (offset_bytes >= content.size_bytes) return {.complete = true};
+  const size_t wanted = std::min<uint64_t>(buffer.size(), content.size_bytes - offset_bytes);
+  const size_t done = CopyCached(inode, offset_bytes, buffer.first(wanted));
   // A truncation counts itself before it zeroes the end of a page that the size above still covers.
-  if (file.cuts != cuts) return {};
+  if (view_.inode(inode).cuts != content.cuts) return {};
   return {.bytes = done, .complete = done == wanted};
+}
+
+Reader::Located Reader::Locate(uint32_t inode, uint64_t offset_bytes, size_t bytes) const {
+  Content content;
+  if (!ReadContent(inode, offset_bytes, bytes, content) || offset_bytes >= content.size_bytes ||
+      (view_.inode(inode).flags & kInodeLocated) == 0) {
+    return {};
+  }
+  const uint64_t end = std::min(offset_bytes + bytes, content.size_bytes);
+  Located located{.cuts = content.cuts};
+  for (uint64_t at = offset_bytes; at < end;) {
+    const uint32_t cluster = at / kClusterBytes;
+    const Extent& extent = view_.extent(inode, cluster);
+    const uint32_t seen = extent.version.BeginRead();
+    const bool described = extent.Describes(inode, content.cuts, cluster);
+    const uint64_t place = extent.device_offset_bytes + at % kClusterBytes;
+    const uint64_t cluster_end = RoundDown(at, kClusterBytes) + kClusterBytes;
+    while (at < std::min(end, cluster_end) && extent.Has(at / kPageBytes)) {
+      at = RoundDown(at, kPageBytes) + kPageBytes;
+    }
+    if (located.bytes == 0) located.device_offset_bytes = place;
+    if (!extent.version.Unchanged(seen) || !described ||
+        place != located.device_offset_bytes + located.bytes) {
+      break;
+    }
+    located.bytes = std::min(at, end) - offset_bytes;
+    if (at != cluster_end) break;
+  }
+  located.at_end = offset_bytes + located.bytes == content.size_bytes;
+  return located;
+}
+
+bool Reader::IsStill(NodeId node, const Located& located) const {
+  // The engine counts a cut, and dies, before anybody writes to the places that it gave up.
+  std::atomic_thread_fence(std::memory_order_acquire);
+  const Inode& inode = view_.inode(node.inode);
+  const int64_t lease_end_ns = view_.header().lease_end_ns;
+  return inode.cuts == located.cuts && inode.generation == node.generation &&
+         view_.engine_alive() &&
+         (lease_end_ns == INT64_MAX || ReadClockNs(CLOCK_BOOTTIME) < lease_end_ns);
 }
 
 }  // namespace evfs::shm

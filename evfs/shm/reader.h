@@ -42,6 +42,23 @@ class Reader {
   Reader(View view, Commons* commons) : view_(view), commons_(commons) {}
 
   const View& view() const { return view_; }
+  Commons& commons() const { return *commons_; }
+
+  uint64_t Watermark(uint32_t lane) const { return view_.header().watermarks[lane].Read(); }
+  bool IsLaneCurrent(uint32_t lane) const {
+    const uint64_t count = commons_->counters[lane].Read();
+    return Watermark(lane) == count;
+  }
+  // Whether a prediction that has returned may yet change the name, or the inode's attributes or
+  // entries. If so, nothing below is to be believed of them before a kAwaitNames call.
+  bool IsPredicted(NodeId directory, std::string_view name) const {
+    return !IsLaneCurrent(kNamesLane) &&
+           NameClaim::IsPending(commons_->claim(directory.inode, name).Read());
+  }
+  bool IsPredicted(uint32_t inode) const {
+    return !IsLaneCurrent(kNamesLane) &&
+           commons_->mark(kNamesLane, inode).IsPast(Watermark(kNamesLane));
+  }
 
   // One component. "." and ".." are not names.
   Answer Lookup(NodeId directory, std::string_view name, NodeId& found) const;
@@ -62,12 +79,7 @@ class Reader {
 
   // Whether every write to the inode that has returned is applied.
   bool IsCurrent(uint32_t inode) const {
-    const uint32_t lane = LaneOf(inode);
-    const uint64_t counter = commons_->counters[lane].value.load(std::memory_order_acquire);
-    // Pairs with the release in PublishWatermark(): what was applied or chained is visible.
-    if (view_.header().watermarks[lane].value.load(std::memory_order_acquire) != counter) {
-      return false;
-    }
+    if (!IsLaneCurrent(LaneOf(inode))) return false;
     const bool chained = (view_.inode(inode).flags & kInodeChained) != 0;
     // Pairs with the end of the inode's Version::Change: a finished chain's work is visible.
     std::atomic_thread_fence(std::memory_order_acquire);
@@ -84,7 +96,30 @@ class Reader {
   // it only if they could change what it reads.
   Copied ReadCached(uint32_t inode, uint64_t offset_bytes, std::span<std::byte> buffer) const;
 
+  // Copies from the cache as it is, up to the first page that is not there. Gives the byte count.
+  size_t CopyCached(uint32_t inode, uint64_t offset_bytes, std::span<std::byte> buffer) const;
+
+  // Bytes of a file that lie in a row on the device.
+  struct Located {
+    uint64_t device_offset_bytes = 0;
+    // 0 if the view does not say.
+    size_t bytes = 0;
+    // Whether the file ends there.
+    bool at_end = false;
+    uint32_t cuts = 0;
+  };
+  // For the front of a read. Believe what the device gives only if IsStill() is true afterwards.
+  Located Locate(uint32_t inode, uint64_t offset_bytes, size_t bytes) const;
+  bool IsStill(NodeId node, const Located& located) const;
+
  private:
+  struct Content {
+    uint64_t size_bytes;
+    uint32_t cuts;
+  };
+
+  // False if a write that is not yet applied, or a mapping, could change what the read gives.
+  bool ReadContent(uint32_t inode, uint64_t offset_bytes, size_t bytes, Content& content) const;
   bool PagesCurrent(uint32_t inode, uint64_t offset_bytes, size_t bytes) const;
   bool CopyFromPage(uint32_t inode, uint64_t offset_bytes, std::span<std::byte> piece) const;
 

@@ -16,6 +16,7 @@
 #include "evfs/shm/activity.h"
 #include "evfs/shm/cell.h"
 #include "evfs/shm/descriptor.h"
+#include "evfs/shm/lock_permits.h"
 #include "evfs/shm/node.h"
 
 namespace evfs::shm {
@@ -23,6 +24,8 @@ namespace evfs::shm {
 inline constexpr uint32_t kMaxReferences = 1 << 18;
 inline constexpr uint32_t kMaxChannels = 256;
 inline constexpr uint32_t kReplySlots = 128;
+// One more, since the reply to a prediction may come at any time.
+inline constexpr uint16_t kPredictionSlot = kReplySlots;
 inline constexpr uint64_t kRingBytes = kMiB;
 inline constexpr uint64_t kBufferBytes = kHugePageBytes;
 // The most that one kRead or kWriteDirect moves.
@@ -78,7 +81,19 @@ struct alignas(kLinePairBytes) Channel {
   struct alignas(kCacheLineBytes) Slot {
     std::atomic<uint32_t> done_serial;
     Reply reply;
-  } slots[kReplySlots];
+  } slots[kReplySlots + 1];
+
+  // Empty files without a name, which the engine has made ahead for predictions. They are numbered,
+  // and to be used in order.
+  struct alignas(kCacheLineBytes) Spares {
+    static constexpr uint32_t kMax = 64;
+
+    // Those before this have been taken back. It changes with ViewHeader::prediction_epoch.
+    Cell<uint64_t> begin;
+    // The engine's release pairs with the acquire in Predictor::NextSpare().
+    std::atomic<uint64_t> end;
+    Cell<uint64_t> nodes[kMax];
+  } spares;
 };
 
 // Its rings follow it.
@@ -110,6 +125,7 @@ struct SessionMemory {
   }
   std::atomic<uint32_t> lock_bells[1024];
 
+  LockPermits permits;
   Activity activity;
 
   alignas(kCacheLineBytes) Reference references[kMaxReferences];

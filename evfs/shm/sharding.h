@@ -10,6 +10,9 @@ namespace evfs::shm {
 // Writes are ordered within a lane, and each inode belongs to one.
 inline constexpr uint32_t kLanes = 1024;
 constexpr uint32_t LaneOf(uint32_t inode) { return inode % kLanes; }
+// One more orders the changes of names that are not waited for. It is the first poller's.
+inline constexpr uint32_t kNamesLane = kLanes;
+inline constexpr uint32_t kAllLanes = kLanes + 1;
 
 // Deals the lanes out to the pollers in turn.
 class Sharding {

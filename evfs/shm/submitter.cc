@@ -7,8 +7,7 @@
 namespace evfs::shm {
 
 Submitter::Submitter(View view, Commons* commons, SessionMemory& session, uint32_t channel)
-    : view_(view),
-      commons_(commons),
+    : reader_(view, commons),
       channel_(&session.channels[channel]),
       buffer_(session.buffers[channel]),
       end_(ends_) {
@@ -54,7 +53,7 @@ Submitter::Submitter(View view, Commons* commons, SessionMemory& session, uint32
   const uint64_t first = write.offset_bytes / kClusterBytes;
   const uint64_t last = (end_bytes - 1) / kClusterBytes;
   if (first != 0 && first == last && first == memo.paid_cluster) return 0;
-  memo.backed_prefix_bytes = view_.inode(write.node.inode).backed_prefix_pages * kPageBytes;
+  memo.backed_prefix_bytes = view().inode(write.node.inode).backed_prefix_pages * kPageBytes;
   if (end_bytes <= memo.backed_prefix_bytes) return 0;
 
   uint32_t pages = 0;
@@ -68,25 +67,13 @@ Submitter::Submitter(View view, Commons* commons, SessionMemory& session, uint32
   return pages;
 }
 
-[[gnu::always_inline]] inline void Submitter::Mark(const Descriptor& write, uint64_t count) {
-  std::atomic<uint64_t>* const marks = commons_->marks[LaneOf(write.node.inode)];
-  const uint64_t end = DivideUp(write.offset_bytes + write.payload_bytes, kPageBytes);
-  for (uint64_t page = write.offset_bytes / kPageBytes; page < end; ++page) {
-    std::atomic<uint64_t>& mark = marks[page % Commons::kMarks];
-    uint64_t seen = mark.load(std::memory_order_relaxed);
-    // Pairs with the acquire in Reader::PagesCurrent(). A mark never goes back.
-    while (seen < count && !mark.compare_exchange_weak(seen, count, std::memory_order_release)) {
-    }
-  }
-}
-
 bool Submitter::PublishWrite(Descriptor write) {
   Memo& memo = end_->memo;
   // Pairs with View::BumpWriterEpoch(): all that is read below is at least as new as this epoch.
-  const uint32_t epoch = view_.header().writer_epoch.load(std::memory_order_acquire);
+  const uint32_t epoch = view().header().writer_epoch.load(std::memory_order_acquire);
   if (epoch != memo.epoch) end_->allowed_pages = 0;
   if (epoch != memo.epoch || write.node != memo.node) {
-    const Inode& inode = view_.inode(write.node.inode);
+    const Inode& inode = view().inode(write.node.inode);
     memo = {.node = write.node,
             .epoch = epoch,
             .mapped = (inode.flags & kInodeMapped) != 0,
@@ -112,32 +99,45 @@ bool Submitter::PublishWrite(Descriptor write) {
       memo.paid_cluster = (write.offset_bytes + write.payload_bytes - 1) / kClusterBytes;
     }
   }
-  const bool serving = view_.engine_alive();
+  const bool serving = view().engine_alive();
 
-  std::atomic<uint64_t>& counter = commons_->counters[LaneOf(write.node.inode)].value;
-  write.ticket = counter.fetch_add(1, std::memory_order_seq_cst);
+  if (own_writes_.wanted()) own_writes_.Prepare(reader_, write.node);
+  Commons& commons = reader_.commons();
+  const uint32_t lane = LaneOf(write.node.inode);
+  write.ticket = commons.counters[lane].Begin();
   Publish(write);
-  // Pairs with ReadCounter(): a poller that sees this bump sees the record too.
-  const uint64_t count = counter.fetch_add(1, std::memory_order_seq_cst) + 1;
-  if ((write.flags & kWriteAppend) == 0) Mark(write, count);
+  const uint64_t count = commons.counters[lane].End();
+  if ((write.flags & kWriteAppend) == 0) {
+    const uint64_t end = DivideUp(write.offset_bytes + write.payload_bytes, kPageBytes);
+    for (uint64_t page = write.offset_bytes / kPageBytes; page < end; ++page) {
+      commons.mark(lane, page).Raise(count);
+    }
+  }
 
   // The poller read these lines last. Taking them now keeps the next ticket from waiting for them.
   constexpr uint64_t kAheadBytes = 8 * kCacheLineBytes;
   PrefetchForWrite(end_->ring->bytes + (end_->tail + kAheadBytes) % kRingBytes);
   PrefetchForWrite(end_->ring->bytes + (end_->tail + kAheadBytes + kCacheLineBytes) % kRingBytes);
 
-  return in_allowance && serving && !memo.mapped &&
-         view_.header().writer_epoch.load(std::memory_order_seq_cst) == epoch;
+  const bool certain = in_allowance && serving && !memo.mapped &&
+                       view().header().writer_epoch.load(std::memory_order_seq_cst) == epoch;
+  if (own_writes_.wanted() && certain) {
+    // A thread may have filled up to two of the longest records beyond the tail, and abandoned
+    // them.
+    own_writes_.Note(Descriptor(write), count,
+                     end_->ring->bytes + start_ % kRingBytes + sizeof(Descriptor),
+                     start_ + kRingBytes - 2 * RecordBytes(kMaxWriteBytes));
+  }
+  return certain;
 }
 
-uint32_t Submitter::PublishCall(Descriptor descriptor, Call call, std::string_view name,
-                                std::string_view other_name) {
+uint32_t Submitter::Fill(Descriptor& descriptor, Call call, std::string_view name,
+                         std::string_view other_name) {
   // 0 is what an unused slot holds.
   if (++serial_ == 0) ++serial_;
   call.serial = serial_;
   call.name_bytes = static_cast<uint16_t>(name.size());
   call.other_name_bytes = static_cast<uint16_t>(other_name.size());
-  descriptor.op = Op::kCall;
   descriptor.payload_bytes = static_cast<uint32_t>(CallBytes(name, other_name));
 
   char* payload =
@@ -145,9 +145,31 @@ uint32_t Submitter::PublishCall(Descriptor descriptor, Call call, std::string_vi
   std::memcpy(payload, &call, sizeof(call));
   std::copy(other_name.begin(), other_name.end(),
             std::copy(name.begin(), name.end(), payload + sizeof(call)));
-  Publish(descriptor);
-  commons_->doorbells[poller()].Ring();
   return call.serial;
+}
+
+uint32_t Submitter::PublishCall(Descriptor descriptor, const Call& call, std::string_view name,
+                                std::string_view other_name) {
+  const uint32_t serial = Fill(descriptor, call, name, other_name);
+  descriptor.op = Op::kCall;
+  Publish(descriptor);
+  reader_.commons().doorbells[poller()].Ring();
+  return serial;
+}
+
+uint32_t Submitter::PublishPrediction(Descriptor descriptor, const Call& call,
+                                      std::string_view name, std::string_view other_name,
+                                      uint64_t& count) {
+  const uint32_t serial = Fill(descriptor, call, name, other_name);
+  descriptor.op = Op::kPrediction;
+  Commons::Counter& counter = reader_.commons().counters[kNamesLane];
+  descriptor.ticket = counter.Begin();
+  Publish(descriptor);
+  count = counter.End();
+  for (uint64_t line = 4; line < 7; ++line) {
+    PrefetchForWrite(end_->ring->bytes + (end_->tail + line * kCacheLineBytes) % kRingBytes);
+  }
+  return serial;
 }
 
 }  // namespace evfs::shm

@@ -18,6 +18,7 @@
 
 #include "evfs/shm/commons.h"
 #include "evfs/shm/descriptor.h"
+#include "evfs/shm/own_writes.h"
 #include "evfs/shm/session.h"
 #include "evfs/shm/view.h"
 
@@ -29,10 +30,11 @@ class Submitter {
   Submitter(View view, Commons* commons, SessionMemory& session, uint32_t channel);
   Submitter(const Submitter&) = delete;
 
+  const Reader& reader() const { return reader_; }
   Channel& channel() const { return *channel_; }
   std::byte* buffer() const { return buffer_; }
 
-  PollerId PollerForWrite(NodeId node) const { return view_.sharding().OwnerOf(node.inode); }
+  PollerId PollerForWrite(NodeId node) const { return view().sharding().OwnerOf(node.inode); }
   PollerId PollerForCall(CallKind kind, NodeId node) const {
     return IsFileCall(kind) ? PollerForWrite(node) : kFirstPoller;
   }
@@ -60,12 +62,22 @@ class Submitter {
   // longer fail for space and nobody could tell that it is not yet applied.
   [[nodiscard]] bool PublishWrite(Descriptor write);
 
+  // As OwnWrites has them.
+  std::optional<size_t> ReadOwn(NodeId node, uint64_t offset_bytes, std::span<std::byte> buffer) {
+    return own_writes_.Read(reader_, node, offset_bytes, buffer, ends_[PollerForWrite(node)].tail);
+  }
+  bool Amend(Attributes& attributes) { return own_writes_.Amend(reader_, attributes); }
+
   static size_t CallBytes(std::string_view name, std::string_view other_name) {
     return sizeof(Call) + name.size() + other_name.size();
   }
   // Fills in the lengths and the serial, and returns the serial. `call.slot` must be idle.
-  uint32_t PublishCall(Descriptor descriptor, Call call, std::string_view name,
+  uint32_t PublishCall(Descriptor descriptor, const Call& call, std::string_view name,
                        std::string_view other_name);
+
+  // For Predictor. The same, and `count` is that of the names' lane afterwards.
+  uint32_t PublishPrediction(Descriptor descriptor, const Call& call, std::string_view name,
+                             std::string_view other_name, uint64_t& count);
 
   bool Answered(uint16_t slot, uint32_t serial) const {
     // Pairs with the release in Consumer::Answer(): the reply and the buffer are filled.
@@ -92,12 +104,12 @@ class Submitter {
   // Tells the poller where this thread is, and gives whether it is there too.
   bool SharesProcessor(int32_t cpu) {
     if (cpu != cpu_) channel_->cpu = cpu_ = cpu;
-    return view_.header().pollers[poller()].cpu == cpu;
+    return view().header().pollers[poller()].cpu == cpu;
   }
   // True once per sleep of the engine.
   bool MustWakeEngine() {
     // Pairs with AnnounceSleep(), through the locked instruction that follows each publication.
-    const uint32_t sleep = view_.header().pollers[poller()].sleep.load(std::memory_order_seq_cst);
+    const uint32_t sleep = view().header().pollers[poller()].sleep.load(std::memory_order_seq_cst);
     if (sleep == 0 || sleep == end_->woken_sleep) return false;
     end_->woken_sleep = sleep;
     return true;
@@ -133,16 +145,18 @@ class Submitter {
 
   uint32_t CostPages(const Descriptor& write);
   void Publish(const Descriptor& descriptor);
-  void Mark(const Descriptor& write, uint64_t count);
+  uint32_t Fill(Descriptor& descriptor, Call call, std::string_view name,
+                std::string_view other_name);
+  const View& view() const { return reader_.view(); }
 
-  View view_;
-  Commons* commons_;
+  Reader reader_;
   Channel* channel_;
   std::byte* buffer_;
   RingEnd* end_;
   uint64_t start_ = 0;
   uint32_t serial_ = 0;
   int32_t cpu_ = 0;
+  OwnWrites own_writes_;
   // Only as many are made as there are pollers, so that the rest costs no memory.
   union {
     RingEnd ends_[kMaxPollers];

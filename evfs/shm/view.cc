@@ -28,6 +28,7 @@ ViewGeometry ViewGeometry::For(uint32_t max_inodes, uint32_t frames, uint32_t po
       append(uint64_t{geometry.entry_units} * kEntryUnitBytes + 2 * kPageBytes);
   geometry.page_buckets_offset =
       append(uint64_t{pollers} * geometry.page_buckets * sizeof(FrameId));
+  geometry.extents_offset = append(uint64_t{pollers} * Extent::kPerPoller * sizeof(Extent));
   geometry.frames_offset = append((uint64_t{frames} + 1) * sizeof(Frame));
   geometry.pages_offset = append(uint64_t{frames} * kPageBytes);
   geometry.total_bytes = end;

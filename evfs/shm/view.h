@@ -31,6 +31,31 @@ struct Frame {
   Cell<FrameId> next_in_bucket;
 };
 
+// Says where pages of one cluster of a file lie on the device, for programs that read it
+// themselves.
+struct alignas(kCacheLineBytes) Extent {
+  static constexpr uint32_t kPerPoller = 1 << 17;
+
+  bool Describes(uint32_t number, uint32_t inode_cuts, uint32_t of_cluster) const {
+    return inode == number && cuts == inode_cuts && cluster == of_cluster;
+  }
+  bool Has(uint32_t page) const { return (pages[page % kClusterPages / 64] >> page % 64 & 1) != 0; }
+
+  // Guards all but the clearing of a bit.
+  Version version;
+  Cell<uint32_t> inode;
+  // It holds for as long as the inode's count is this.
+  Cell<uint32_t> cuts;
+  Cell<uint32_t> cluster;
+  // Of the cluster's first page, whether or not that lies there.
+  Cell<int64_t> device_offset_bytes;
+  // A bit for each page that lies in a row with that, and whose bytes there are current.
+  Cell<uint64_t> pages[kClusterPages / 64];
+};
+
+// How programs may read the device.
+enum class DeviceAccess : uint8_t { kNone, kDirect, kMapped };
+
 // Where the parts of a view lie. It follows from its first three fields.
 struct ViewGeometry {
   uint32_t max_inodes = 0;
@@ -43,6 +68,7 @@ struct ViewGeometry {
   uint64_t name_buckets_offset = 0;
   uint64_t entries_offset = 0;
   uint64_t page_buckets_offset = 0;
+  uint64_t extents_offset = 0;
   uint64_t frames_offset = 0;
   uint64_t pages_offset = 0;
   uint64_t total_bytes = 0;
@@ -53,6 +79,10 @@ struct ViewGeometry {
 struct ViewHeader {
   ViewGeometry geometry;
   uint64_t volume_id;
+  struct {
+    DeviceAccess access;
+    uint64_t size_bytes;
+  } device;
 
   // A robust mutex that the engine holds for as long as it serves. Programs only look at its
   // futex word, which the kernel clears if the engine dies.
@@ -61,6 +91,10 @@ struct ViewHeader {
   // true: an allowance, a file's backed prefix, a file not being mapped or near the size limit, the
   // engine serving.
   std::atomic<uint32_t> writer_epoch;
+  // Odd while changes of names may be predicted. It changes when that stops.
+  std::atomic<uint32_t> prediction_epoch;
+  // By CLOCK_BOOTTIME. After this, an engine on another machine may have written to the device.
+  Cell<int64_t> lease_end_ns;
 
   // Guards every Entry, the name buckets, and each inode's `parent` and `entry`.
   alignas(kLinePairBytes) Version names;
@@ -77,8 +111,11 @@ struct ViewHeader {
   // Per lane: every write that was complete when the lane's counter had this value is applied, or
   // waits in the chain of an inode that is marked kInodeChained.
   struct alignas(kCacheLineBytes) Watermark {
+    // Pairs with the release in PublishWatermark(): what was applied or chained is visible.
+    uint64_t Read() const { return value.load(std::memory_order_acquire); }
+
     std::atomic<uint64_t> value;
-  } watermarks[kLanes];
+  } watermarks[kAllLanes];
 };
 
 // Typed access to a mapped view. It owns nothing, and is cheap to copy.
@@ -119,6 +156,11 @@ class View {
     return {At<Cell<FrameId>>(geometry_.page_buckets_offset) +
                 uint64_t{poller} * geometry_.page_buckets,
             geometry_.page_buckets - 1};
+  }
+  // It may describe another. Neighbouring clusters get neighbouring ones.
+  Extent& extent(uint32_t inode, uint32_t cluster) const {
+    return At<Extent>(geometry_.extents_offset)[sharding().OwnerOf(inode) * Extent::kPerPoller +
+                                                (MixBits(inode) + cluster) % Extent::kPerPoller];
   }
   Frame& frame(FrameId id) const { return At<Frame>(geometry_.frames_offset)[id]; }
   std::byte* frame_bytes(FrameId id) const {

@@ -138,7 +138,9 @@ bool IsPlain(const client::File& file, iovec buffer, uint64_t offset_bytes) {
 
 Status SubmitRead(Queue& queue, evfs_file& handle, iovec buffer, uint64_t offset, void* tag) {
   client::File& file = *handle.file;
-  if (!file.readable() || !IsPlain(file, buffer, offset)) {
+  const bool in_place =
+      file.attachment().reader().view().header().device.access == shm::DeviceAccess::kMapped;
+  if (!file.readable() || in_place || !IsPlain(file, buffer, offset)) {
     return queue.Perform(
         tag, [&] { return evfs_pread(&handle, buffer.iov_base, buffer.iov_len, offset); });
   }

@@ -10,14 +10,54 @@ namespace evfs::client {
 namespace {
 
 [[gnu::noinline]] Result<size_t> ReadFromEngine(File& file, Cursor& cursor, uint64_t offset_bytes,
-                                                size_t bytes, bool direct) {
+                                                size_t bytes, uint32_t flags) {
   const QueuePairLease queue_pair = file.attachment().TakeQueuePair(QueuePairUse::kDevice);
-  const shm::Call call = {
-      .kind = CallKind::kRead, .flags = direct ? shm::kCallDirect : 0, .length_bytes = bytes};
+  const shm::Call call = {.kind = CallKind::kRead, .flags = flags, .length_bytes = bytes};
   TRY_ASSIGN(const shm::Reply reply, queue_pair->Call(file.MakeCall(call, offset_bytes)));
   bytes = std::min(bytes, reply.value);
   cursor.Scatter(queue_pair->buffer(), bytes);
   return bytes;
+}
+
+using Copied = shm::Reader::Copied;
+
+Copied ReadFromDevice(File& file, uint64_t offset_bytes, std::span<std::byte> buffer) {
+  Attachment& attachment = file.attachment();
+  const NodeId node = file.node();
+  const auto located = attachment.reader().Locate(node.inode, offset_bytes, buffer.size());
+  DeviceReader* const device = located.bytes != 0 ? attachment.device() : nullptr;
+  if (device == nullptr) return {};
+  if (device->fd() >= 0 && (offset_bytes | buffer.size()) % kPageBytes != 0) return {};
+  buffer = buffer.first(device->fd() >= 0 ? RoundUp(located.bytes, kPageBytes) : located.bytes);
+  const bool good = device->Read(located.device_offset_bytes, buffer) &&
+                    attachment.reader().IsStill(node, located);
+  // The program must not find what is not its file's, even beyond the count.
+  std::ranges::fill(buffer.subspan(good ? located.bytes : 0), std::byte{0});
+  return good ? Copied{located.bytes, located.at_end} : Copied{};
+}
+
+[[gnu::noinline]] Copied ReadOwn(File& file, uint64_t offset_bytes, std::span<std::byte> buffer) {
+  const auto own = file.attachment()
+                       .TakeQueuePair(QueuePairUse::kQuick)
+                       ->ReadOwn(file.node(), offset_bytes, buffer);
+  return {own.value_or(0), own.has_value()};
+}
+
+bool IsDeviceMapped(const Attachment& attachment) {
+  return attachment.reader().view().header().device.access == shm::DeviceAccess::kMapped;
+}
+
+// As much of the front of the buffer as needs no call.
+Copied ReadAlone(File& file, uint64_t offset_bytes, std::span<std::byte> buffer, bool direct) {
+  const shm::Reader& reader = file.attachment().reader();
+  if (direct) return ReadFromDevice(file, offset_bytes, buffer);
+  Copied copied = reader.ReadCached(file.node().inode, offset_bytes, buffer);
+  if (copied.complete || copied.bytes != 0) [[likely]] {
+    return copied;
+  }
+  if (IsDeviceMapped(file.attachment())) copied = ReadFromDevice(file, offset_bytes, buffer);
+  if (copied.bytes != 0 || reader.IsCurrent(file.node().inode)) return copied;
+  return ReadOwn(file, offset_bytes, buffer);
 }
 
 Result<long> ReadAt(File& file, Buffers buffers, uint64_t offset_bytes, bool direct) {
@@ -27,25 +67,33 @@ Result<long> ReadAt(File& file, Buffers buffers, uint64_t offset_bytes, bool dir
     if (offset_bytes < size_bytes && buffers.bytes != 0) return Status(EINVAL);
     return 0;
   }
-  const Attachment& attachment = file.attachment();
+  Attachment& attachment = file.attachment();
   const Meter meter(attachment.session().activity, shm::Operation::kRead);
-  const uint32_t inode = file.node().inode;
   Cursor cursor(buffers);
   bool missed = false;
+  bool located = false;
   size_t done = 0;
   while (done < buffers.bytes) {
-    if (!direct) {
-      const std::span<std::byte> run = cursor.Peek(buffers.bytes - done);
-      const auto copied = attachment.reader().ReadCached(inode, offset_bytes + done, run);
-      if (!attachment.alive()) return Status(EIO);
-      cursor.Skip(copied.bytes);
-      done += copied.bytes;
-      if (copied.bytes == run.size()) continue;
-      if (copied.complete) break;
+    const std::span<std::byte> run = cursor.Peek(buffers.bytes - done);
+    // The engine reads many small buffers in one request.
+    const bool scattered = direct && run.size() != buffers.bytes - done;
+    const Copied copied = scattered ? Copied{} : ReadAlone(file, offset_bytes + done, run, direct);
+    if (!attachment.alive()) return Status(EIO);
+    cursor.Skip(copied.bytes);
+    done += copied.bytes;
+    if (copied.complete && copied.bytes != run.size()) break;
+    if (copied.bytes != 0) {
+      located = false;
+      continue;
     }
     if (!std::exchange(missed, true)) Meter::CountReadMiss(attachment.session().activity);
     const size_t wanted = std::min(buffers.bytes - done, shm::kMaxTransferBytes);
-    const Result<size_t> got = ReadFromEngine(file, cursor, offset_bytes + done, wanted, direct);
+    const bool locates =
+        !direct && !located && IsDeviceMapped(attachment) && attachment.device() != nullptr;
+    const uint32_t flags = direct ? shm::kCallDirect : locates ? shm::kCallLocate : 0;
+    const Result<size_t> got = ReadFromEngine(file, cursor, offset_bytes + done, wanted, flags);
+    located = locates && got.code() == EAGAIN;
+    if (located) continue;
     if (!got.ok()) return Partly(done, got.status());
     done += *got;
     if (*got < wanted) break;
@@ -80,8 +128,7 @@ Result<long> Read(File& file, Buffers buffers, int64_t offset_bytes, int flags) 
 
 Result<uint64_t> SizeOf(File& file) {
   Attributes attributes;
-  TRY(file.attachment().AwaitWrites(file.node()));
-  TRY(file.attachment().ReadAttributes(file.node(), attributes));
+  TRY(file.attachment().ReadWrittenAttributes(file.node(), attributes));
   return attributes.size_bytes;
 }
 

@@ -2,6 +2,7 @@
 
 #include "evfs/client/data/file_io.h"
 #include "evfs/client/runtime/exclusive.h"
+#include "evfs/client/session/meter.h"
 
 namespace evfs::client {
 namespace {
@@ -51,9 +52,26 @@ Status AwaitLock(Attachment& attachment, OutgoingCall outgoing, int64_t deadline
   }
 }
 
+bool TryUnderPermit(Attachment& attachment, const OutgoingCall& outgoing) {
+  const shm::Call& call = outgoing.call;
+  const shm::LockKind kind = (call.flags & shm::kCallFlock) != 0     ? shm::LockKind::kFlock
+                             : (call.flags & shm::kCallOfdLock) != 0 ? shm::LockKind::kDescription
+                                                                     : shm::LockKind::kProcess;
+  const uint64_t end = outgoing.offset_bytes + call.length_bytes;
+  const bool done = attachment.session().permits.TrySet(
+      outgoing.node, kind, outgoing.description, call.mode, outgoing.offset_bytes,
+      call.length_bytes == 0 || end > INT64_MAX ? UINT64_MAX : end);
+  // One that is taken after the engine's end might not be known as lost.
+  return done && (call.mode == F_UNLCK || attachment.alive());
+}
+
 Status Unlock(Attachment& attachment, OutgoingCall outgoing) {
-  outgoing.call.flags |= shm::kCallNoReply;
+  if (TryUnderPermit(attachment, outgoing)) return {};
+  // Another process may have a permit for the description, and would not know of this.
+  if (outgoing.call.flags != 0) return attachment.Call(outgoing).status();
+  outgoing.call.flags = shm::kCallNoReply;
   const QueuePairLease queue_pair = attachment.TakeQueuePair(QueuePairUse::kQuick);
+  ++attachment.session().permits.unlocks_sent;
   TRY(queue_pair->Send(outgoing));
   queue_pair->WakeEngine();
   return {};
@@ -80,6 +98,10 @@ Status Lock(File& file, LockKind kind, const struct flock& range, int64_t timeou
     file.description().client_state |= File::kEverLocked;
   }
   outgoing.call.uid = on_behalf_of;
+  if (on_behalf_of == 0 && TryUnderPermit(file.attachment(), outgoing)) {
+    Meter::CountUntimed(file.attachment().session().activity, shm::Operation::kOther);
+    return {};
+  }
   // Most locks are free, and asking first saves going to sleep for them.
   Status taken = file.attachment().Call(outgoing).status();
   if (taken.code() != EAGAIN || timeout_ns == 0) return taken;

@@ -10,6 +10,8 @@ namespace {
 // The engine answers if names are changing, and reports any failure.
 Result<long> ListFrom(File& file, uint64_t& position, std::span<std::byte> records) {
   const shm::View& view = file.attachment().reader().view();
+  if (file.attachment().reader().IsPredicted(file.node().inode))
+    TRY(file.attachment().AwaitNames());
   const uint32_t seen = view.header().names.BeginRead();
   uint64_t next = position;
   const std::optional<size_t> listed = shm::ListDirectory(view, file.node().inode, next, records);

@@ -48,7 +48,15 @@ Status Create(File& file, const Attributes& directory, std::string_view name, co
   OutgoingCall outgoing = MakeCall(directory, name, caller, S_IFREG | (mode & ALLPERMS));
   outgoing.call.flags = shm::kCallOpen;
   outgoing.call.reference = file.reference();
-  const Result<shm::Reply> made = file.attachment().Call(outgoing);
+  const Attributes subject = {
+      .node = {},
+      .mode = outgoing.call.mode,
+      .uid = caller.uid(),
+      .gid = (directory.mode & S_ISGID) != 0 ? directory.gid : caller.gid()};
+  // After an exec, a file's set-id bits are taken from the view.
+  const bool plain = !name.empty() && (subject.mode & (S_ISUID | S_ISGID)) == 0;
+  const Result<shm::Reply> made =
+      plain ? file.attachment().Change(outgoing, subject) : file.attachment().Call(outgoing);
   if (made.code() == EEXIST && (flags & O_EXCL) == 0) return Status(EAGAIN);
   if (!made.ok()) return made.status();
   FileTable::Complete(file, made->node, outgoing.call.mode, KeptFlags(flags), directory.node.inode);
@@ -60,6 +68,10 @@ Status OpenInto(File& file, const PathEnd& path_end, const Caller& caller, int f
                 uint32_t mode) {
   if (path_end.error != 0) return Create(file, path_end.parent, path_end.name, caller, flags, mode);
   if ((flags & kUnnamed) != 0) return Create(file, path_end.target, "", caller, flags, mode);
+  if (!S_ISDIR(path_end.target.mode) &&
+      path_end.attachment->reader().IsPredicted(path_end.target.node.inode)) {
+    TRY(path_end.attachment->AwaitNames());
+  }
   const bool named = path_end.last == PathEnd::kName;
   const Status held = path_end.attachment->files().Hold(file, path_end.target.node, !named);
   if (!held.ok()) return named && held.code() == ENOENT ? Status(EAGAIN) : held;
@@ -202,9 +214,10 @@ Status Unlink(const PathEnd& path_end, const Caller& caller) {
   if (path_end.slash) return Status(EISDIR);
   TRY(MayRemove(path_end, caller, /*as_directory=*/false));
   return path_end.attachment
-      ->Call({.node = path_end.parent.node,
-              .call = {.kind = CallKind::kUnlink},
-              .name = path_end.name})
+      ->Change({.node = path_end.parent.node,
+                .call = {.kind = CallKind::kUnlink},
+                .name = path_end.name},
+               path_end.target)
       .status();
 }
 
@@ -232,12 +245,14 @@ Status Rename(const PathEnd& from, const PathEnd& to, const Caller& caller, uint
   if (to.error == 0 && no_replace) return Status(EEXIST);
   TRY(MayRename(from, to, caller, exchange));
   if ((flags & RENAME_WHITEOUT) != 0) return Status(EINVAL);
-  return from.attachment
-      ->Call({.node = from.parent.node,
-              .call = {.kind = CallKind::kRename, .mode = flags, .other = to.parent.node},
-              .name = from.name,
-              .other_name = to.name})
-      .status();
+  const OutgoingCall outgoing = {
+      .node = from.parent.node,
+      .call = {.kind = CallKind::kRename, .mode = flags, .other = to.parent.node},
+      .name = from.name,
+      .other_name = to.name};
+  // A file that replaces another must first have its data in the journal.
+  if (to.error == 0) return from.attachment->Call(outgoing).status();
+  return from.attachment->Change(outgoing, from.target).status();
 }
 
 }  // namespace evfs::client

@@ -7,14 +7,38 @@
 namespace evfs::client {
 namespace {
 
-Status FindChild(const Attachment& attachment, NodeId directory, std::string_view name,
+// False once the view is to be believed.
+[[gnu::noinline]] Result<bool> FindPredicted(Attachment& attachment, NodeId directory,
+                                             std::string_view name, Attributes& child) {
+  const auto own =
+      attachment.TakeQueuePair(QueuePairUse::kQuick)->predictor().Find(directory, name);
+  if (!own) {
+    if (attachment.reader().IsPredicted(directory, name)) TRY(attachment.AwaitNames());
+    return false;
+  }
+  if (own->node.inode == 0) return Status(ENOENT);
+  // Another thread may have removed it since.
+  if (!attachment.ReadAppliedAttributes(own->node, child).ok()) return false;
+  child.mode = own->mode;
+  child.uid = own->uid;
+  child.gid = own->gid;
+  child.links = std::max(child.links, 1U);
+  return true;
+}
+
+Status FindChild(Attachment& attachment, NodeId directory, std::string_view name,
                  Attributes& child) {
   if (name.size() > shm::kMaxNameBytes) return Status(ENAMETOOLONG);
+  if (attachment.reader().IsPredicted(directory, name)) {
+    TRY_ASSIGN(const bool found, FindPredicted(attachment, directory, name, child));
+    if (found) return {};
+  }
   while (true) {
     NodeId node;
     TRY(attachment.Lookup(directory, name, node));
     // If the inode has gone since, the name may have been given to another.
-    if (Status read = attachment.ReadAttributes(node, child); read.code() != ENOENT) return read;
+    Status read = attachment.ReadAppliedAttributes(node, child);
+    if (read.code() != ENOENT) return read;
   }
 }
 
@@ -74,7 +98,7 @@ Result<Walked> Walk(Attachment& attachment, NodeId start, const Caller& caller, 
       if (path_end.target.node == shm::kRoot) return Walked::kAboveRoot;
       NodeId parent;
       TRY(attachment.Parent(path_end.target.node, parent));
-      TRY(attachment.ReadAttributes(parent, path_end.target));
+      TRY(attachment.ReadAppliedAttributes(parent, path_end.target));
     } else {
       path_end.last = PathEnd::kName;
       path_end.parent = path_end.target;

@@ -34,6 +34,12 @@ Result<Pages> Pages::Share(int fd, size_t bytes, int protection) {
   return pages;
 }
 
+Result<Pages> Pages::Map(int fd, uint64_t offset_bytes, size_t bytes, int protection) {
+  TRY_ASSIGN(const long start,
+             TryKernel(SYS_mmap, 0, bytes, protection, MAP_SHARED, fd, offset_bytes));
+  return Pages(start, bytes);
+}
+
 void Pages::ReplaceWith(Pages other) const {
   const int flags = MREMAP_MAYMOVE | MREMAP_FIXED;
   if (!IsFailure(Kernel(SYS_mremap, other.start_, bytes_, bytes_, flags, start_))) other.Release();

@@ -19,6 +19,7 @@ class Pages {
   // All of a region that the engine shares. It is left out of core dumps, and aligned to a huge
   // page if it can hold one.
   static Result<Pages> Share(int fd, size_t bytes, int protection);
+  static Result<Pages> Map(int fd, uint64_t offset_bytes, size_t bytes, int protection);
 
   constexpr Pages() = default;
   Pages(Pages&& other) noexcept

@@ -119,6 +119,7 @@ void Attachment::Retire() {
   files_.ForEachLostLock([](const File&) {});
   fence_.AlertOthers();
   CloseSocket();
+  device_.Retire();
   // Other threads may still be looking at the regions, so they become an empty volume.
   for (const Pages* region : {&view_, &commons_, &session_}) {
     Result<Pages> blank = Pages::Allocate(region->bytes());
@@ -144,6 +145,28 @@ Result<shm::Reply> Attachment::Call(const OutgoingCall& outgoing) {
   return TakeQueuePair(UseFor(outgoing.call))->Call(outgoing);
 }
 
+Result<shm::Reply> Attachment::Change(const OutgoingCall& outgoing, const Attributes& subject) {
+  TRY(MayChange());
+  return TakeQueuePair(QueuePairUse::kChange)
+      ->Change(outgoing, {subject.node, subject.mode, subject.uid, subject.gid});
+}
+
+[[gnu::noinline]] DeviceReader* Attachment::OpenDevice() {
+  const auto offered = reader_.view().header().device;
+  // A vfork child has its parent's memory, but not its descriptors.
+  if (offered.access == shm::DeviceAccess::kNone || device_.tried() ||
+      session().pid != Kernel(SYS_getpid)) {
+    return nullptr;
+  }
+  const Exclusive exclusive;
+  if (!device_.tried()) {
+    Result<Greeting> greeting = Greet({.kind = shm::HelloKind::kDevice, .node = {}});
+    device_.Open(greeting.ok() ? std::move(greeting->regions[0]) : KernelFd(), offered.access,
+                 offered.size_bytes);
+  }
+  return device_.opened() ? &device_ : nullptr;
+}
+
 Result<Heir> Attachment::MakeHeir(uint64_t lock_owner) const {
   TRY_ASSIGN(Greeting greeting, Greet({.lock_owner = lock_owner, .node = {}}));
   TRY_ASSIGN(Pages pages, MapSession(greeting, reader_.view()));
@@ -153,6 +176,7 @@ Result<Heir> Attachment::MakeHeir(uint64_t lock_owner) const {
 Status Attachment::Become(Heir heir) {
   CloseSocket();
   queue_pairs_.Reset();
+  device_.LeaveToParent();
   return TakeSession(heir.greeting, std::move(heir.pages));
 }
 
@@ -161,12 +185,33 @@ Status Attachment::AwaitWrites(NodeId node) {
   return Call({.node = node, .call = {.kind = CallKind::kAwaitWrites}}).status();
 }
 
-Status Attachment::ReadCurrentAttributes(NodeId node, Attributes& attributes) {
+[[gnu::noinline]] Status Attachment::AwaitNames() {
+  return Call({.node = shm::kRoot, .call = {.kind = CallKind::kAwaitNames}}).status();
+}
+
+Status Attachment::ReadAttributes(NodeId node, Attributes& attributes) {
+  const bool predicted = reader_.IsPredicted(node.inode);
+  TRY(ReadAppliedAttributes(node, attributes));
+  if (!predicted || S_ISDIR(attributes.mode)) return {};
+  TRY(AwaitNames());
+  return ReadAppliedAttributes(node, attributes);
+}
+
+Status Attachment::ReadWrittenAttributes(NodeId node, Attributes& attributes) {
+  if (reader_.IsPredicted(node.inode)) TRY(AwaitNames());
+  const bool current = reader_.IsCurrent(node.inode);
+  TRY(ReadAppliedAttributes(node, attributes));
+  if (current || !S_ISREG(attributes.mode)) return {};
+  if (TakeQueuePair(QueuePairUse::kQuick)->Amend(attributes)) return {};
   TRY(AwaitWrites(node));
-  TRY(ReadAttributes(node, attributes));
+  return ReadAppliedAttributes(node, attributes);
+}
+
+Status Attachment::ReadCurrentAttributes(NodeId node, Attributes& attributes) {
+  TRY(ReadWrittenAttributes(node, attributes));
   if ((attributes.flags & shm::kInodeMappedWritable) == 0) return {};
   TRY(Call({.node = node, .call = {.kind = CallKind::kAwaitWrites, .flags = shm::kCallStores}}));
-  return ReadAttributes(node, attributes);
+  return ReadAppliedAttributes(node, attributes);
 }
 
 }  // namespace evfs::client

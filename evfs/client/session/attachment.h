@@ -2,6 +2,7 @@
 #pragma once
 
 #include "evfs/client/session/connection.h"
+#include "evfs/client/session/device_reader.h"
 #include "evfs/client/session/engine_link.h"
 #include "evfs/client/session/file_table.h"
 #include "evfs/client/session/lock_fence.h"
@@ -37,7 +38,8 @@ class Attachment : public Connection {
   uint64_t volume_id() const { return volume_id_; }
   const VolumeSettings& settings() const { return *settings_; }
   FileTable& files() { return files_; }
-  uint64_t lock_owner() const { return lock_owner_; }
+  // Null if programs cannot read the device.
+  DeviceReader* device() { return device_.opened() ? &device_ : OpenDevice(); }
   // What stat() shows as st_dev.
   dev_t device_number() const;
 
@@ -47,6 +49,8 @@ class Attachment : public Connection {
     return QueuePairLease(queue_pairs_.Take(*this, use));
   }
   Result<shm::Reply> Call(const OutgoingCall& outgoing);
+  // As QueuePair::Change().
+  Result<shm::Reply> Change(const OutgoingCall& outgoing, const Attributes& subject);
   // A further connection to the same engine.
   Result<Greeting> Greet(const shm::Hello& hello) const;
 
@@ -57,14 +61,21 @@ class Attachment : public Connection {
 
   // Returns once every write to the file that has returned is applied.
   Status AwaitWrites(NodeId node);
-  // As stat() gives them: after those writes, and after the stores through mappings.
+  // The same for all predictions.
+  Status AwaitNames();
+  // A regular file's size, and any inode's times, may be behind.
+  Status ReadAttributes(NodeId node, Attributes& attributes);
+  // As stat() gives them: with all writes, and the stores through mappings.
   Status ReadCurrentAttributes(NodeId node, Attributes& attributes);
+  // The same, but it may leave out those stores.
+  Status ReadWrittenAttributes(NodeId node, Attributes& attributes);
 
  private:
   Attachment() {}
 
   static Result<Attachment*> Make(const VolumeSettings& settings, Pages view, Pages commons);
   Status Gone();
+  DeviceReader* OpenDevice();
   static bool HasLostLocks(void* attachment);
 
   Status TakeSession(Greeting& greeting, Pages session);
@@ -72,7 +83,7 @@ class Attachment : public Connection {
   LockFence fence_;
   uint64_t volume_id_ = 0;
   const VolumeSettings* settings_ = nullptr;
-  uint64_t lock_owner_ = 0;
+  DeviceReader device_;
   QueuePairPool queue_pairs_;
   FileTable files_{queue_pairs_};
 };

@@ -23,6 +23,7 @@ class Connection {
   const shm::Reader& reader() const { return reader_; }
   shm::Commons& commons() const { return *commons_.get<shm::Commons>(); }
   shm::SessionMemory& session() const { return *session_.get<shm::SessionMemory>(); }
+  uint64_t lock_owner() const { return lock_owner_; }
   int socket() const { return socket_.get(); }
 
   void Wake(PollerId poller);
@@ -31,7 +32,8 @@ class Connection {
   // gone.
   Status Sleep(void* word, uint32_t value, int64_t deadline_ns);
 
-  // Answers from shared memory. ENOENT if the name or the inode is gone.
+  // Answers from the view, which may lack writes and predictions. ENOENT if the name or the inode
+  // is gone.
   Status Lookup(NodeId directory, std::string_view name, NodeId& found) const {
     return Ask([&] { return reader_.Lookup(directory, name, found); });
   }
@@ -41,8 +43,7 @@ class Connection {
   Status OwnText(NodeId node, std::span<char> text, size_t& length) const {
     return Ask([&] { return reader_.OwnText(node, text, length); });
   }
-  // A regular file's size and times may be behind.
-  Status ReadAttributes(NodeId node, Attributes& attributes) const {
+  Status ReadAppliedAttributes(NodeId node, Attributes& attributes) const {
     return Ask([&] { return reader_.ReadAttributes(node, attributes); });
   }
 
@@ -55,6 +56,7 @@ class Connection {
   Pages commons_;
   Pages session_;
   OwnFd socket_;
+  uint64_t lock_owner_ = 0;
 
  private:
   template <typename Question>

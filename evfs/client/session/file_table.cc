@@ -42,8 +42,22 @@ void File::RemoveMapping() {
 
 uint32_t File::LostLocks() const {
   if (description_number_ == 0) return 0;
-  lost_locks_ |= (description_->own_locks != 0 ? kLostOwnLock : 0) |
-                 (description_->process_locks != 0 ? kLostProcessLock : 0);
+  int64_t own_locks = description_->own_locks;
+  bool process_locks = description_->process_locks != 0;
+  for (const auto kind :
+       {shm::LockKind::kProcess, shm::LockKind::kDescription, shm::LockKind::kFlock}) {
+    const uint32_t owner = shm::PermitSet::OwnerOf(kind, description_number_);
+    const shm::PermitSet& set = connection_->session().permits.SetFor(node_, owner);
+    if (!set.IsFor(node_, owner)) continue;
+    const bool held = set.Read().held != 0;
+    if (kind == shm::LockKind::kProcess) {
+      process_locks |= held;
+    } else if (!held) {
+      // The engine counts a description's permits as a lock.
+      --own_locks;
+    }
+  }
+  lost_locks_ |= (own_locks > 0 ? kLostOwnLock : 0) | (process_locks ? kLostProcessLock : 0);
   // A description counts the locks of every process that shares it.
   return lost_locks_ & (locker_ == FileTable::process_number ? UINT32_MAX : kLostOwnLock);
 }
@@ -122,11 +136,11 @@ Result<File*> FileTable::Reserve(Connection& connection) {
 Status FileTable::Hold(File& file, NodeId node, bool already_held) {
   ReferenceOf(file).Hold(node);
   Attributes attributes;
-  TRY(file.connection_->ReadAttributes(node, attributes));
+  TRY(file.connection_->ReadAppliedAttributes(node, attributes));
   if (attributes.links != 0) return {};
   if (!already_held) return Status(ENOENT);
   // A search for references that has passed this one must end before the other can be dropped.
-  return Call(file.connection(), {.node = node, .call = {.kind = CallKind::kAwaitSearch}});
+  return Call(file.connection(), {.node = node, .call = {.kind = CallKind::kAwaitNames}});
 }
 
 void FileTable::Complete(File& file, NodeId node, uint32_t mode, int flags, uint32_t home) {
@@ -187,7 +201,7 @@ Result<File*> FileTable::Inherit(Connection& connection, uint32_t reference) {
   inherited.hand_overs_ = 1;
   Attributes attributes;
   TRY(Describe(inherited));
-  TRY(connection.ReadAttributes(ReferenceOf(inherited).node(), attributes));
+  TRY(connection.ReadAppliedAttributes(ReferenceOf(inherited).node(), attributes));
   Complete(inherited, attributes.node, attributes.mode, inherited.flags(), inherited.home());
   return &inherited;
 }

@@ -26,7 +26,7 @@ bool WaitsForDevice(const shm::Call& call) {
 std::optional<shm::Operation> OperationOf(CallKind kind) {
   switch (kind) {
     case CallKind::kAwaitWrites:
-    case CallKind::kAwaitSearch:
+    case CallKind::kAwaitNames:
     case CallKind::kVerdict:
     case CallKind::kRead:
     case CallKind::kWriteDirect:
@@ -50,6 +50,7 @@ QueuePairUse UseFor(const shm::Call& call) {
     case CallKind::kReleaseLocks:
     case CallKind::kCancel:
     case CallKind::kAssignDescriptions:
+    case CallKind::kAwaitNames:
       return QueuePairUse::kQuick;
     case CallKind::kSyncRange:
       return QueuePairUse::kDevice;
@@ -60,8 +61,8 @@ QueuePairUse UseFor(const shm::Call& call) {
 
 QueuePair::QueuePair(Connection& connection, uint32_t channel)
     : connection_(&connection),
-      submitter_(connection.reader().view(), &connection.commons(), connection.session(), channel) {
-}
+      submitter_(connection.reader().view(), &connection.commons(), connection.session(), channel),
+      predictor_(submitter_, connection.lock_owner(), channel) {}
 
 bool QueuePair::WakeEngine() {
   const bool displaced = submitter_.SharesProcessor(sched_getcpu());
@@ -142,6 +143,23 @@ Result<shm::Reply> QueuePair::AwaitReply(uint16_t slot, uint32_t serial, WaitsFo
   TRY_ASSIGN(const uint32_t serial, Send(outgoing));
   return AwaitReply(outgoing.call.slot, serial,
                     WaitsForDevice(outgoing.call) ? WaitsFor::kDevice : WaitsFor::kEngine);
+}
+
+Result<shm::Reply> QueuePair::Change(const OutgoingCall& outgoing, shm::Predictor::Target subject) {
+  if (outgoing.call.kind == CallKind::kMake) {
+    subject.node = predictor_.NextSpare();
+    if (subject.node.inode == 0) return Call(outgoing);
+    connection_->session().references[outgoing.call.reference].Hold(subject.node);
+  }
+  const size_t bytes = shm::Submitter::CallBytes(outgoing.name, outgoing.other_name);
+  if (!connection_->alive() || Reserve(kFirstPoller, bytes) == nullptr) return Status(EIO);
+  const auto sent = predictor_.Predict({.node = outgoing.node, .time_ns = FileTimeNs()},
+                                       outgoing.call, outgoing.name, outgoing.other_name, subject);
+  if (!sent) return Call(outgoing);
+  Meter::CountUntimed(connection_->session().activity, shm::Operation::kOther);
+  if (!sent->certain) return AwaitReply(shm::kPredictionSlot, sent->serial, WaitsFor::kEngine);
+  if (sent->filling) WakeEngine();
+  return shm::Reply{.node = subject.node};
 }
 
 // A queue pair that this thread left behind by jumping out of a signal handler: a call that is

@@ -8,7 +8,7 @@
 #include "evfs/client/runtime/kernel.h"
 #include "evfs/client/runtime/yield_backoff.h"
 #include "evfs/client/session/connection.h"
-#include "evfs/shm/submitter.h"
+#include "evfs/shm/predictor.h"
 
 namespace evfs::client {
 
@@ -47,6 +47,17 @@ class alignas(kCacheLineBytes) QueuePair {
   // A failed reply becomes the failure.
   Result<shm::Reply> Call(const OutgoingCall& outgoing);
 
+  // The same for a change that shm::Predictor takes, and it waits only if that is not certain. For
+  // a kMake, `subject` has no node yet.
+  Result<shm::Reply> Change(const OutgoingCall& outgoing, shm::Predictor::Target subject);
+
+  // What this thread's pending writes and predictions will lead to.
+  std::optional<size_t> ReadOwn(NodeId node, uint64_t offset_bytes, std::span<std::byte> buffer) {
+    return submitter_.ReadOwn(node, offset_bytes, buffer);
+  }
+  bool Amend(Attributes& attributes) { return submitter_.Amend(attributes); }
+  const shm::Predictor& predictor() const { return predictor_; }
+
   // The halves of a call, for those who have several in flight. Send() gives the serial.
   Result<uint32_t> Send(const OutgoingCall& outgoing);
   std::optional<shm::Reply> TakeReply(uint16_t slot, uint32_t serial) const {
@@ -82,6 +93,7 @@ class alignas(kCacheLineBytes) QueuePair {
   YieldBackoff for_engine_;
   YieldBackoff for_device_;
   shm::Submitter submitter_;
+  shm::Predictor predictor_;
 };
 
 // What a queue pair is taken for, and how many of the session's may serve that. The longer a use

@@ -23,6 +23,7 @@ class CachedReads {
   // All that it touches.
   struct Parts {
     BlobData& store;
+    shm::View view;
     PageCache& cache;
     Counters& counters;
     TaskGroup& background;

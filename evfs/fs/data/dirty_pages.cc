@@ -18,6 +18,13 @@ void DirtyPages::Drop(uint32_t inode, uint32_t first, uint32_t end) {
   cache_.room().WakeAll();
 }
 
+void DirtyPages::TakeOutOfExtent(const File& file, uint32_t page) {
+  shm::Extent& extent = view_.extent(file.number, page / kClusterPages);
+  if (!extent.Describes(file.number, file.inode.cuts, page / kClusterPages)) return;
+  shm::Cell<uint64_t>& word = extent.pages[page % kClusterPages / 64];
+  word = word & ~(uint64_t{1} << page % 64);
+}
+
 void DirtyPages::Discard(File& file, uint32_t first, uint32_t end) {
   Drop(file.number, first, end);
   const auto is_cut = [first, end](uint32_t page) { return page >= first && page < end; };

@@ -19,12 +19,15 @@ namespace evfs::fs {
 // journal, and then stays in the cache until it is in its place.
 class DirtyPages {
  public:
-  DirtyPages(PageCache& cache, JournalLink& journal) : cache_(cache), journal_(journal) {}
+  DirtyPages(shm::View view, PageCache& cache, JournalLink& journal)
+      : view_(view), cache_(cache), journal_(journal) {}
 
   // Makes a clean page dirty.
   void Add(File& file, FrameId frame) {
     cache_.SetState(frame, PageCache::State::kDirty);
     file.dirty.pages_.push_back(cache_.page_number(frame));
+    if ((file.inode.flags & shm::kInodeLocated) != 0)
+      TakeOutOfExtent(file, cache_.page_number(frame));
   }
   // These bytes of a dirty page have changed.
   void NoteChanged(File& file, FrameId frame, uint32_t page, size_t within, size_t bytes) {
@@ -75,7 +78,9 @@ class DirtyPages {
   static constexpr size_t kMaxUnloggedPages = 32;
 
   void Drop(uint32_t inode, uint32_t first, uint32_t end);
+  void TakeOutOfExtent(const File& file, uint32_t page);
 
+  const shm::View view_;
   PageCache& cache_;
   JournalLink& journal_;
   // By inode and page.

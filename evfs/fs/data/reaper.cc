@@ -13,6 +13,7 @@ bool Reaper::TryFree(shm::NodeId node) {
     parts_.files.Erase(*file);
   }
   parts_.view.inode(node.inode).flags = shm::kInodeGone;
+  parts_.view.inode(node.inode).cuts += 1;
   parts_.dirty.DiscardAll(node.inode);
   const std::optional<Layout::Blob> blob = parts_.layouts[node.inode].blob();
   std::vector<uint32_t> blocks;

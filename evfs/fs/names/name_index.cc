@@ -23,6 +23,10 @@ bool NameIndex::HasRoom(size_t text_bytes, bool replaying) const {
   return end_ + units <= limit || free_lists_[units] != 0;
 }
 
+bool NameIndex::HasRoomForLongest(uint64_t names) const {
+  return end_ + names * UnitsFor(shm::kMaxNameBytes) <= view_.geometry().entry_units / 2;
+}
+
 EntryRef NameIndex::Store(std::string_view text) {
   const uint32_t units = UnitsFor(text.size());
   EntryRef ref = free_lists_[units];

@@ -26,6 +26,7 @@ class NameIndex {
   // Whether new text can be stored. Operations stop at half of the arena, so that a replay, whose
   // free lists differ, has room for whatever they made.
   bool HasRoom(size_t text_bytes, bool replaying) const;
+  bool HasRoomForLongest(uint64_t names) const;
 
   // The name must be new, and there must be room.
   EntryRef Add(uint32_t directory, std::string_view name, uint32_t inode);

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <optional>
 #include <string>
 
 #include "evfs/fs/data/sync.h"
 
 namespace evfs::fs {
 namespace {
+
+using Seizure = PredictionGate::Seizure;
 
 Status CheckDirectory(const Tree& tree, NodeId directory) {
   if (!tree.Exists(directory)) return Status(ENOENT);
@@ -43,17 +46,42 @@ void CommitIfSynced(Volume& volume, uint32_t number) {
   if (volume.tree.MayBeSynced(number)) volume.background.Spawn(volume.journal.Commit());
 }
 
-Task<Status> Remove(Volume& volume, Name name, bool directory, int64_t time_ns) {
-  CO_TRY(co_await volume.reclaimer.AdmitChange(Growth::kNone));
+Status RemoveAtOnce(Volume& volume, Name name, bool directory, int64_t time_ns) {
   const Tree& tree = volume.tree;
-  CO_TRY_ASSIGN(const uint32_t number, Resolve(tree, name));
-  if (number == 0) co_return Status(ENOENT);
-  if (tree.IsDirectory(number) != directory) co_return Status(directory ? ENOTDIR : EISDIR);
-  if (tree.inode(number).first_child != 0) co_return Status(ENOTEMPTY);
+  TRY_ASSIGN(const uint32_t number, Resolve(tree, name));
+  if (number == 0) return Status(ENOENT);
+  if (tree.IsDirectory(number) != directory) return Status(directory ? ENOTDIR : EISDIR);
+  if (tree.inode(number).first_child != 0) return Status(ENOTEMPTY);
   volume.metadata.Change(UnlinkRecord{{name.directory.inode, number, time_ns}}, name.text);
   volume.reclaimer.NoteIfOrphan(number);
   CommitIfSynced(volume, number);
-  co_return Status();
+  return {};
+}
+
+Task<Status> Remove(Volume& volume, Name name, bool directory, int64_t time_ns) {
+  const Seizure seized(volume.gate, name.directory, name.text);
+  // Programs may have predicted names in it.
+  std::optional<PredictionGate::Closure> closure;
+  if (directory) closure.emplace(volume.gate);
+  if (directory || seized.contested()) co_await volume.clients->AwaitRound();
+  CO_TRY(co_await volume.reclaimer.AdmitChange(Growth::kNone));
+  co_return RemoveAtOnce(volume, name, directory, time_ns);
+}
+
+void InheritGroup(const shm::Inode& parent, NewNode& node) {
+  if ((parent.mode & S_ISGID) == 0) return;
+  node.gid = parent.gid;
+  if (S_ISDIR(node.mode)) node.mode |= S_ISGID;
+}
+
+NodeId MakeInode(Volume& volume, const NewNode& node, int64_t time_ns) {
+  const NodeId id = volume.tree.UnusedId();
+  const uint64_t size_bytes = S_ISDIR(node.mode) ? kDirectoryBytes : node.target.size();
+  volume.metadata.Change(InodeRecord{id.inode, id.generation, node.mode, node.uid, node.gid,
+                                     node.device, size_bytes, time_ns, time_ns, time_ns},
+                         node.target);
+  volume.tree.SetMayBeSynced(id.inode, false);
+  return id;
 }
 
 struct RenamePair {
@@ -85,6 +113,18 @@ Result<RenamePair> CheckRename(const Tree& tree, Name from, Name to, uint32_t fl
   return RenamePair{tree.IdOf(moved), other != 0 ? tree.IdOf(other) : NodeId{}};
 }
 
+void Move(Volume& volume, Name from, Name to, RenamePair pair, bool exchange, int64_t time_ns) {
+  const RenameRecord record{from.directory.inode, to.directory.inode, time_ns,
+                            static_cast<uint32_t>(from.text.size()), exchange};
+  volume.metadata.Change(record, std::string(from.text).append(to.text));
+  if (pair.other.inode != 0) {
+    volume.journal.NoteDataExposed();
+    volume.reclaimer.NoteIfOrphan(pair.other.inode);
+    CommitIfSynced(volume, pair.other.inode);
+  }
+  CommitIfSynced(volume, pair.moved.inode);
+}
+
 // Follow it with the record that must not come before the data, and NoteDataExposed().
 Task<Status> PersistData(Volume& volume, NodeId node) {
   if (!volume.tree.IsRegular(node.inode)) return Finished(Status());
@@ -95,24 +135,17 @@ Task<Status> PersistData(Volume& volume, NodeId node) {
 }  // namespace
 
 Task<Result<NodeId>> Make(Volume& volume, Name name, NewNode node, int64_t time_ns) {
-  Tree& tree = volume.tree;
+  const Tree& tree = volume.tree;
+  const Seizure seized(volume.gate, name.directory, name.text);
+  if (seized.contested()) co_await volume.clients->AwaitRound();
   // Other failures come before ENOSPC.
   const Status admitted = co_await volume.reclaimer.AdmitChange(
       Growth::kNameAndInode, std::max(name.text.size(), node.target.size()));
   CO_TRY(CheckNewNode(tree, name, node));
   CO_TRY(admitted);
 
-  const shm::Inode& parent = tree.inode(name.directory.inode);
-  if ((parent.mode & S_ISGID) != 0) {
-    node.gid = parent.gid;
-    if (S_ISDIR(node.mode)) node.mode |= S_ISGID;
-  }
-  const NodeId id = tree.UnusedId();
-  const uint64_t size_bytes = S_ISDIR(node.mode) ? kDirectoryBytes : node.target.size();
-  volume.metadata.Change(InodeRecord{id.inode, id.generation, node.mode, node.uid, node.gid,
-                                     node.device, size_bytes, time_ns, time_ns, time_ns},
-                         node.target);
-  tree.SetMayBeSynced(id.inode, false);
+  InheritGroup(tree.inode(name.directory.inode), node);
+  const NodeId id = MakeInode(volume, node, time_ns);
   if (name.text.empty()) {
     volume.reclaimer.NoteUnnamed(id);
   } else {
@@ -123,6 +156,8 @@ Task<Result<NodeId>> Make(Volume& volume, Name name, NewNode node, int64_t time_
 
 Task<Status> Link(Volume& volume, Name name, NodeId node, int64_t time_ns) {
   const Tree& tree = volume.tree;
+  const Seizure seized(volume.gate, name.directory, name.text);
+  if (seized.contested()) co_await volume.clients->AwaitRound();
   // A file that is written first and named afterwards must not appear without its data.
   if (volume.reclaimer.IsUnnamed(node.inode)) CO_TRY(co_await PersistData(volume, node));
   const Status admitted = co_await volume.reclaimer.AdmitChange(Growth::kName, name.text.size());
@@ -148,6 +183,10 @@ Task<Status> RemoveDirectory(Volume& volume, Name name, int64_t time_ns) {
 
 Task<Status> Rename(Volume& volume, Name from, Name to, uint32_t flags, int64_t time_ns) {
   const bool exchange = flags == RENAME_EXCHANGE;
+  const Seizure first(volume.gate, from.directory, from.text);
+  const Seizure second(volume.gate, to.directory, to.text);
+  if (first.contested() || second.contested()) co_await volume.clients->AwaitRound();
+  std::optional<PredictionGate::Closure> closure;
   RenamePair pair;
   // The names may come to mean other files while this waits.
   for (RenamePair persisted;; persisted = pair) {
@@ -156,19 +195,50 @@ Task<Status> Rename(Volume& volume, Name from, Name to, uint32_t flags, int64_t 
     if (pair.moved == pair.other) co_return Status();
     CO_TRY(admitted);
     if (pair.other.inode == 0 || pair == persisted) break;
+    if (!closure && volume.tree.IsDirectory(pair.other.inode)) {
+      closure.emplace(volume.gate);
+      co_await volume.clients->AwaitRound();
+    }
     CO_TRY(co_await PersistData(volume, pair.moved));
     if (exchange) CO_TRY(co_await PersistData(volume, pair.other));
   }
-  const RenameRecord record{from.directory.inode, to.directory.inode, time_ns,
-                            static_cast<uint32_t>(from.text.size()), exchange};
-  volume.metadata.Change(record, std::string(from.text).append(to.text));
-  if (pair.other.inode != 0) {
-    volume.journal.NoteDataExposed();
-    volume.reclaimer.NoteIfOrphan(pair.other.inode);
-    CommitIfSynced(volume, pair.other.inode);
-  }
-  CommitIfSynced(volume, pair.moved.inode);
+  Move(volume, from, to, pair, exchange, time_ns);
   co_return Status();
+}
+
+NodeId MakeSpare(Volume& volume) {
+  volume.reclaimer.CountSpares(1);
+  return MakeInode(volume, {.mode = S_IFREG}, 0);
+}
+
+void DropSpare(Volume& volume, NodeId spare) {
+  volume.reclaimer.CountSpares(-1);
+  volume.reclaimer.NoteIfOrphan(spare.inode);
+}
+
+Status NameSpare(Volume& volume, Name name, NodeId spare, NewNode node, int64_t time_ns) {
+  Tree& tree = volume.tree;
+  if (!S_ISREG(node.mode) || !IsValidMode(node.mode)) return Status(EINVAL);
+  TRY(CheckUnused(tree, name));
+  InheritGroup(tree.inode(name.directory.inode), node);
+  // Its poller may have applied a later write already.
+  const int64_t change_ns = std::max<int64_t>(tree.inode(spare.inode).ctime_ns, time_ns);
+  tree.SetAttributes(spare.inode, {node.mode, node.uid, node.gid, time_ns, {}}, change_ns);
+  tree.StampIfUnwritten(spare.inode, time_ns);
+  volume.metadata.LogAttributes(spare.inode);
+  volume.metadata.Change(LinkRecord{name.directory.inode, spare.inode, change_ns}, name.text);
+  volume.reclaimer.CountSpares(-1);
+  return {};
+}
+
+Status UnlinkAtOnce(Volume& volume, Name name, int64_t time_ns) {
+  return RemoveAtOnce(volume, name, false, time_ns);
+}
+
+Status RenameAtOnce(Volume& volume, Name from, Name to, int64_t time_ns) {
+  TRY_ASSIGN(const RenamePair pair, CheckRename(volume.tree, from, to, RENAME_NOREPLACE));
+  Move(volume, from, to, pair, false, time_ns);
+  return {};
 }
 
 }  // namespace evfs::fs

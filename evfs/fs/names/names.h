@@ -32,4 +32,14 @@ Task<Status> RemoveDirectory(Volume& volume, Name name, int64_t time_ns);
 // With renameat2()'s flags. A file that replaces another becomes durable with all its data.
 Task<Status> Rename(Volume& volume, Name from, Name to, uint32_t flags, int64_t time_ns);
 
+// The rest are for changes that a program has predicted, and never wait. The gate must have room.
+
+// An empty regular file without a name. It lasts until it is named or dropped.
+NodeId MakeSpare(Volume& volume);
+void DropSpare(Volume& volume, NodeId spare);
+Status NameSpare(Volume& volume, Name name, NodeId spare, NewNode node, int64_t time_ns);
+Status UnlinkAtOnce(Volume& volume, Name name, int64_t time_ns);
+// EEXIST if the new name is in use.
+Status RenameAtOnce(Volume& volume, Name from, Name to, int64_t time_ns);
+
 }  // namespace evfs::fs

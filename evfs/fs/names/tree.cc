@@ -264,6 +264,12 @@ void Tree::SetAttributes(uint32_t number, const NewAttributes& wanted, int64_t t
   node.ctime_ns = time_ns;
 }
 
+void Tree::StampIfUnwritten(uint32_t number, int64_t time_ns) {
+  shm::Inode& node = inode(number);
+  const Change change(node.version);
+  node.mtime_ns.Replace(0, time_ns);
+}
+
 void Tree::FinishReplay() {
   numbers_.Rebuild([this](uint32_t number) { return Exists(number); });
 }

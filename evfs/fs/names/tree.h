@@ -79,6 +79,9 @@ class Tree {
   // The same as an InodeRecord, but it leaves alone what the file's own poller may be changing.
   void SetAttributes(uint32_t number, const NewAttributes& wanted, int64_t time_ns);
 
+  // For a spare file, whose times are 0 unless its poller has already applied a write.
+  void StampIfUnwritten(uint32_t number, int64_t time_ns);
+
   // Whether a program may have had this inode synced. That goes for all that a mount finds.
   bool MayBeSynced(uint32_t number) const { return !inode(number).never_synced; }
   void SetMayBeSynced(uint32_t number, bool synced) { inode(number).never_synced = !synced; }

@@ -140,6 +140,7 @@ Task<Status> Placement::FillUnusedSlots(File& file) {
     edit->ReturnSlot(*to);
     if (*to > from || !copied.ok()) co_return copied;
     EVFS_CHECK(edit->SetSlot(number, *to));
+    file.inode.cuts += 1;
     parts_.journal.NoteDataWritten();
     parts_.journal.AppendAfterData(ClusterRecord{file.number, number, *to, 1, valid});
     parts_.journal.SetBarrier(file);
@@ -220,6 +221,7 @@ void Placement::NoteWritten(File& file, uint32_t first, uint32_t end) {
 
 void Placement::CutPages(File& file, uint32_t first, uint32_t end) {
   if (first >= end) return;
+  file.inode.cuts += 1;
   parts_.dirty.Discard(file, first, end);
   if (file.inode.backed_pages == 0) return;
 

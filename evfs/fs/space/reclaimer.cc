@@ -62,6 +62,9 @@ void Reclaimer::ReapOrphans() {
 Task<Status> Reclaimer::Reclaim() {
   const Mutex::Guard reclaiming = co_await reclaiming_.Lock();
   co_await parts_.clients->NoticeDeaths();
+  const PredictionGate::Closure closure(parts_.gate);
+  co_await parts_.clients->AwaitRound();
+  parts_.clients->RevokeSpares();
   CO_TRY(co_await AskEach(parts_.shards, [](ShardService& shard) { return shard.ReturnQuota(); }));
   CO_TRY(co_await ReapOrphansFully());
   if (!parts_.releases.empty()) CO_TRY(co_await parts_.journal.Commit());
@@ -71,9 +74,12 @@ Task<Status> Reclaimer::Reclaim() {
 }
 
 Task<Status> Reclaimer::Take(Layout::Need need, Space::Claim claim) {
-  if (parts_.space.TryTake(need, claim)) co_return Status();
-  CO_TRY(co_await Reclaim());
-  co_return Status(parts_.space.TryTake(need, claim) ? 0 : ENOSPC);
+  if (!parts_.space.TryTake(need, claim)) {
+    CO_TRY(co_await Reclaim());
+    if (!parts_.space.TryTake(need, claim)) co_return Status(ENOSPC);
+  }
+  parts_.gate.Review();
+  co_return Status();
 }
 
 Task<Status> Reclaimer::AdmitChange(Growth growth, size_t text_bytes) {
@@ -90,7 +96,7 @@ Task<shm::VolumeUsage> Reclaimer::MeasureUsage() {
   std::ignore = co_await ReapOrphansFully();
   const uint64_t inodes = parts_.tree.view().geometry().max_inodes - 1;
   co_return shm::VolumeUsage{parts_.space.total_pages(), parts_.space.free_pages(), inodes,
-                             inodes - parts_.tree.count()};
+                             inodes - file_count()};
 }
 
 }  // namespace evfs::fs

@@ -6,6 +6,7 @@
 #include "evfs/fs/clients.h"
 #include "evfs/fs/log/journal.h"
 #include "evfs/fs/log/metadata.h"
+#include "evfs/fs/names/prediction_gate.h"
 #include "evfs/fs/names/tree.h"
 #include "evfs/fs/shard_service.h"
 #include "evfs/fs/space/packs.h"
@@ -38,6 +39,7 @@ class Reclaimer {
     Space& space;
     Metadata& metadata;
     ReleaseQueue& releases;
+    PredictionGate& gate;
     const ShardServices& shards;
   };
 
@@ -55,6 +57,10 @@ class Reclaimer {
   bool IsUnnamed(uint32_t number) const { return linkable_.contains(number); }
   // Gives whether it had been such a file.
   bool NoteNamed(uint32_t number) { return linkable_.erase(number) != 0; }
+  // A spare file has no name either, but is no orphan until NoteIfOrphan().
+  void CountSpares(int change) { spares_ += change; }
+  // As users see them.
+  uint32_t file_count() const { return parts_.tree.count() - spares_; }
   // Enough to pay for a look at all that programs hold.
   bool has_many_new_orphans() const { return orphans_.size() > 2 * held_orphans_ + kReapBatch; }
 
@@ -62,7 +68,8 @@ class Reclaimer {
   // FinishFree() with what the file had.
   void ReapOrphans();
   void FinishFree(uint32_t number, std::vector<uint32_t> blocks, std::optional<Layout::Blob> blob);
-  // Takes back all that can be: quotas, orphans, what waits for a commit, and slack in blobs.
+  // Takes back all that can be: quotas, spares, orphans, what waits for a commit, and slack in
+  // blobs.
   Task<Status> Reclaim();
 
   // Space::TryTake(), after reclaiming if need be.
@@ -87,6 +94,7 @@ class Reclaimer {
   std::unordered_set<uint32_t> linkable_;
   // How many orphans were still held when they were last looked at.
   size_t held_orphans_ = 0;
+  uint32_t spares_ = 0;
   Mutex reclaiming_;
 };
 

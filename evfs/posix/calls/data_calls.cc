@@ -75,8 +75,7 @@ constexpr Route OnFileAt(long number, Route::Serve serve) {
 Outcome Resize(Attachment& attachment, shm::NodeId node, uint64_t size_bytes) {
   if (size_bytes > Process::current->max_file_bytes) {
     shm::Attributes attributes;
-    TRY(attachment.AwaitWrites(node));
-    TRY(attachment.ReadAttributes(node, attributes));
+    TRY(attachment.ReadWrittenAttributes(node, attributes));
     TRY(CheckGrowth(attributes.size_bytes, size_bytes));
   }
   return Done(client::Truncate(attachment, node, Caller::Current(), size_bytes));

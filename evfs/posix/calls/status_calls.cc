@@ -14,7 +14,6 @@ constexpr int kStatFlags =
 Status FindCurrent(Path& path, int flags, PathEnd& path_end) {
   if ((flags & ~kStatFlags) != 0) return Status(EINVAL);
   TRY(path.FindExisting(flags, path_end));
-  if (!S_ISREG(path_end.target.mode)) return {};
   return path_end.attachment->ReadCurrentAttributes(path_end.target.node, path_end.target);
 }
 
@@ -23,8 +22,8 @@ Status FindForStat(Path& path, int flags, PathEnd& path_end) {
   while (true) {
     path_end.last = PathEnd::kStart;
     Status found = FindCurrent(path, flags, path_end);
-    const bool vanished = found.code() == ENOENT && path_end.last == PathEnd::kName &&
-                          path_end.error == 0 && S_ISREG(path_end.target.mode);
+    const bool vanished =
+        found.code() == ENOENT && path_end.last == PathEnd::kName && path_end.error == 0;
     if (!vanished) return found;
     path_end = {};
   }

@@ -40,7 +40,7 @@ Result<StandInPath> FindStandIn(const Attachment& attachment, shm::NodeId node) 
   return path;
 }
 
-void RemoveStandIn(const Attachment& attachment, const shm::Attributes& before) {
+void RemoveStandIn(Attachment& attachment, const shm::Attributes& before) {
   if (!S_ISFIFO(before.mode) && !S_ISSOCK(before.mode)) return;
   if (shm::Attributes now; attachment.ReadAttributes(before.node, now).ok() && now.links != 0)
     return;

@@ -16,6 +16,6 @@ Status OpenStandIns(const Attachment& attachment);
 Result<StandInPath> FindStandIn(const Attachment& attachment, shm::NodeId node);
 Result<StandInPath> MakeFifoStandIn(const Attachment& attachment, shm::NodeId node);
 // Call it for a node that has just lost a name.
-void RemoveStandIn(const Attachment& attachment, const shm::Attributes& before);
+void RemoveStandIn(Attachment& attachment, const shm::Attributes& before);
 
 }  // namespace evfs::posix

@@ -1,0 +1,66 @@
+#include "evfs/client/session/device_reader.h"
+
+#include <cstring>
+
+#include "evfs/client/runtime/exclusive.h"
+
+namespace evfs::client {
+namespace {
+
+// A ring takes as long to set up as it saves on this many.
+constexpr uint32_t kReadsBeforeSpinning = 8;
+
+}  // namespace
+
+void DeviceReader::Open(KernelFd fd, shm::DeviceAccess access, uint64_t size_bytes) {
+  const auto open = [&]() -> Status {
+    if (!fd.valid()) return Status(EBADF);
+    if (access == shm::DeviceAccess::kMapped) {
+      TRY_ASSIGN(mapping_, Pages::Share(fd.get(), size_bytes, PROT_READ));
+    } else {
+      TRY_ASSIGN(fd_, OwnFd::Keep(std::move(fd)));
+    }
+    return {};
+  };
+  opener_ = static_cast<int32_t>(Kernel(SYS_getpid));
+  state_ = open().ok() ? State::kOpen : State::kClosed;
+}
+
+void DeviceReader::LeaveToParent() {
+  if (!tried()) return;
+  spinning_.Close();
+  reads_ = 0;
+  opener_ = static_cast<int32_t>(Kernel(SYS_getpid));
+}
+
+void DeviceReader::Retire() {
+  if (state_.exchange(State::kClosed) != State::kOpen) return;
+  spinning_.Close();
+  fd_.Close();
+  if (mapping_.get() == nullptr) return;
+  if (Result<Pages> blank = Pages::Allocate(mapping_.bytes()); blank.ok()) {
+    mapping_.ReplaceWith(std::move(*blank));
+  }
+}
+
+[[gnu::noinline]] void DeviceReader::StartSpinning() {
+  const Exclusive exclusive;
+  // A vfork child's descriptors are not its parent's. Without a ring, reads sleep.
+  if (opened() && opener_ == Kernel(SYS_getpid)) (void)spinning_.Open();
+}
+
+bool DeviceReader::Read(uint64_t offset_bytes, std::span<std::byte> buffer) {
+  if (mapping_.get() != nullptr) {
+    std::memcpy(buffer.data(), mapping_.get() + offset_bytes, buffer.size());
+    return true;
+  }
+  if (reads_ <= kReadsBeforeSpinning && reads_++ == kReadsBeforeSpinning) StartSpinning();
+  const int fd = fd_.get();
+  const bool whole =
+      spinning_.Read(fd, offset_bytes, buffer) ||
+      Kernel(SYS_pread64, fd, buffer.data(), buffer.size(), offset_bytes) == std::ssize(buffer);
+  // The program may have taken the number for a file of its own.
+  return whole && fd_.get() == fd;
+}
+
+}  // namespace evfs::client

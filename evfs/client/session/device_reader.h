@@ -1,0 +1,42 @@
+#pragma once
+
+#include <atomic>
+#include <span>
+
+#include "evfs/client/runtime/spinning_read.h"
+#include "evfs/shm/view.h"
+
+namespace evfs::client {
+
+// A process's read-only way to the volume's device. What it gives may be anybody's bytes, unless
+// shm::Reader vouches for them. Any thread, signal handlers included.
+class DeviceReader {
+ public:
+  // Under Exclusive, and once. `fd` may be invalid.
+  void Open(KernelFd fd, shm::DeviceAccess access, uint64_t size_bytes);
+  bool tried() const { return state_ != State::kUntried; }
+  bool opened() const { return state_ == State::kOpen; }
+  // In the child of a fork.
+  void LeaveToParent();
+  // Lets go of the device. Other threads may still be reading.
+  void Retire();
+
+  // For a kernel context of the program's. It is -1 for a mapped device, and may change.
+  int fd() const { return fd_.get(); }
+  // Whole pages, unless the device is mapped. After a failure the buffer may hold anything.
+  [[nodiscard]] bool Read(uint64_t offset_bytes, std::span<std::byte> buffer);
+
+ private:
+  enum class State : uint8_t { kUntried, kOpen, kClosed };
+
+  void StartSpinning();
+
+  std::atomic<State> state_ = State::kUntried;
+  OwnFd fd_;
+  Pages mapping_;
+  shm::Cell<int32_t> opener_{};
+  std::atomic<uint32_t> reads_ = 0;
+  SpinningRead spinning_;
+};
+
+}  // namespace evfs::client

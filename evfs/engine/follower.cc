@@ -1,0 +1,68 @@
+#include "evfs/engine/follower.h"
+
+#include <algorithm>
+
+namespace evfs::engine {
+namespace {
+
+// With so many calls at most this far apart, spinning on another processor repays the move.
+constexpr int64_t kQuickGapNs = 60 * kMicrosecondNs;
+constexpr uint32_t kQuickCalls = 12;
+// A long chore belongs wherever the kernel finds room.
+constexpr int64_t kMaxPinnedWorkNs = 2 * kMillisecondNs;
+
+cpu_set_t Only(int32_t cpu) {
+  cpu_set_t one;
+  CPU_ZERO(&one);
+  CPU_SET(cpu, &one);
+  return one;
+}
+
+}  // namespace
+
+void Follower::Note(const Rounds::Work& work, const Rounds::Answers& answers, int64_t now_ns) {
+  if (awake_since_ns_ == 0) awake_since_ns_ = now_ns;
+  bool both_busy = false;
+  if (answers.count != 0) {
+    const bool same = std::exchange(leader_cpu_, answers.cpu) == answers.cpu;
+    streak_ = same ? std::min(streak_ + 1, kStreak) : 1;
+    const bool quick = !answers.synced && now_ns - answered_ns_ < kQuickGapNs;
+    quick_calls_ = quick ? std::min(quick_calls_ + 1, kQuickCalls) : 0;
+    answered_ns_ = awake_since_ns_ = now_ns;
+    both_busy = quick_calls_ == kQuickCalls;
+  }
+  // It was woken for a ring that is filling.
+  both_busy |= work.calls == 0 && !work.calls_left &&
+               (work.written_bytes >= shm::kRingBytes / 16 || work.predictions >= kQuickCalls);
+  if (both_busy) streak_ = 0;
+  if (pinned_cpu_ >= 0 && (both_busy || now_ns - awake_since_ns_ > kMaxPinnedWorkNs)) {
+    Unpin(both_busy);
+  }
+}
+
+void Follower::Follow() {
+  awake_since_ns_ = 0;
+  if (has_leader() && pinned_cpu_ == leader_cpu_) return;
+  if (pinned_cpu_ >= 0) Unpin(false);
+  if (!has_leader() || sched_getaffinity(0, sizeof(allowed_), &allowed_) != 0) return;
+  // A program names the processor, so it may be any number.
+  if (leader_cpu_ < 0 || leader_cpu_ >= CPU_SETSIZE || !CPU_ISSET(leader_cpu_, &allowed_) ||
+      CPU_COUNT(&allowed_) == 1) {
+    streak_ = 0;
+    return;
+  }
+  const cpu_set_t one = Only(leader_cpu_);
+  if (sched_setaffinity(0, sizeof(one), &one) == 0) pinned_cpu_ = leader_cpu_;
+}
+
+void Follower::Unpin(bool move_away) {
+  const cpu_set_t pinned = Only(std::exchange(pinned_cpu_, -1));
+  cpu_set_t set;
+  // An operator may have chosen others meanwhile.
+  if (sched_getaffinity(0, sizeof(set), &set) != 0 || !CPU_EQUAL(&set, &pinned)) return;
+  CPU_XOR(&set, &allowed_, &pinned);
+  if (move_away) sched_setaffinity(0, sizeof(set), &set);
+  sched_setaffinity(0, sizeof(allowed_), &allowed_);
+}
+
+}  // namespace evfs::engine
