@@ -9,5 +9,5 @@ PRELOAD_CXXFLAGS += -Wno-missing-field-initializers
 # libc's headers say that paths are never null, but the kernel answers those that are.
 PRELOAD_CXXFLAGS += -fno-delete-null-pointer-checks
 # On a 64-bit system each large-file function is the same as its plain one.
-PRELOAD_LDFLAGS += $(foreach name,pread pwrite lseek open openat stat lstat fstat fstatat, \
+PRELOAD_LDFLAGS += $(foreach name,pread pwrite lseek open openat stat lstat fstat fstatat fcntl, \
   -Wl,--defsym=$(name)64=$(name))

@@ -17,4 +17,24 @@ inline bool MakeHugePage(void* start) {
   return madvise(start, kHugePageBytes, kCollapse) == 0;
 }
 
+// Follows an array in shared memory that is used from its start, and is looked up at random.
+class HugePageTrail {
+ public:
+  explicit HugePageTrail(void* start) : start_(static_cast<std::byte*>(start)) {}
+
+  // Each part becomes a huge page once a quarter of it is in use, until one fails to.
+  void NoteUsed(uint64_t bytes) {
+    if (bytes < next_bytes_) return;
+    const uint64_t offset = RoundDown(bytes - 1, kHugePageBytes);
+    next_bytes_ =
+        MakeHugePage(start_ + offset) ? offset + kHugePageBytes + kStartBytes : UINT64_MAX;
+  }
+
+ private:
+  static constexpr uint64_t kStartBytes = kHugePageBytes / 4;
+
+  std::byte* start_;
+  uint64_t next_bytes_ = kStartBytes;
+};
+
 }  // namespace evfs

@@ -92,6 +92,17 @@ class ClaimedDevice final : public ForwardingDevice {
     co_return flushed;
   }
 
+  bool writes_durably() const override { return held_ && device_->writes_durably(); }
+  Task<Status> WriteDurably(uint64_t offset_bytes, std::span<const iovec> buffers) override {
+    Status status(ECANCELED);
+    while (status.code() == ECANCELED) {
+      if (!has_lease()) CO_TRY(co_await EnsureLease());
+      status = co_await device_->WriteDurably(offset_bytes, buffers);
+    }
+    if (!has_lease()) CO_TRY(co_await EnsureLease());
+    co_return status;
+  }
+
   bool Poll() override {
     if (ThisPoller() != kFirstPoller) return device_->Poll();
     const int64_t now_ns = clock_ns_();

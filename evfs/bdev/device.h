@@ -90,6 +90,12 @@ class Device {
   virtual Task<Status> Write(uint64_t offset_bytes, std::span<const iovec> buffers) = 0;
   // Makes durable every write that had finished, on any channel, when it was called.
   virtual Task<Status> Flush() = 0;
+  // Whether it has WriteDurably(): a write that is durable when it returns, in one request. That
+  // says nothing of other writes. First poller only.
+  virtual bool writes_durably() const { return false; }
+  virtual Task<Status> WriteDurably(uint64_t /*offset_bytes*/, std::span<const iovec> /*buffers*/) {
+    co_return Status(ENOTSUP);
+  }
 
   // See RegisteredMemory.
   virtual void RegisterMemory(std::span<std::byte>) {}

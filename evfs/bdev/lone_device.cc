@@ -31,6 +31,10 @@ class LoneDevice final : public ForwardingDevice {
     if (*known_marked_) return device_->Write(offset_bytes, buffers);
     return MarkAndWrite(offset_bytes, buffers);
   }
+  bool writes_durably() const override { return *known_marked_ && device_->writes_durably(); }
+  Task<Status> WriteDurably(uint64_t offset_bytes, std::span<const iovec> buffers) override {
+    return device_->WriteDurably(offset_bytes, buffers);
+  }
 
  private:
   Task<Status> Mark() {

@@ -74,6 +74,12 @@ class UringDevice final : public Device {
     return Transfer(IoDirection::kWrite, offset_bytes, buffers);
   }
 
+  bool writes_durably() const override { return true; }
+  Task<Status> WriteDurably(uint64_t offset_bytes, std::span<const iovec> buffers) override {
+    ++traffic_->flushes;
+    return Transfer(IoDirection::kWrite, offset_bytes, buffers, RWF_DSYNC);
+  }
+
   Task<Status> Flush() override {
     Channel& channel = **channels_;
     ++traffic_->flushes;
@@ -120,7 +126,7 @@ class UringDevice final : public Device {
   }
 
   Task<Status> Transfer(IoDirection direction, uint64_t offset_bytes,
-                        std::span<const iovec> buffers) {
+                        std::span<const iovec> buffers, int rw_flags = 0) {
     if (!IsValidTransfer(offset_bytes, buffers, size_bytes_)) co_return Status(EINVAL);
     Channel& channel = **channels_;
     CountTransfer(direction, buffers, *traffic_);
@@ -133,6 +139,7 @@ class UringDevice final : public Device {
       io_uring_sqe* entry = channel.NextEntry();
       io_uring_prep_rw(direction == IoDirection::kRead ? IORING_OP_READV : IORING_OP_WRITEV, entry,
                        file_.get(), rest.data(), rest.size(), offset_bytes + done_bytes);
+      entry->rw_flags = rw_flags;
       io_uring_sqe_set_data(entry, &done);
       const int result = co_await done;
       if (result == -EINTR || result == -EAGAIN) continue;

@@ -67,6 +67,9 @@ class BlobStore : public BlobData {
   virtual void CloseChannel() = 0;
 
   virtual Task<Status> Flush() = 0;
+  // The same as a Write() and a Flush(), but other writes need not become durable.
+  virtual Task<Status> WriteDurably(BlobId id, uint64_t offset_bytes,
+                                    std::span<const iovec> buffers) = 0;
 
   // Must finish before destruction, with nothing else in flight. It frees all that the store holds
   // even when it fails. A store that was loaded and never changed leaves the device untouched.

@@ -46,6 +46,10 @@ class BuiltinStore final : public GuardedStore {
   Task<Result<uint64_t>> LocatePage(BlobId id, uint64_t offset_bytes) override {
     return Finished<Result<uint64_t>>(FindExtent(id, offset_bytes).device_offset_bytes);
   }
+  Task<Status> WritePieceDurably(BlobId id, uint64_t offset_bytes,
+                                 std::span<const iovec> buffers) override {
+    return guard().WriteDurably(FindExtent(id, offset_bytes).device_offset_bytes, buffers);
+  }
   // The masks are never written, so there is nothing to save.
   Task<Status> Unload() override { return Finished(Status()); }
 

@@ -59,6 +59,11 @@ class Guard final : public Device {
   Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) override;
   Task<Status> Write(uint64_t offset_bytes, std::span<const iovec> buffers) override;
   Task<Status> Flush() override { return log_.Flush(); }
+  // For clusters of data.
+  bool writes_durably() const override { return device_.writes_durably(); }
+  Task<Status> WriteDurably(uint64_t offset_bytes, std::span<const iovec> buffers) override {
+    return log_.WriteDurably(offset_bytes, buffers);
+  }
   Task<Status> OpenChannel() override { return device_.OpenChannel(); }
   void CloseChannel() override { device_.CloseChannel(); }
   bool Poll() override { return device_.Poll(); }

@@ -121,10 +121,18 @@ Task<Status> GuardLog::FlushThrough(uint64_t flush) {
       continue;
     }
     ++flushes_started_;
-    flush_failure_ = co_await device_.Flush();
+    const Status flushed = co_await device_.Flush();
+    if (flush_failure_.ok()) flush_failure_ = flushed;
     ++flushes_finished_;
     flush_finished_.WakeAll();
   }
+  co_return flush_failure_;
+}
+
+Task<Status> GuardLog::WriteDurably(uint64_t offset_bytes, std::span<const iovec> buffers) {
+  CO_TRY(flush_failure_);
+  const Status written = co_await device_.WriteDurably(offset_bytes, buffers);
+  if (flush_failure_.ok()) flush_failure_ = written;
   co_return flush_failure_;
 }
 

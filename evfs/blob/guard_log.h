@@ -37,6 +37,8 @@ class GuardLog {
   // Shares one device flush among all who wait. After a failure nobody knows which writes were
   // lost, so every later flush fails too.
   Task<Status> Flush() { return FlushThrough(flushes_started_ + 1); }
+  // As on a Device. It may flush, so its failure counts as that of a flush.
+  Task<Status> WriteDurably(uint64_t offset_bytes, std::span<const iovec> buffers);
 
  private:
   Task<Status> FlushThrough(uint64_t flush);

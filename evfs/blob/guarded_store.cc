@@ -126,6 +126,18 @@ Task<Status> GuardedStore::TransferInPieces(IoDirection direction, BlobId id, ui
   co_return co_await pieces.Join();
 }
 
+Task<Status> GuardedStore::WriteDurably(BlobId id, uint64_t offset_bytes,
+                                        std::span<const iovec> buffers) {
+  const uint64_t bytes = TotalBytes(buffers);
+  if (guard_->writes_durably() && !read_only_ && Exists(id) && bytes != 0 &&
+      IsValidTransfer(offset_bytes, buffers, ClustersOf(id) * kClusterBytes) &&
+      bytes <= PieceBytes(id, offset_bytes)) {
+    co_return co_await WritePieceDurably(id, offset_bytes, buffers);
+  }
+  CO_TRY(co_await Write(id, offset_bytes, buffers));
+  co_return co_await Flush();
+}
+
 Task<Result<uint64_t>> GuardedStore::Locate(BlobId id, uint64_t offset_bytes) {
   if (!Exists(id)) co_return Status(ENOENT);
   if (offset_bytes % kPageBytes != 0 || offset_bytes >= ClustersOf(id) * kClusterBytes) {

@@ -36,6 +36,7 @@ class GuardedStore : public BlobStore {
   Task<Status> OpenChannel() override { return guard_->OpenChannel(); }
   void CloseChannel() override { guard_->CloseChannel(); }
   Task<Status> Flush() final { return guard_->Flush(); }
+  Task<Status> WriteDurably(BlobId id, uint64_t offset_bytes, std::span<const iovec> buffers) final;
   Task<Status> Close() final;
 
  protected:
@@ -56,6 +57,8 @@ class GuardedStore : public BlobStore {
   virtual Task<Status> TransferPiece(IoDirection direction, BlobId id, uint64_t offset_bytes,
                                      std::span<const iovec> buffers) = 0;
   virtual Task<Result<uint64_t>> LocatePage(BlobId id, uint64_t offset_bytes) = 0;
+  virtual Task<Status> WritePieceDurably(BlobId id, uint64_t offset_bytes,
+                                         std::span<const iovec> buffers) = 0;
   virtual Task<Status> Unload() = 0;
 
  private:

@@ -27,6 +27,16 @@ SpdkBsDevice::SpdkBsDevice(Device& device) : spdk_bs_dev{}, device_(device) {
   destroy = [](spdk_bs_dev* base) { Of(base).released_.Set(true); };
   readv = OnData<IoDirection::kRead>;
   writev = OnData<IoDirection::kWrite>;
+  readv_ext = [](spdk_bs_dev*, spdk_io_channel*, iovec*, int, uint64_t page, uint32_t,
+                 spdk_bs_dev_cb_args* reply, spdk_blob_ext_io_opts* options) {
+    static_cast<Extras*>(options->user_ctx)->device_offset_bytes = page * kPageBytes;
+    reply->cb_fn(reply->channel, reply->cb_arg, 0);
+  };
+  writev_ext = [](spdk_bs_dev* base, spdk_io_channel*, iovec* buffers, int count, uint64_t page,
+                  uint32_t, spdk_bs_dev_cb_args* reply, spdk_blob_ext_io_opts*) {
+    const std::span<const iovec> list(buffers, count);
+    Detach(Of(base).Reply(Of(base).device_.WriteDurably(page * kPageBytes, list), reply));
+  };
   read = OnMetadata<IoDirection::kRead>;
   write = OnMetadata<IoDirection::kWrite>;
   write_zeroes = [](spdk_bs_dev* base, spdk_io_channel*, uint64_t page, uint64_t pages,
@@ -42,10 +52,6 @@ SpdkBsDevice::SpdkBsDevice(Device& device) : spdk_bs_dev{}, device_(device) {
 template <IoDirection kDirection>
 void SpdkBsDevice::OnData(spdk_bs_dev* base, spdk_io_channel*, iovec* buffers, int count,
                           uint64_t page, uint32_t, spdk_bs_dev_cb_args* reply) {
-  if (buffers->iov_base == nullptr && buffers->iov_len != 0) {
-    reinterpret_cast<Probe*>(buffers)->device_offset_bytes = page * kPageBytes;
-    return reply->cb_fn(reply->channel, reply->cb_arg, 0);
-  }
   const std::span<const iovec> list(buffers, count);
   Detach(Of(base).Reply(Transfer(Of(base).device_, kDirection, page * kPageBytes, list), reply));
 }

@@ -19,10 +19,10 @@ class SpdkBsDevice : public spdk_bs_dev {
   SpdkBsDevice(const SpdkBsDevice&) = delete;
   SpdkBsDevice& operator=(const SpdkBsDevice&) = delete;
 
-  // Blobstore does not say where a page lies. A read of one into this buffer moves nothing, and
-  // gives that.
-  struct Probe {
-    iovec buffer{nullptr, kPageBytes};
+  // A request may bring this as the `user_ctx` of its options. A write is then durable when it
+  // ends. A read moves nothing, and only notes where it would have been, which Blobstore does not
+  // tell.
+  struct Extras {
     uint64_t device_offset_bytes = 0;
   };
 

@@ -189,25 +189,39 @@ class SpdkStore final : public GuardedStore {
     return kClusterBytes - offset_bytes % kClusterBytes;
   }
 
-  Task<Status> TransferPiece(IoDirection direction, BlobId id, uint64_t offset_bytes,
-                             std::span<const iovec> buffers) override {
+  Task<Status> Move(IoDirection direction, BlobId id, uint64_t offset_bytes,
+                    std::span<const iovec> buffers, SpdkBsDevice::Extras* extras) {
     Channel& channel = **channels_;
     const Slots::Held slot = co_await channel.transfers.Take();
+    spdk_blob_ext_io_opts options{};
+    options.size = sizeof(options);
+    options.user_ctx = extras;
     Completion<int> done;
-    (direction == IoDirection::kRead ? spdk_blob_io_readv : spdk_blob_io_writev)(
+    (direction == IoDirection::kRead ? spdk_blob_io_readv_ext : spdk_blob_io_writev_ext)(
         Handle(id), channel.handle, const_cast<iovec*>(buffers.data()),
         static_cast<int>(buffers.size()), offset_bytes / kPageBytes,
         TotalBytes(buffers) / kPageBytes,
         [](void* context, int error) { static_cast<Completion<int>*>(context)->Set(-error); },
-        &done);
+        &done, extras != nullptr ? &options : nullptr);
     co_return device_.Explain(co_await done);
   }
 
+  Task<Status> TransferPiece(IoDirection direction, BlobId id, uint64_t offset_bytes,
+                             std::span<const iovec> buffers) override {
+    return Move(direction, id, offset_bytes, buffers, nullptr);
+  }
+
   Task<Result<uint64_t>> LocatePage(BlobId id, uint64_t offset_bytes) override {
-    SpdkBsDevice::Probe probe;
-    CO_TRY(
-        co_await TransferPiece(IoDirection::kRead, id, offset_bytes, std::span(&probe.buffer, 1)));
-    co_return probe.device_offset_bytes;
+    SpdkBsDevice::Extras extras;
+    const iovec nowhere{nullptr, kPageBytes};
+    CO_TRY(co_await Move(IoDirection::kRead, id, offset_bytes, std::span(&nowhere, 1), &extras));
+    co_return extras.device_offset_bytes;
+  }
+
+  Task<Status> WritePieceDurably(BlobId id, uint64_t offset_bytes,
+                                 std::span<const iovec> buffers) override {
+    SpdkBsDevice::Extras extras;
+    co_return co_await Move(IoDirection::kWrite, id, offset_bytes, buffers, &extras);
   }
 
   SpdkBsDevice device_;

@@ -5,9 +5,13 @@
 namespace evfs::engine {
 namespace {
 
-// With so many calls at most this far apart, spinning on another processor repays the move.
-constexpr int64_t kQuickGapNs = 60 * kMicrosecondNs;
-constexpr uint32_t kQuickCalls = 12;
+// Calls that come this soon after an answer repay a spin on another processor, if they outnumber
+// the others by this much.
+constexpr int64_t kQuickGapNs = 300 * kMicrosecondNs;
+constexpr uint32_t kQuickPerOther = 4;
+constexpr uint32_t kMaxHaste = 3 * kQuickPerOther;
+// Fewer in a round are no sign of a ring that is filling.
+constexpr uint32_t kManyPredictions = 12;
 // A long chore belongs wherever the kernel finds room.
 constexpr int64_t kMaxPinnedWorkNs = 2 * kMillisecondNs;
 
@@ -21,19 +25,23 @@ cpu_set_t Only(int32_t cpu) {
 }  // namespace
 
 void Follower::Note(const Rounds::Work& work, const Rounds::Answers& answers, int64_t now_ns) {
-  if (awake_since_ns_ == 0) awake_since_ns_ = now_ns;
   bool both_busy = false;
-  if (answers.count != 0) {
-    const bool same = std::exchange(leader_cpu_, answers.cpu) == answers.cpu;
+  if (work.calls != 0) {
+    came_soon_ = now_ns - answered_ns_ < kQuickGapNs;
+    const bool same = std::exchange(leader_, work.caller) == work.caller;
     streak_ = same ? std::min(streak_ + 1, kStreak) : 1;
-    const bool quick = !answers.synced && now_ns - answered_ns_ < kQuickGapNs;
-    quick_calls_ = quick ? std::min(quick_calls_ + 1, kQuickCalls) : 0;
+    leader_cpu_ = work.caller_cpu;
+  }
+  if (answers.count != 0) {
+    haste_ = came_soon_ && !answers.journalled ? std::min(haste_ + 1, kMaxHaste)
+                                               : haste_ - std::min(haste_, kQuickPerOther);
+    hurried_ = hurried_ ? haste_ != 0 : haste_ == kMaxHaste;
     answered_ns_ = awake_since_ns_ = now_ns;
-    both_busy = quick_calls_ == kQuickCalls;
+    both_busy = hurried_;
   }
   // It was woken for a ring that is filling.
   both_busy |= work.calls == 0 && !work.calls_left &&
-               (work.written_bytes >= shm::kRingBytes / 16 || work.predictions >= kQuickCalls);
+               (work.written_bytes >= shm::kRingBytes / 16 || work.predictions >= kManyPredictions);
   if (both_busy) streak_ = 0;
   if (pinned_cpu_ >= 0 && (both_busy || now_ns - awake_since_ns_ > kMaxPinnedWorkNs)) {
     Unpin(both_busy);
@@ -41,7 +49,6 @@ void Follower::Note(const Rounds::Work& work, const Rounds::Answers& answers, in
 }
 
 void Follower::Follow() {
-  awake_since_ns_ = 0;
   if (has_leader() && pinned_cpu_ == leader_cpu_) return;
   if (pinned_cpu_ >= 0) Unpin(false);
   if (!has_leader() || sched_getaffinity(0, sizeof(allowed_), &allowed_) != 0) return;

@@ -8,31 +8,36 @@
 
 namespace evfs::engine {
 
-// Chooses a poller's processor. A thread that makes a call now and then, or that waits for a flush,
-// has no use for its own meanwhile, and waking the poller there takes half as long as on an idle
-// one. So the poller sleeps pinned to it. It leaves once both have work to do. It never goes beyond
-// the processors that it has been given. That poller only.
+// Chooses a poller's processor. A thread that makes a call now and then, or that waits for the
+// journal, has no use for its own meanwhile, and waking the poller there takes half as long as on
+// an idle one. So the poller sleeps pinned to it. It leaves once both have work to do. It never
+// goes beyond the processors that it has been given. That poller only.
 class Follower {
  public:
   // After each round.
   void Note(const Rounds::Work& work, const Rounds::Answers& answers, int64_t now_ns);
   // Whether it would sleep on its caller's processor.
-  bool has_leader() const { return streak_ >= kStreak; }
+  bool has_leader() const { return streak_ >= kStreak && !hurried_; }
   // Before each sleep.
   void Follow();
+  void NoteWake(int64_t now_ns) { awake_since_ns_ = now_ns; }
 
  private:
-  // Calls in a row from one processor. With callers on several, the kernel chooses better.
+  // Calls in a row from one thread. With several callers, the kernel chooses better.
   static constexpr uint32_t kStreak = 3;
 
   void Unpin(bool move_away);
 
+  const void* leader_ = nullptr;
   int32_t leader_cpu_ = -1;
   uint32_t streak_ = 0;
-  // In a row.
-  uint32_t quick_calls_ = 0;
+  // It rises with quick calls and falls with others. At either end, `hurried_` changes.
+  uint32_t haste_ = 0;
+  bool hurried_ = false;
   int64_t answered_ns_ = 0;
-  // 0 until its first round after a sleep.
+  // The latest call came soon after the answer to the one before.
+  bool came_soon_ = false;
+  // Or since its latest answer.
   int64_t awake_since_ns_ = 0;
   // -1 while it may run on all of `allowed_`.
   int32_t pinned_cpu_ = -1;

@@ -88,6 +88,7 @@ void Pacer::Sleep(int64_t now_ns) {
                          device_.in_flight() != 0 ? std::min(sleep_ns, kDeviceCheckNs) : sleep_ns);
   }
   counted_ns_ = MonotonicNs();
+  follower_.NoteWake(counted_ns_);
 }
 
 // A thread on this processor cannot go on until the poller sleeps, so only the others count.
@@ -100,13 +101,16 @@ bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t now_ns) {
     }
     return now_ns - used_ns_ < *spin_ns_;
   }
-  // Two cores would be busy for the length of each flush.
-  if (answers.synced && follower_.has_leader()) {
+  if (answers.count != 0 && std::exchange(awaited_device_, false)) {
+    device_limit_.Note(now_ns - called_ns_);
+  }
+  // Such a sync takes fewer requests than the kernel's, so it needs no spin to keep up.
+  if (answers.journalled && follower_.has_leader()) {
     calls_until_ns_ = 0;
   } else if (answers.afar) {
     calls_until_ns_ = now_ns + kSpinNs;
   }
-  if (work.calls != 0 || got_message_) answers_until_ns_ = now_ns + kSpinNs;
+  if (work.calls != 0 || got_message_) called_ns_ = now_ns;
   if (std::exchange(got_message_, false)) {
     calls_until_ns_ = std::max(calls_until_ns_, now_ns + kMessageSpinNs);
   }
@@ -117,8 +121,13 @@ bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t now_ns) {
                        bytes * kMicrosecondNs / kStreamBytesPerMicrosecond;
     writes_until_ns_ = std::min(writes_until_ns_, now_ns + kStreamSpinNs);
   }
-  return now_ns < std::max(calls_until_ns_, writes_until_ns_) ||
-         (now_ns < answers_until_ns_ && awaits_answer());
+  if (now_ns < writes_until_ns_) return true;
+  if (mailbox_.questions() != 0) return now_ns - called_ns_ < kSpinNs;
+  if (device_.in_flight() == 0 || now_ns - called_ns_ > kSpinNs) return now_ns < calls_until_ns_;
+  awaited_device_ = true;
+  // Only the first poller can sleep until the device answers, and with a queue that is soon.
+  if (listener_ == nullptr || device_.in_flight() > 1) return true;
+  return !follower_.has_leader() && now_ns - called_ns_ < device_limit_.ns();
 }
 
 // The rest of a step takes several times as long as an empty round, and a call would wait for it.

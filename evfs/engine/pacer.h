@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "evfs/base/spin_limit.h"
 #include "evfs/bdev/device.h"
 #include "evfs/blob/driver.h"
 #include "evfs/engine/follower.h"
@@ -30,7 +31,6 @@ class Pacer {
   void LetWritesGather();
   void AnnounceSleep();
   void Sleep(int64_t now_ns);
-  bool awaits_answer() const { return device_.in_flight() != 0 || mailbox_.questions() != 0; }
 
   const PollerId id_ = ThisPoller();
   Mailbox& mailbox_ = *Mailbox::current();
@@ -44,9 +44,12 @@ class Pacer {
   Follower follower_;
   // Until when the latest calls, and the latest writes, are worth a spin for more.
   int64_t calls_until_ns_ = 0;
-  int64_t answers_until_ns_ = 0;
   int64_t writes_until_ns_ = 0;
   int64_t worked_ns_ = 0;
+  // When the latest call or message came, and whether the device has been waited for since.
+  int64_t called_ns_ = 0;
+  bool awaited_device_ = false;
+  SpinLimit device_limit_;
   // When a program last had something for it.
   int64_t used_ns_ = 0;
   // When the time that is not yet counted as busy or idle began, and the requests in flight then.

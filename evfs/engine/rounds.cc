@@ -225,6 +225,7 @@ Task<Status> Rounds::ServeResizing(const IncomingCall& incoming, shm::Reply& rep
 Task<Status> Rounds::Serve(IncomingCall incoming) {
   shm::Reply reply;
   const shm::CallKind kind = incoming.call.kind;
+  const uint64_t pages_written = shard_.counters.pages_written_back;
   Task<Status> serve = shm::MayChangeSize(kind) ? ServeResizing(incoming, reply)
                        : shm::IsFileCall(kind)
                            ? ServeFileCall(shard_, context_.volume, incoming, reply)
@@ -235,8 +236,8 @@ Task<Status> Rounds::Serve(IncomingCall incoming) {
   if (!incoming.has(shm::kCallNoReply)) {
     channel.consumer.Answer(incoming.call.slot, incoming.call.serial, reply);
   }
-  answers_ = {answers_.count + 1, answers_.afar || IsAfar(channel), channel.consumer.channel().cpu,
-              kind == shm::CallKind::kSync || incoming.has(shm::kCallSync)};
+  answers_ = {answers_.count + 1, answers_.afar || IsAfar(channel),
+              kind == shm::CallKind::kSync && shard_.counters.pages_written_back == pages_written};
   channel.consumer.WakeIfAsleep();
   --channel.calls_in_flight;
   --incoming.rings->users;
@@ -290,6 +291,10 @@ Rounds::Work Rounds::Run() {
   for (const auto& [rings, channel] : busy_) {
     if (renewing_ && channel->latest_write() != 0 && !rings->closed && !rings->retired)
       TopUp(shard_.quota, *channel);
+  }
+  if (calls != 0) {
+    work.caller = calls_[calls - 1].channel;
+    work.caller_cpu = calls_[calls - 1].channel->consumer.channel().cpu;
   }
   for (size_t index = 0; index < calls; ++index) events_.Spawn(Serve(std::move(calls_[index])));
   calls_.erase(calls_.begin(), calls_.begin() + calls);

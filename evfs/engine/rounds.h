@@ -32,6 +32,9 @@ class Rounds {
     // Among the writes.
     uint32_t predictions = 0;
     uint64_t written_bytes = 0;
+    // Of the last call: its channel, only to tell it from others, and where its thread was.
+    const void* caller = nullptr;
+    int32_t caller_cpu = 0;
     // Some call was found too late for this round.
     bool calls_left = false;
     // Some of it came from another processor.
@@ -43,9 +46,8 @@ class Rounds {
     uint32_t count = 0;
     // Some thread was on another processor.
     bool afar = false;
-    // Of the latest: where its thread was, and whether it was a sync.
-    int32_t cpu = 0;
-    bool synced = false;
+    // The latest was a sync that the journal alone served.
+    bool journalled = false;
   };
 
   // `context` is the first poller's. `on_broken` is called when a session's ring turns out to hold

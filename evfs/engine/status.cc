@@ -22,6 +22,10 @@ constexpr size_t kMaxListBytes = 80 * kKiB;
 
 const int64_t start_ns = MonotonicNs();
 
+bool IsProcess(const Session& session) {
+  return session.shared.pid != shm::SessionMemory::kNoProcess;
+}
+
 Json DescribeOperation(uint64_t count, std::span<const uint64_t> buckets) {
   Histogram times;
   for (size_t bucket = 0; bucket < buckets.size(); ++bucket) {
@@ -66,6 +70,7 @@ void DescribeProcesses(const SessionTable& sessions, std::span<const PollerRepor
   size_t list_bytes = 0;
   for (const Session& session : sessions.attached()) {
     all.Add(session);
+    if (!IsProcess(session)) continue;
     if (list_bytes > kMaxListBytes) continue;
     ActivityTotals own;
     own.Add(session);
@@ -133,7 +138,8 @@ Task<std::string> DescribeEngine(Engine& engine, std::string_view device, std::s
   status["log"] = LogPath().empty() ? "standard error" : LogPath();
   status["uptime_ns"] = MonotonicNs() - start_ns;
   status["volume_id"] = fmt::format("{:016x}", volume.view.header().volume_id);
-  status["processes"] = engine.sessions().attached().size();
+  status["processes"] =
+      static_cast<uint64_t>(std::ranges::count_if(engine.sessions().attached(), IsProcess));
   status["space"]["total_bytes"] = volume.space.total_pages() * kPageBytes;
   status["space"]["free_bytes"] = volume.space.free_pages() * kPageBytes;
   status["space"]["files"] = volume.reclaimer.file_count();

@@ -10,7 +10,7 @@ namespace evfs::shm {
 // It can seize the claim at any time, so a thread that is stopped holds nobody up.
 class NameClaim {
  public:
-  static constexpr uint32_t kCount = 1 << 14;
+  static constexpr uint32_t kCount = 1 << 16;
 
   // A channel, and the number of one of its claims. 0 is nobody's.
   using Token = uint64_t;

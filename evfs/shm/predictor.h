@@ -14,7 +14,7 @@
 namespace evfs::shm {
 
 // No more than this many are certain and not yet applied, so the engine can keep room for them.
-inline constexpr uint64_t kMaxPredictions = 256;
+inline constexpr uint64_t kMaxPredictions = 1024;
 
 class Predictor {
  public:

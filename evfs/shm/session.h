@@ -115,7 +115,9 @@ struct SessionMemory {
   // The engine looks at this many, from the first.
   std::atomic<uint32_t> channel_count;
   std::atomic<uint32_t> reference_count;
-  // Shown to those who find one of the session's locks in their way.
+  // Shown to those who find one of the session's locks in their way. kNoProcess in one that only
+  // holds files for children.
+  static constexpr int32_t kNoProcess = -1;
   Cell<int32_t> pid;
 
   // Futexes, which the engine bumps when a lock that a thread waits for may have come free. Read

@@ -156,7 +156,8 @@ TEST_P(KillTest, StoppedAndKilledProgramsHoldNobodyUp) {
     ASSERT_TRUE(Succeeds(Shell(R"(
       cd $EVFS_MOUNT
       echo bystander >> shared; sync shared; cksum shared; truncate -s 1M shared
-      echo bystander > mine; mv mine renamed; ls -f)")));
+      echo bystander > mine; mv mine renamed; ls -f
+      for round in 1 2 3 4; do : > contested; rm -f contested moved; done)")));
     ASSERT_TRUE(SyncedWriterCarriesOn());
     kill(victim.pid(), SIGCONT);
     PauseUpTo(5);
@@ -164,6 +165,10 @@ TEST_P(KillTest, StoppedAndKilledProgramsHoldNobodyUp) {
     const Outcome outcome = victim.Wait();
     ASSERT_EQ(outcome.status, 128 + SIGKILL) << outcome;
   }
+  EXPECT_TRUE(
+      Succeeds(Preloaded({"/usr/bin/python3", "-c",
+                          "import fcntl, sys; fcntl.lockf(open(sys.argv[1], 'w'), fcntl.LOCK_EX)",
+                          mount() + "/briefly-locked"})));
   ASSERT_EQ(EngineNumber("pid"), engine);
   ExpectNothingLeaked();
 }

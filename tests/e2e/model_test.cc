@@ -36,6 +36,13 @@ TEST_P(ModelTest, CoreCallsWithTheSmallestCache) {
   Explore("core", 1, 1, 6000);
 }
 
+TEST_P(ModelTest, AllCallsOnPersistentMemory) {
+  environment()["EVFS_DEVICE"] = "pmem:" + image();
+  environment()["PMEM_IS_PMEM_FORCE"] = "1";
+  environment()["EVFS_CACHE"] = "4M";
+  Explore("all", 1, 1, 5000);
+}
+
 TEST_P(ModelTest, CoreCallsFromSeveralProcessesAndThreads) {
   environment()["EVFS_CACHE"] = "16M";
   Explore("core", 2, 3, 1500);

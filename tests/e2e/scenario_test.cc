@@ -42,6 +42,7 @@ TEST_P(ScenarioTest, Locks) { ExpectAsOnKernel("locks"); }
 TEST_P(ScenarioTest, Mappings) { ExpectAsOnKernel("mappings"); }
 TEST_P(ScenarioTest, Processes) { ExpectAsOnKernel("processes"); }
 TEST_P(ScenarioTest, ThreadsAndSignals) { ExpectAsOnKernel("threads"); }
+TEST_P(ScenarioTest, Races) { ExpectAsOnKernel("races"); }
 TEST_P(ScenarioTest, AsynchronousIo) { ExpectAsOnKernel("async"); }
 
 TEST_P(ScenarioTest, Permissions) {

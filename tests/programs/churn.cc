@@ -1,4 +1,4 @@
-// Is always in the middle of some call in FOLDER, in three threads, until it is killed. It holds an
+// Is always in the middle of some call in FOLDER, in four threads, until it is killed. It holds an
 // unlinked file, a lock and a mapping, and prints "busy" once it does.
 //
 //   churn FOLDER
@@ -43,6 +43,25 @@ void WriteLargeAndRead() {
   }
 }
 
+// All that a program does without the engine.
+void WorkAlone() {
+  const UniqueFd direct = Open("shared", O_DIRECT);
+  const UniqueFd locked = Open("briefly-locked");
+  alignas(4096) static char page[4096];
+  for (uint64_t step = 0;; ++step) {
+    Require(pread(direct.get(), page, sizeof(page), step % 700 * sizeof(page)) >= 0, "pread");
+    const UniqueFd temporary = Open("contested");
+    Write(temporary, 100, 0);
+    Require(pread(temporary.get(), page, 100, 0) >= 0, "pread");
+    Require(rename("contested", "moved") == 0 || errno == ENOENT, "rename");
+    Require(unlink("moved") == 0 || errno == ENOENT, "unlink");
+    for (const short type : {F_RDLCK, F_UNLCK}) {
+      const struct flock byte = {type, SEEK_SET, 0, 1, 0};
+      Require(fcntl(locked.get(), F_SETLKW, &byte) == 0, "fcntl");
+    }
+  }
+}
+
 void ChangeNames() {
   const std::string own = "own-" + std::to_string(getpid());
   while (true) {
@@ -65,6 +84,7 @@ void Main(const char* folder) {
 
   const std::jthread small(WriteSmall);
   const std::jthread large(WriteLargeAndRead);
+  const std::jthread alone(WorkAlone);
   dprintf(STDOUT_FILENO, "busy\n");
   ChangeNames();
 }

@@ -64,7 +64,7 @@ SimClient::Call SpellCall(Speller& speller, const fs::Tree& tree) {
   call.descriptor.description = speller.Number();
   call.call.kind = static_cast<shm::CallKind>(speller.Below(32));
   call.call.slot = speller.Number();
-  call.call.flags = speller.Raw<uint16_t>();
+  call.call.flags = speller.Raw<uint16_t>() | (speller.Below(4) == 0 ? shm::kCallLocate : 0);
   call.call.mode = speller.Below(16) == 0 ? speller.Number() : kModes[speller.Below(kModes.size())];
   call.call.other = speller.Node(tree);
   call.call.length_bytes = speller.Number();
@@ -81,15 +81,16 @@ void SendGarbage(SimEngine& engine, std::string_view bytes) {
   constexpr int kMaxRecords = 64;
   SimClient client(engine);
   Speller speller(bytes);
+  if (speller.Below(2) == 0) client.StartPredicting();
   for (int count = 0; count < kMaxRecords && !speller.done(); ++count) {
     const SimClient::Call call = SpellCall(speller, engine.volume().tree);
     client.Submit(call);
     std::byte* const record =
         client.ring().bytes + client.ring().tail -
         shm::RecordBytes(shm::Submitter::CallBytes(call.name, call.other_name));
-    if (speller.Below(4) == 0) {
+    if (speller.Below(3) == 0) {
       auto& write = *reinterpret_cast<shm::Descriptor*>(record);
-      write.op = shm::Op::kWrite;
+      write.op = speller.Below(2) == 0 ? shm::Op::kWrite : shm::Op::kPrediction;
       write.flags = speller.Raw<uint8_t>();
       write.cost_pages = speller.Number();
       write.ticket = speller.Number();

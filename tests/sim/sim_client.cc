@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 
+#include <cstdio>
 #include <cstring>
 
 #include "evfs/fs/data/cached_writes.h"
@@ -37,7 +38,7 @@ SimClient::Call SimClient::On(NodeId node, CallKind kind, uint64_t offset_bytes,
   return call;
 }
 
-SimClient::Call SimClient::At(std::string_view path, CallKind kind) const {
+SimClient::Call SimClient::At(std::string_view path, CallKind kind) {
   const size_t slash = path.rfind('/');
   Call call = On(slash == std::string_view::npos ? shm::kRoot : Find(path.substr(0, slash)), kind);
   call.name = path.substr(slash + 1);
@@ -64,11 +65,17 @@ Result<std::string> SimClient::AskForBytes(Call call) {
   return std::string(reinterpret_cast<const char*>(buffer()), reply.value);
 }
 
-NodeId SimClient::Find(std::string_view path) const {
+NodeId SimClient::Find(std::string_view path) {
   NodeId node = shm::kRoot;
   while (!path.empty()) {
     const std::string_view name = path.substr(0, path.find('/'));
-    if (reader_.Lookup(node, name, node) != shm::Answer::kFound) return {};
+    if (const auto own = predictor_.Find(node, name)) {
+      node = own->node;
+    } else {
+      if (reader_.IsPredicted(node, name)) AwaitNames();
+      if (reader_.Lookup(node, name, node) != shm::Answer::kFound) return {};
+    }
+    if (node.inode == 0) return {};
     path.remove_prefix(std::min(path.size(), name.size() + 1));
   }
   return node;
@@ -92,8 +99,16 @@ std::map<std::string, NodeId> SimClient::List(NodeId directory) {
 }
 
 shm::Attributes SimClient::Stat(NodeId node) {
-  if (!reader_.IsCurrent(node.inode)) std::ignore = Do(On(node, CallKind::kAwaitWrites));
+  if (reader_.IsPredicted(node.inode)) AwaitNames();
   shm::Attributes attributes;
+  if (!reader_.IsCurrent(node.inode)) {
+    if (reader_.ReadAttributes(node, attributes) == shm::Answer::kFound &&
+        submitter_.Amend(attributes)) {
+      ++own_answers_;
+      return attributes;
+    }
+    std::ignore = Do(On(node, CallKind::kAwaitWrites));
+  }
   return reader_.ReadAttributes(node, attributes) == shm::Answer::kFound ? attributes
                                                                          : shm::Attributes{};
 }
@@ -115,11 +130,61 @@ uint32_t SimClient::Hold(NodeId node, uint32_t flags) {
   return index;
 }
 
+std::optional<shm::Predictor::Sent> SimClient::Predict(const Call& call, NodeId subject) {
+  const bool makes = call.call.kind == CallKind::kMake;
+  if (makes) subject = predictor_.NextSpare();
+  if (subject.inode == 0) return std::nullopt;
+  Reserve(kFirstPoller, shm::Submitter::CallBytes(call.name, call.other_name));
+  const uint32_t mode = makes ? call.call.mode : reader_.view().inode(subject.inode).mode.get();
+  return predictor_.Predict({.node = call.descriptor.node, .time_ns = engine_.now_ns()}, call.call,
+                            call.name, call.other_name, {subject, mode});
+}
+
+Result<shm::Reply> SimClient::AwaitPrediction(const shm::Predictor::Sent& sent) {
+  std::optional<shm::Reply> reply;
+  engine_.StepUntil([&] { return (reply = Poll(sent.serial, shm::kPredictionSlot)).has_value(); });
+  if (reply->error != 0) return Status(reply->error);
+  return *reply;
+}
+
+Result<shm::Reply> SimClient::Change(Call call, NodeId subject) {
+  if (!predicts_) return Ask(call);
+  const bool makes = call.call.kind == CallKind::kMake;
+  const NodeId spare = predictor_.NextSpare();
+  if (makes) {
+    call.call.flags = shm::kCallOpen;
+    call.call.reference = Hold(spare);
+  }
+  const auto sent = Predict(call, subject);
+  Result<shm::Reply> reply = shm::Reply{.node = spare};
+  if (!sent) {
+    reply = Ask(call);
+  } else if (!sent->certain) {
+    reply = AwaitPrediction(*sent);
+  }
+  if (makes) Release(call.call.reference);
+  return reply;
+}
+
+void SimClient::StartPredicting() {
+  predicts_ = true;
+  for (int count = 0; count < 4; ++count) {
+    if (Make("warm-up").ok()) std::ignore = Unlink("warm-up");
+  }
+  AwaitNames();
+}
+
+Status SimClient::Unlink(std::string_view path) {
+  const NodeId subject = predicts_ ? Find(path) : NodeId{};
+  return Change(At(path, CallKind::kUnlink), subject).status();
+}
+
 Result<NodeId> SimClient::Make(std::string_view path, uint32_t mode, std::string_view target) {
   Call call = At(path, CallKind::kMake);
   call.call.mode = mode;
   call.other_name = target;
-  TRY_ASSIGN(const shm::Reply reply, Ask(call));
+  const bool plain = predicts_ && S_ISREG(mode) && Find(path).inode == 0;
+  TRY_ASSIGN(const shm::Reply reply, plain ? Change(call, {}) : Ask(call));
   return reply.node;
 }
 
@@ -135,7 +200,8 @@ Status SimClient::Rename(std::string_view from, std::string_view to, uint32_t fl
   call.call.other = target.descriptor.node;
   call.call.mode = flags;
   call.other_name = target.name;
-  return Do(call);
+  const bool plain = predicts_ && flags != RENAME_EXCHANGE && Find(to).inode == 0;
+  return plain ? Change(call, Find(from)).status() : Do(call);
 }
 
 Status SimClient::Write(NodeId node, uint64_t offset_bytes, std::string_view bytes) {
@@ -160,6 +226,12 @@ Result<std::string> SimClient::Read(NodeId node, uint64_t offset_bytes, size_t l
   std::string bytes(length_bytes, '\0');
   const shm::Reader::Copied copied =
       reader_.ReadCached(node.inode, offset_bytes, std::as_writable_bytes(std::span(bytes)));
+  if (!copied.complete && copied.bytes == 0 && !reader_.IsCurrent(node.inode)) {
+    const auto own =
+        submitter_.ReadOwn(node, offset_bytes, std::as_writable_bytes(std::span(bytes)));
+    own_answers_ += own.has_value();
+    if (own) return bytes.substr(0, *own);
+  }
   bytes.resize(copied.bytes);
   for (bool more = !copied.complete; more && bytes.size() < length_bytes;) {
     const size_t wanted = std::min<size_t>(length_bytes - bytes.size(), shm::kMaxTransferBytes);

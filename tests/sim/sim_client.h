@@ -5,8 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "evfs/shm/reader.h"
-#include "evfs/shm/submitter.h"
+#include "evfs/shm/predictor.h"
 #include "tests/sim/sim_engine.h"
 
 namespace evfs {
@@ -36,7 +35,7 @@ class SimClient {
   static Call On(shm::NodeId node, shm::CallKind kind, uint64_t offset_bytes = 0,
                  uint64_t length_bytes = 0, uint32_t mode = 0);
   // A call on the last name of `path`.
-  Call At(std::string_view path, shm::CallKind kind) const;
+  Call At(std::string_view path, shm::CallKind kind);
   // Gives the serial for Poll().
   uint32_t Submit(Call call);
   std::optional<shm::Reply> Poll(uint32_t serial, uint16_t slot = 0) const {
@@ -46,7 +45,7 @@ class SimClient {
   Status Do(Call call) { return Ask(call).status(); }
 
   // Inode 0 if there is none.
-  shm::NodeId Find(std::string_view path) const;
+  shm::NodeId Find(std::string_view path);
   std::map<std::string, shm::NodeId> List(shm::NodeId directory);
   shm::Attributes Stat(shm::NodeId node);
   shm::VolumeUsage Usage();
@@ -58,7 +57,13 @@ class SimClient {
                            std::string_view target = {});
   Status Link(std::string_view from, std::string_view to);
   Status Rename(std::string_view from, std::string_view to, uint32_t flags = 0);
-  Status Unlink(std::string_view path) { return Do(At(path, shm::CallKind::kUnlink)); }
+  Status Unlink(std::string_view path);
+  // From here on those three are predicted where the library would. It earns some spare files
+  // first.
+  void StartPredicting();
+  // The first half of one, which does not step the engine. Nothing if it must be an ordinary call.
+  std::optional<shm::Predictor::Sent> Predict(const Call& call, shm::NodeId subject = {});
+  Result<shm::Reply> AwaitPrediction(const shm::Predictor::Sent& sent);
 
   // As the library does them: it waits only when it must. `offset_bytes` may be fs::Write::kAppend.
   Status Write(shm::NodeId node, uint64_t offset_bytes, std::string_view bytes);
@@ -70,16 +75,23 @@ class SimClient {
 
   // How many writes have had to wait for a verdict.
   uint64_t verdicts() const { return verdicts_; }
+  // How many reads and stats have been answered from its own ring.
+  uint64_t own_answers() const { return own_answers_; }
 
  private:
   std::byte* Reserve(PollerId poller, size_t bytes);
   Result<std::string> AskForBytes(Call call);
+  Result<shm::Reply> Change(Call call, shm::NodeId subject);
+  void AwaitNames() { EVFS_CHECK(Do(On(shm::kRoot, shm::CallKind::kAwaitNames)).ok()); }
 
   SimEngine& engine_;
   engine::Session* session_;
   shm::Reader reader_;
   shm::Submitter submitter_;
+  shm::Predictor predictor_{submitter_, session_->lock_owner, 0};
+  bool predicts_ = false;
   uint64_t verdicts_ = 0;
+  uint64_t own_answers_ = 0;
 };
 
 }  // namespace evfs

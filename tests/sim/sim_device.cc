@@ -139,7 +139,12 @@ void SimDevice::ApplyWrite(const Pending& pending) {
 }
 
 void SimDevice::ApplyFlush(const Pending& pending) {
+  const SimRequest& request = pending.request;
   for (auto& [number, versions] : unflushed_) {
+    if (request.length_bytes != 0 &&
+        number * kPageBytes - request.offset_bytes >= request.length_bytes) {
+      continue;
+    }
     auto saved_end = versions.begin();
     for (auto version = versions.begin(); version != versions.end(); ++version) {
       if (version->finished_at > pending.submitted_at) continue;

@@ -63,6 +63,12 @@ class SimDevice : public Device {
     return Submit(SimOp::kWrite, offset_bytes, buffers);
   }
   Task<Status> Flush() override { return Submit(SimOp::kFlush, 0, {}); }
+  // It saves those pages alone, and counts as a write and a flush.
+  bool writes_durably() const override { return true; }
+  Task<Status> WriteDurably(uint64_t offset_bytes, std::span<const iovec> buffers) override {
+    CO_TRY(co_await Write(offset_bytes, buffers));
+    co_return co_await Submit(SimOp::kFlush, offset_bytes, buffers);
+  }
   // Takes one step of one of the calling poller's requests. It returns false only when none is in
   // flight.
   bool Poll() override;

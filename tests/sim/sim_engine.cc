@@ -44,7 +44,10 @@ SimImage SimEngine::Format(Driver& driver, uint64_t size_bytes) {
 }
 
 SimEngine::SimEngine(Driver& driver, SimImage image, uint64_t seed)
-    : driver_(TakeDriver(driver.name())), device_(std::move(image), seed), random_(seed) {}
+    : driver_(TakeDriver(driver.name())),
+      seed_(seed),
+      device_(std::move(image), seed),
+      random_(seed) {}
 
 SimEngine::~SimEngine() {
   device_.hooks() = {};

@@ -66,6 +66,7 @@ class SimEngine {
   // As the first poller does for a program that attaches or dies.
   engine::Session& Attach();
   void Detach(engine::Session& session);
+  uint64_t seed() const { return seed_; }
   int64_t now_ns() const { return now_ns_; }
 
  private:
@@ -76,6 +77,7 @@ class SimEngine {
 
   // One of the same kind that no other engine is using, so that none runs another's messages.
   Driver& driver_;
+  const uint64_t seed_;
   SimDevice device_;
   std::minstd_rand random_;
   std::unique_ptr<BlobStore> store_;

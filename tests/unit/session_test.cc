@@ -51,7 +51,7 @@ TEST_P(SessionTest, WhatADeadProgramWroteIsKept) {
 
 TEST_P(SessionTest, ATicketThatIsNeverUsedHoldsNobodyUp) {
   const NodeId file = MakeFile("file", "a");
-  ++engine_->volume().commons.counters[shm::LaneOf(file.inode)].value;
+  engine_->volume().commons.counters[shm::LaneOf(file.inode)].Begin();
   ASSERT_TRUE(IsOk(client_->Write(file, 1, "b")));
   EXPECT_EQ(ReadFile("file"), "ab");
   EXPECT_TRUE(client_->reader().IsCurrent(file.inode));

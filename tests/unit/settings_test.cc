@@ -18,7 +18,8 @@ class SettingsTest : public testing::Test {
   static void ClearVariables() {
     for (const char* name :
          {"EVFS_DEVICE", "EVFS_MOUNT", "EVFS_DRIVER", "EVFS_CACHE", "EVFS_DIRTY_RATIO",
-          "EVFS_POLLERS", "EVFS_CONF", "EVFS_DEVICE_CACHE_SAFE", "EVFS_CPUS", "EVFS_LOG_LEVEL"}) {
+          "EVFS_POLLERS", "EVFS_CONF", "EVFS_DEVICE_CACHE_SAFE", "EVFS_CPUS", "EVFS_LOG_LEVEL",
+          "EVFS_SPIN"}) {
       unsetenv(name);
     }
   }
@@ -96,6 +97,20 @@ TEST_F(SettingsTest, AFlagBeatsAVariable) {
   EXPECT_EQ(settings->dirty_percent, 35U);
 }
 
+TEST_F(SettingsTest, ASpinIsATimeOrAlways) {
+  EXPECT_EQ(ReadSettings({})->spin_ns, std::nullopt);
+  const std::pair<const char*, int64_t> cases[] = {
+      {"0", 0},           {"200us", 200'000}, {"200 \u00b5s", 200'000},
+      {"3MS", 3'000'000}, {"1s", kSecondNs},  {"Always", INT64_MAX}};
+  for (const auto& [text, ns] : cases) {
+    const Result<Settings> settings = ReadSettings({.spin = text});
+    ASSERT_TRUE(settings.ok()) << settings.status().message();
+    EXPECT_EQ(settings->spin_ns, ns) << text;
+    ExportSettings(*settings);
+    EXPECT_EQ(ReadSettings({})->spin_ns, ns) << text;
+  }
+}
+
 TEST_F(SettingsTest, ARefusalNamesTheVariable) {
   const std::pair<const char*, const char*> cases[] = {
       {"EVFS_CACHE", "1M"},        {"EVFS_CACHE", "5T"},
@@ -104,7 +119,9 @@ TEST_F(SettingsTest, ARefusalNamesTheVariable) {
       {"EVFS_POLLERS", "0"},       {"EVFS_DEVICE_CACHE_SAFE", "maybe"},
       {"EVFS_CPUS", "3-1"},        {"EVFS_CPUS", "1,"},
       {"EVFS_CPUS", "0-64"},       {"EVFS_CPUS", "1024"},
-      {"EVFS_LOG_LEVEL", "loud"},  {"EVFS_DRIVER", "turbo"}};
+      {"EVFS_LOG_LEVEL", "loud"},  {"EVFS_DRIVER", "turbo"},
+      {"EVFS_SPIN", "200"},        {"EVFS_SPIN", "-1us"},
+      {"EVFS_SPIN", "1.5ms"},      {"EVFS_SPIN", "9999999999999s"}};
   for (const auto& [name, value] : cases) {
     setenv(name, value, 1);
     const Result<Settings> settings = ReadSettings({});

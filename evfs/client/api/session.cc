@@ -99,7 +99,7 @@ void SharedAttachment::End() {
   SharedAttachment** link = &sessions;
   while (*link != this) link = &(*link)->next_;
   *link = next_;
-  attachment_->CloseSocket();
+  attachment_->CloseDescriptors();
   attachment_->Destroy();
   Delete(this);
 }

@@ -9,7 +9,7 @@ namespace {
 constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 constexpr size_t kPooledBuffers = 16;
-constinit char pool[kPooledBuffers][PathBuffer::kBytes];
+EVFS_LARGE constinit char pool[kPooledBuffers][PathBuffer::kBytes];
 constinit std::atomic<uint64_t> pool_taken = 0;
 
 }  // namespace

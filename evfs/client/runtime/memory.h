@@ -9,6 +9,10 @@
 
 #include "evfs/client/runtime/kernel.h"
 
+// For a large array of zeroes. With those apart, the small variables share a few pages, and every
+// fork copies fewer.
+#define EVFS_LARGE [[gnu::section(".lbss")]]
+
 namespace evfs::client {
 
 // Owns a mapping.

@@ -39,12 +39,14 @@ bool SpinningRead::Read(int fd, uint64_t offset_bytes, std::span<std::byte> buff
 
   const uint32_t head = At(layout_.cq_off.head);
   const auto done = [&] { return At(layout_.cq_off.tail) != head; };
-  backoff_.YieldUntil(done);
+  const int64_t start_ns = MonotonicNs();
+  backoff_.YieldUntil(done, start_ns + limit_.ns());
   while (!done()) {
     const long waited =
         Kernel(SYS_io_uring_enter, fd_.get(), 0, 1, IORING_ENTER_GETEVENTS, nullptr, 0);
     if (waited < 0 && waited != -EINTR) return false;
   }
+  limit_.Note(MonotonicNs() - start_ns);
   const int result = (&At<io_uring_cqe>(layout_.cq_off.cqes))[head % layout_.cq_entries].res;
   ++At(layout_.cq_off.head);
   const bool whole = result == std::ssize(buffer);

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <span>
 
+#include "evfs/base/spin_limit.h"
 #include "evfs/client/runtime/memory.h"
 #include "evfs/client/runtime/own_descriptors.h"
 #include "evfs/client/runtime/yield_backoff.h"
@@ -39,6 +40,7 @@ class SpinningRead {
   Pages entry_;
   // The device fills this, and not memory that the program may have reused after such a jump.
   Pages bounce_;
+  SpinLimit limit_;
   YieldBackoff backoff_;
 };
 

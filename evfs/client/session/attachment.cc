@@ -10,12 +10,6 @@
 namespace evfs::client {
 namespace {
 
-Result<Pages> MapSession(const Greeting& greeting, const shm::View& view) {
-  return Pages::Share(greeting.regions[Greeting::kSession].get(),
-                      shm::SessionMemory::BytesFor(view.sharding().pollers()),
-                      PROT_READ | PROT_WRITE);
-}
-
 bool IsChange(const shm::Call& call) {
   switch (call.kind) {
     case CallKind::kTruncate:
@@ -34,6 +28,12 @@ bool IsChange(const shm::Call& call) {
 }
 
 }  // namespace
+
+Result<Pages> Attachment::MapSession(const Greeting& greeting, const shm::View& view) {
+  return Pages::Share(greeting.regions[Greeting::kSession].get(),
+                      shm::SessionMemory::BytesFor(view.sharding().pollers()),
+                      PROT_READ | PROT_WRITE);
+}
 
 Result<Attachment*> Attachment::Make(const VolumeSettings& settings, Pages view, Pages commons) {
   TRY_ASSIGN(Pages memory, Pages::Allocate(sizeof(Attachment)));
@@ -113,13 +113,21 @@ void Attachment::Destroy() {
   Kernel(SYS_munmap, this, sizeof(Attachment));
 }
 
+void Attachment::CloseDescriptors() {
+  socket_.Close();
+  lent_socket_.Close();
+  lends_ = false;
+  device_.Retire();
+}
+
 void Attachment::Retire() {
   broken_ = true;
+  if (borrows() && !making_own_session_) queue_pairs_.Reset();
+  making_own_session_ = true;
   // The files remember what they find, since the commons are about to go.
   files_.ForEachLostLock([](const File&) {});
   fence_.AlertOthers();
-  CloseSocket();
-  device_.Retire();
+  CloseDescriptors();
   // Other threads may still be looking at the regions, so they become an empty volume.
   for (const Pages* region : {&view_, &commons_, &session_}) {
     Result<Pages> blank = Pages::Allocate(region->bytes());
@@ -127,6 +135,7 @@ void Attachment::Retire() {
     if (region == &view_) blank->get<shm::ViewHeader>()->name_buckets = 1;
     region->ReplaceWith(std::move(*blank));
   }
+  stop_borrowing_ = nullptr;
 }
 
 Result<Greeting> Attachment::Greet(const shm::Hello& hello) const {
@@ -165,19 +174,6 @@ Result<shm::Reply> Attachment::Change(const OutgoingCall& outgoing, const Attrib
                  offered.size_bytes);
   }
   return device_.opened() ? &device_ : nullptr;
-}
-
-Result<Heir> Attachment::MakeHeir(uint64_t lock_owner) const {
-  TRY_ASSIGN(Greeting greeting, Greet({.lock_owner = lock_owner, .node = {}}));
-  TRY_ASSIGN(Pages pages, MapSession(greeting, reader_.view()));
-  return Heir{std::move(greeting), std::move(pages)};
-}
-
-Status Attachment::Become(Heir heir) {
-  CloseSocket();
-  queue_pairs_.Reset();
-  device_.LeaveToParent();
-  return TakeSession(heir.greeting, std::move(heir.pages));
 }
 
 Status Attachment::AwaitWrites(NodeId node) {

@@ -24,9 +24,9 @@ class Attachment : public Connection {
   static Result<Attachment*> Create(const VolumeSettings& settings, Greeting greeting);
   // One that has no engine, for files whose locks were lost before an exec.
   static Result<Attachment*> CreateLost(const VolumeSettings& settings, uint64_t volume_id);
-  // Frees its memory, when no thread can be using it. The socket is closed separately.
+  // Frees its memory, when no thread can be using it. Its descriptors are closed separately.
   void Destroy();
-  void CloseSocket() { socket_.Close(); }
+  void CloseDescriptors();
   // Lets go of an engine that has gone. From here on its files give EIO.
   void Retire();
 
@@ -56,8 +56,12 @@ class Attachment : public Connection {
 
   // `lock_owner` is this one's for an heir that keeps the process's locks, or else 0.
   Result<Heir> MakeHeir(uint64_t lock_owner) const;
-  // In the child of a fork: changes to the session that was made for it.
-  Status Become(Heir heir);
+  // Before a fork, under Exclusive: a session that holds the open files. A process that forks again
+  // and again with the same files lends one to all those children, and gets no heir here. Each then
+  // makes its own when it first needs one.
+  Result<std::optional<Heir>> PrepareFork();
+  // In the child: changes to that session, and gives it.
+  Result<shm::SessionMemory*> Become(std::optional<Heir> heir);
 
   // Returns once every write to the file that has returned is applied.
   Status AwaitWrites(NodeId node);
@@ -74,8 +78,10 @@ class Attachment : public Connection {
   Attachment() {}
 
   static Result<Attachment*> Make(const VolumeSettings& settings, Pages view, Pages commons);
+  static Result<Pages> MapSession(const Greeting& greeting, const shm::View& view);
   Status Gone();
   DeviceReader* OpenDevice();
+  static void StopBorrowing(const Connection& connection);
   static bool HasLostLocks(void* attachment);
 
   Status TakeSession(Greeting& greeting, Pages session);
@@ -84,6 +90,9 @@ class Attachment : public Connection {
   uint64_t volume_id_ = 0;
   const VolumeSettings* settings_ = nullptr;
   DeviceReader device_;
+  // Of the files at the latest fork.
+  uint64_t fingerprint_ = 0;
+  bool making_own_session_ = false;
   QueuePairPool queue_pairs_;
   FileTable files_{queue_pairs_};
 };

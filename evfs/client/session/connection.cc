@@ -8,6 +8,7 @@
 
 #include "evfs/base/clock.h"
 #include "evfs/base/cpu.h"
+#include "evfs/client/runtime/exclusive.h"
 
 namespace evfs::client {
 
@@ -20,6 +21,15 @@ void Connection::Wake(PollerId poller) {
   }
   const long sent = Kernel(SYS_sendto, socket(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, nullptr, 0);
   if (sent == -EPIPE || sent == -ECONNRESET) broken_ = true;
+}
+
+[[gnu::noinline]] void Connection::DropLentSession() {
+  const Exclusive exclusive;
+  // A vfork child cannot close its parent's descriptor.
+  if (session().pid != Kernel(SYS_getpid)) return;
+  lends_ = false;
+  lent_socket_.Close();
+  lent_session_ = {};
 }
 
 void Connection::CheckSocket() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <span>
 #include <string_view>
 
@@ -22,8 +23,22 @@ class Connection {
 
   const shm::Reader& reader() const { return reader_; }
   shm::Commons& commons() const { return *commons_.get<shm::Commons>(); }
-  shm::SessionMemory& session() const { return *session_.get<shm::SessionMemory>(); }
-  uint64_t lock_owner() const { return lock_owner_; }
+  // A child that has only borrowed a session gets its own here, or else stops being alive().
+  shm::SessionMemory& session() const {
+    if (const auto stop = stop_borrowing_.load(std::memory_order_acquire)) [[unlikely]] {
+      stop(*this);
+    }
+    return *session_.get<shm::SessionMemory>();
+  }
+  bool borrows() const { return stop_borrowing_ != nullptr; }
+  uint64_t lock_owner() const {
+    session();
+    return lock_owner_;
+  }
+  // Call it when a file that may have been handed over is closed or unmapped.
+  void StopLending() {
+    if (lends_) DropLentSession();
+  }
   int socket() const { return socket_.get(); }
 
   void Wake(PollerId poller);
@@ -57,6 +72,12 @@ class Connection {
   Pages session_;
   OwnFd socket_;
   uint64_t lock_owner_ = 0;
+  // Pairs with its clearing: the members above are those of the new session.
+  std::atomic<void (*)(const Connection&)> stop_borrowing_ = nullptr;
+  // A session that holds this process's files for its children. Under Exclusive.
+  std::atomic<bool> lends_ = false;
+  Pages lent_session_;
+  OwnFd lent_socket_;
 
  private:
   template <typename Question>
@@ -69,6 +90,7 @@ class Connection {
       BackOff(tries);
     }
   }
+  void DropLentSession();
   static void BackOff(uint32_t tries);
   // Notices if the engine has ended the session.
   void CheckSocket();

@@ -36,7 +36,10 @@ bool File::AddMapping() {
 
 void File::RemoveMapping() {
   if (writable_) connection_->commons().unmaps[shm::LaneOf(node_.inode)].Note(FileTimeNs());
-  if (--mappings_ == 0) ReferenceOf(*this).flags = 0;
+  if (--mappings_ == 0) {
+    ReferenceOf(*this).flags = 0;
+    connection_->StopLending();
+  }
   Release();
 }
 
@@ -162,12 +165,13 @@ void FileTable::Close(File& file) {
   reference.Release();
   // Pairs with the count in HandOver: either it misses the file, or the description is let go.
   shm::StoreLoadFence();
+  const bool handed_over = file.hand_overs_ != hand_overs_.load() || file.hand_overs_ % 2 != 0;
+  if (handed_over) file.connection().StopLending();
   if (locked) {
     // If this fails the engine has gone, and the locks with it.
     (void)Call(file.connection(), file.MakeCall({.kind = CallKind::kReleaseLocks}));
   }
-  if (file.hand_overs_ != hand_overs_.load() || file.hand_overs_ % 2 != 0)
-    reference.description = 0;
+  if (handed_over) reference.description = 0;
   std::atomic_ref(taken_[file.reference_ / kWordBits])
       .fetch_and(~(uint64_t{1} << file.reference_ % kWordBits));
 }
@@ -228,12 +232,11 @@ void FileTable::ForgetProcessLocks(NodeId node) {
 }
 
 void FileTable::ForgetUses() {
-  locked_ = 0;
   ForEachTaken([this](uint32_t reference) { file(reference).uses_ = 0; });
 }
 
-bool FileTable::Recount(File& file) {
-  const shm::Reference& reference = ReferenceOf(file);
+bool FileTable::Recount(File& file, const shm::SessionMemory& session) {
+  const shm::Reference& reference = session.references[file.reference_];
   if (reference.node() != file.node_ || reference.description != file.description_number_) {
     return false;
   }
@@ -242,16 +245,29 @@ bool FileTable::Recount(File& file) {
   return true;
 }
 
-void FileTable::CloseUnused(shm::SessionMemory& session) {
+void FileTable::CloseUnused(shm::SessionMemory* session) {
   for (uint32_t reference = 0; reference < used_words_ * kWordBits; ++reference) {
     uint64_t& word = taken_[reference / kWordBits];
     const uint64_t bit = uint64_t{1} << reference % kWordBits;
     if ((word & bit) != 0 && file(reference).uses_ != 0) continue;
     word &= ~bit;
-    session.references[reference].Release();
-    session.references[reference].description = 0;
-    session.references[reference].flags = 0;
+    if (session == nullptr) continue;
+    session->references[reference].Release();
+    session->references[reference].description = 0;
+    session->references[reference].flags = 0;
   }
+}
+
+uint64_t FileTable::Fingerprint() {
+  uint64_t hash = 1;
+  ForEachTaken([&](uint32_t index) {
+    if (file(index).uses_ == 0) return;
+    const shm::Reference& reference = ReferenceOf(file(index));
+    hash = shm::MixBits(hash ^ std::bit_cast<uint64_t>(reference.node()));
+    hash =
+        shm::MixBits(hash ^ (uint64_t{reference.description} << 32 | index << 1 | reference.flags));
+  });
+  return hash;
 }
 
 bool FileTable::any_open() const {

@@ -39,17 +39,23 @@ class FileTable {
 
   // After a fork, in which other threads may have been opening and closing files: forget all uses,
   // count again those that the child has, and close the rest. Recount() is false for a file that
-  // came too late to be handed over.
+  // came too late to be handed over to `session`, which is null for CloseUnused() if it is
+  // borrowed.
   void ForgetUses();
-  static bool Recount(File& file);
-  void CloseUnused(shm::SessionMemory& session);
+  static bool Recount(File& file, const shm::SessionMemory& session);
+  void CloseUnused(shm::SessionMemory* session);
 
+  // It differs when other files are open or mapped.
+  uint64_t Fingerprint();
   bool any_open() const;
 
   // Whether the process may hold locks of its own on the inode.
   bool MayHaveLocked(uint32_t inode) const { return (locked_.load() & LockBit(inode)) != 0; }
   void NoteLocked(File& file);
   // In the child of a fork, which has none of its parent's, in any table.
+  void ForgetLocks() {
+    if (locked_ != 0) locked_ = 0;
+  }
   static void BecomeAnotherProcess() { ++process_number; }
 
   // These are for an attachment that is no longer alive.

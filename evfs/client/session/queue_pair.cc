@@ -90,11 +90,17 @@ Status QueuePair::Await(Ready ready, WaitsFor whom) {
       if (now_ns >= deadline_ns) break;
     }
   }
-  (whom == WaitsFor::kDevice ? for_device_ : for_engine_).YieldUntil(ready);
+  const int64_t start_ns = whom == WaitsFor::kDevice ? MonotonicNs() : 0;
+  if (whom == WaitsFor::kEngine) {
+    for_engine_.YieldUntil(ready);
+  } else {
+    for_device_.YieldUntil(ready, start_ns + device_limit_.ns());
+  }
   while (!ready()) {
     WakeEngine();
     if (Doze(ready).code() == EIO) return Status(EIO);
   }
+  if (whom == WaitsFor::kDevice) device_limit_.Note(MonotonicNs() - start_ns);
   return {};
 }
 
@@ -178,11 +184,12 @@ QueuePairPool::Slot* QueuePairPool::FindAbandoned() {
 }
 
 QueuePairPool::Slot* QueuePairPool::TakeFree(Connection& connection, QueuePairUse use) {
+  shm::SessionMemory& session = connection.session();
   for (uint32_t index = 0; index < static_cast<uint32_t>(use); ++index) {
     Slot& slot = slots_[index];
     if (slot.holder.load(std::memory_order_relaxed) != 0 || !TryTake(slot)) continue;
     if (!slot.made) {
-      shm::SessionMemory::Raise(connection.session().channel_count, index + 1);
+      shm::SessionMemory::Raise(session.channel_count, index + 1);
       new (&slot.queue_pair) QueuePair(connection, index);
       slot.made = true;
     }

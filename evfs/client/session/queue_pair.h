@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "evfs/base/cpu.h"
+#include "evfs/base/spin_limit.h"
 #include "evfs/client/runtime/kernel.h"
 #include "evfs/client/runtime/yield_backoff.h"
 #include "evfs/client/session/connection.h"
@@ -92,6 +93,7 @@ class alignas(kCacheLineBytes) QueuePair {
   Connection* connection_;
   YieldBackoff for_engine_;
   YieldBackoff for_device_;
+  SpinLimit device_limit_;
   shm::Submitter submitter_;
   shm::Predictor predictor_;
 };
@@ -130,13 +132,14 @@ class QueuePairPool {
   QueuePairPool() {}
 
   Slot& Take(Connection& connection, QueuePairUse use) {
-    Slot& slot = slots_[favourite];
-    const bool usable = favourite < static_cast<uint32_t>(use) && slot.made;
-    return usable && TryTake(slot) ? slot : TakeAnother(connection, use);
+    const uint32_t index = favourite;
+    const bool usable =
+        index < static_cast<uint32_t>(use) && !connection.borrows() && slots_[index].made;
+    return usable && TryTake(slots_[index]) ? slots_[index] : TakeAnother(connection, use);
   }
   // Null in place of a wait.
   Slot* TakeFree(Connection& connection, QueuePairUse use);
-  // For a new session, in a process with one thread.
+  // For a new session, which no thread has used yet.
   void Reset();
 
  private:
@@ -159,7 +162,10 @@ class QueuePairPool {
   Slot& TakeAnother(Connection& connection, QueuePairUse use);
   Slot* FindAbandoned();
 
-  Slot slots_[shm::kMaxChannels];
+  // Constructing them would touch a page of each, which every fork would then copy.
+  union {
+    Slot slots_[shm::kMaxChannels];
+  };
 };
 
 class QueuePairLease {

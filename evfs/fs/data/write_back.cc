@@ -92,7 +92,7 @@ void WriteBack::Start(File& file) {
   parts_.background.Spawn(BackgroundPass(FileUse(file)));
 }
 
-Task<Status> WriteBack::Run(File& file) {
+Task<Status> WriteBack::Run(File& file, bool with_times) {
   const std::vector<uint32_t> pages = parts_.dirty.TakeAll(file);
   const uint64_t size_bytes = file.inode.size_bytes;
 
@@ -100,7 +100,10 @@ Task<Status> WriteBack::Run(File& file) {
   const Status status = co_await WritePages(file, left);
   if (status.ok() && left.empty()) {
     if (!pages.empty()) retry_ns_.reset();
-    parts_.journal.LogSize(file, size_bytes);
+    // Else the times go with the pass for which the file is queued.
+    if (with_times || size_bytes != file.logged.size_bytes() || !file.write_back.queued_) {
+      parts_.journal.LogSize(file, size_bytes);
+    }
     co_return status;
   }
   parts_.dirty.GiveBack(file, left);

@@ -46,7 +46,7 @@ class WriteBack {
   void Start(File& file);
   // Writes all that is dirty, then logs the size. Hold `flush`. Success means that the next commit
   // makes it durable. After a failure, which is latched, the pages are still dirty.
-  Task<Status> Run(File& file);
+  Task<Status> Run(File& file, bool with_times = true);
 
   // Ends when frames may have come free. EIO if none will, because write-back is failing.
   Task<Status> WaitForRoom();

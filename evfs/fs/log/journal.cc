@@ -46,8 +46,8 @@ uint64_t Journal::ClustersNeeded(uint64_t snapshot_bytes) const {
 
 Task<Status> Journal::WriteSegment() {
   reach_ = appended_;
-  const bool flush_first = std::exchange(data_exposed_, false) && data_unflushed_;
-  data_unflushed_ = false;
+  const bool with_data = std::exchange(data_unflushed_, false);
+  const bool flush_first = std::exchange(data_exposed_, false) && with_data;
   if (!pending_.empty()) {
     const uint32_t pages = SegmentPages(pending_.size());
     if (segment_.size() < pages * kPageBytes) segment_ = PageBuffer(pages * kPageBytes);
@@ -60,8 +60,12 @@ Task<Status> Journal::WriteSegment() {
 
     if (flush_first) CO_TRY(co_await store_.Flush());  // Data before the record that exposes it.
     const iovec segment{segment_.data(), pages * kPageBytes};
-    CO_TRY(
-        co_await store_.Write(location_.journal, header.page * kPageBytes, std::span(&segment, 1)));
+    const uint64_t offset_bytes = header.page * kPageBytes;
+    if (flush_first || !with_data) {
+      co_return co_await store_.WriteDurably(location_.journal, offset_bytes,
+                                             std::span(&segment, 1));
+    }
+    CO_TRY(co_await store_.Write(location_.journal, offset_bytes, std::span(&segment, 1)));
   }
   co_return co_await store_.Flush();
 }

@@ -38,6 +38,7 @@ EntryRef NameIndex::Store(std::string_view text) {
   shm::Entry& entry = view_.entry(ref);
   entry.name_bytes = text.size();
   text.copy(reinterpret_cast<char*>(&entry + 1), text.size());
+  huge_pages_.NoteUsed(uint64_t{end_} * shm::kEntryUnitBytes);
   ++entries_;
   text_bytes_ += text.size();
   return ref;

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "evfs/base/huge_pages.h"
 #include "evfs/shm/view.h"
 
 namespace evfs::fs {
@@ -53,6 +54,7 @@ class NameIndex {
   // By size in units, linked through `next_sibling`.
   std::vector<EntryRef> free_lists_;
   EntryRef end_ = 1;
+  HugePageTrail huge_pages_{&view_.entry(0)};
   uint64_t entries_ = 0;
   uint64_t text_bytes_ = 0;
 };

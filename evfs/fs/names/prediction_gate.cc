@@ -8,7 +8,7 @@ namespace {
 // A round applies up to the limit, and as many more may be certain before the gate is reviewed.
 constexpr uint64_t kMarginChanges = 2 * shm::kMaxPredictions;
 // For their records in two checkpoints, and for each of those to start a cluster.
-constexpr uint64_t kMarginClusters = 4;
+constexpr uint64_t kMarginClusters = 8;
 
 }  // namespace
 

@@ -80,6 +80,7 @@ Status Tree::Make(const InodeRecord& record, std::string_view target) {
   }
   ++count_;
   numbers_.NoteMade(record.inode, S_ISREG(record.mode));
+  huge_pages_.NoteUsed(uint64_t{end()} * sizeof(shm::Inode));
   last_generation_ = std::max(last_generation_, record.generation);
   return {};
 }

@@ -100,6 +100,7 @@ class Tree {
   std::unordered_map<uint32_t, Xattrs> xattrs_;
   uint64_t xattr_bytes_ = 0;
   InodeNumbers numbers_;
+  HugePageTrail huge_pages_{&view_.inode(0)};
   uint32_t count_ = 0;
   uint32_t last_generation_ = 0;
 };

@@ -25,7 +25,7 @@ struct Known {
   std::atomic<aio_context_t> id = 0;
   AioContext* context = nullptr;
 };
-constinit std::array<Known, 1024> known;
+EVFS_LARGE constinit std::array<Known, 1024> known;
 constinit std::atomic<uint32_t> known_end = 0;
 
 Known* FindKnown(aio_context_t id) {
@@ -86,14 +86,17 @@ Outcome GetEvents(aio_context_t id, long least, long most, io_event* out, const 
     if (taken.code() == EINTR) return got != 0 ? Outcome(got) : taken.status();
     if (taken.ok()) got += static_cast<long>(*taken);
     if (got == most) return got;
+    // With no other thread to submit, the kernel has all that can come.
+    const bool last = now_ns == 0 && !taken.ok() && __libc_single_threaded != 0;
     const timespec wait = ToTimespec(taken.ok() ? 0 : until_ns - now_ns);
-    const Outcome kernels = TryKernel(SYS_io_getevents, id, 1, most - got, out + got, &wait);
+    const Outcome kernels = TryKernel(SYS_io_getevents, id, last ? least : 1, most - got, out + got,
+                                      last ? timeout : &wait);
     if (!kernels.ok()) return got != 0 ? got : kernels;
     // The context may have had its first request on a mount during that wait.
     if (entry == nullptr) entry = FindKnown(id);
     if (entry != nullptr) entry->context->Translate({out + got, static_cast<size_t>(*kernels)});
     got += *kernels;
-    if (got >= least || (now_ns = MonotonicNs()) >= deadline_ns) return got;
+    if (last || got >= least || (now_ns = MonotonicNs()) >= deadline_ns) return got;
   }
 }
 
@@ -148,8 +151,10 @@ constexpr Route kRoutes[] = {
 
 Routes AioRoutes() { return kRoutes; }
 
-void ForgetAioContexts() {
+bool ForgetAioContexts() {
+  if (known_end == 0) return false;
   for (Known& entry : std::span(known.data(), known_end.exchange(0))) entry.id = 0;
+  return true;
 }
 
 }  // namespace evfs::posix

@@ -3,6 +3,7 @@
 namespace evfs::posix {
 
 // For the child of a fork, which inherits no io_setup() context.
-void ForgetAioContexts();
+// Gives whether there were any.
+bool ForgetAioContexts();
 
 }  // namespace evfs::posix

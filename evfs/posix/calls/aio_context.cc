@@ -117,7 +117,7 @@ void AioContext::Linger(int64_t deadline_ns) {
   const auto ready = [this] {
     const std::lock_guard lock(mutex_);
     Collect();
-    return count_ != 0 || KernelHasEvents() || (queue_.idle() && device_reads_.idle());
+    return count_ != 0 || KernelHasEvents() || queue_.idle();
   };
   client::YieldBackoff backoff = backoff_;
   mutex_.unlock();
@@ -129,11 +129,9 @@ void AioContext::Linger(int64_t deadline_ns) {
 Result<size_t> AioContext::Take(std::span<io_event> out, int64_t deadline_ns) {
   const std::lock_guard lock(mutex_);
   Collect();
-  if (count_ == 0 && deadline_ns != 0 && !(queue_.idle() && device_reads_.idle())) {
-    Linger(deadline_ns);
-  }
+  if (count_ == 0 && deadline_ns != 0 && !queue_.idle()) Linger(deadline_ns);
+  if (count_ == 0 && queue_.idle()) return Status(EAGAIN);
   if (count_ == 0 && deadline_ns != 0 && !KernelHasEvents()) {
-    if (queue_.idle()) return Status(EAGAIN);
     if (!device_reads_.idle()) deadline_ns = std::min(deadline_ns, MonotonicNs() + kDeviceCheckNs);
     // Others may submit while this thread sleeps.
     const auto finished = [this] {

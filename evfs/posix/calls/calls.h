@@ -2,6 +2,7 @@
 // part of another call.
 #pragma once
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 
@@ -13,12 +14,19 @@ namespace evfs::posix {
 // Gives a descriptor.
 Outcome Open(Path& path, int flags, mode_t mode);
 Outcome Close(int fd);
+// fcntl() with F_SETLK, F_SETLKW or their like for open files.
+Outcome SetLock(File& file, int command, const struct flock* range);
 // With unlinkat's and renameat2's flags.
 Outcome Remove(Path& path, int flags);
 Outcome Rename(Path& from_path, Path& to_path, uint32_t flags);
 
 Outcome Stat(Path& path, struct stat* out, int flags);
 Outcome StatFile(File& file, struct stat* out);
+
+inline bool SetsLock(int command) {
+  return command == F_SETLK || command == F_SETLKW || command == F_OFD_SETLK ||
+         command == F_OFD_SETLKW;
+}
 
 // The file has passed CheckUsable(). The offset is not negative, or is client::kOwnOffset.
 Outcome Read(File& file, void* buffer, size_t bytes, int64_t offset_bytes);

@@ -122,11 +122,7 @@ Outcome Control(RoutedSyscall& routed) {
   const int command = routed[1];
   if (command == F_DUPFD || command == F_DUPFD_CLOEXEC) return Duplicate(routed);
   if (command == F_GETFD || command == F_SETFD) return Outside();
-  const bool waits = command == F_SETLKW || command == F_OFD_SETLKW;
-  if (command == F_SETLK || command == F_SETLKW)
-    return Lock(file, LockKind::kProcess, routed[2], waits);
-  if (command == F_OFD_SETLK || command == F_OFD_SETLKW)
-    return Lock(file, LockKind::kOpenFile, routed[2], waits);
+  if (SetsLock(command)) return SetLock(file, command, routed[2]);
   TRY(file.attachment().CheckAlive());
   if (command == F_GETFL) return file.flags();
   TRY(CheckUsable(file));
@@ -228,6 +224,12 @@ Outcome Open(Path& path, int flags, mode_t mode) {
     process.Install(fd.get(), *file);
     return fd.Release();
   }
+}
+
+Outcome SetLock(File& file, int command, const struct flock* range) {
+  const bool own = command == F_OFD_SETLK || command == F_OFD_SETLKW;
+  return Lock(file, own ? LockKind::kOpenFile : LockKind::kProcess, range,
+              command == F_SETLKW || command == F_OFD_SETLKW);
 }
 
 Outcome Close(int fd) {

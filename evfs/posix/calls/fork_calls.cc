@@ -2,6 +2,7 @@
 // files are never without a reference. A vfork child borrows its parent's, with its own tables.
 
 #include <linux/sched.h>
+#include <sys/single_threaded.h>
 
 #include <new>
 
@@ -19,6 +20,7 @@ using client::OwnDescriptors;
 
 // From before a fork until after it, under Exclusive.
 struct Fork {
+  std::array<bool, kMaxMounts> prepared = {};
   std::array<std::optional<client::Heir>, kMaxMounts> heirs;
 };
 alignas(Fork) constinit std::byte fork_storage[sizeof(Fork)];
@@ -58,9 +60,9 @@ Status MakeHeirs(Fork& fork, uint64_t flags) {
     if ((flags & CLONE_FILES) != 0) return Status(EOPNOTSUPP);
     const bool needed = attachment->files().any_open();
     if (!needed && Kernel(SYS_geteuid) == attachment->settings().user) continue;
-    Result<client::Heir> heir = attachment->MakeHeir(/*lock_owner=*/0);
+    Result<std::optional<client::Heir>> heir = attachment->PrepareFork();
     if (heir.ok()) {
-      FileTable::HandOver(attachment->files()).CopyAll(heir->session());
+      fork.prepared[index] = true;
       fork.heirs[index] = std::move(*heir);
     } else if (needed && attachment->alive()) {
       return Status(EAGAIN);
@@ -83,10 +85,10 @@ Outcome BeginFork(uint64_t flags) {
   return made;
 }
 
-void RecountFiles(Attachment& attachment) {
+void RecountFiles(Attachment& attachment, shm::SessionMemory& session) {
   Process& process = *Process::current;
   const auto late = [&](File& file) {
-    return &file.attachment() == &attachment && !FileTable::Recount(file);
+    return &file.attachment() == &attachment && !FileTable::Recount(file, session);
   };
   attachment.files().ForgetUses();
   process.descriptors.ForEach([&](int fd, File& file) {
@@ -100,19 +102,23 @@ void RecountFiles(Attachment& attachment) {
     late(*mapping.file);
     return Status();
   });
-  attachment.files().CloseUnused(attachment.session());
+  attachment.files().CloseUnused(attachment.borrows() ? nullptr : &session);
 }
 
 void BecomeForkChild(Fork& fork) {
   Process::current->parent = nullptr;
-  ForgetAioContexts();
+  // Then the counts are right, and a child that leaves them alone copies fewer pages.
+  const bool alone = !ForgetAioContexts() && __libc_single_threaded != 0;
   FileTable::BecomeAnotherProcess();
   for (size_t index = 0; index < setup->mount_count; ++index) {
     client::Volume& volume = Process::current->volumes[index];
     Attachment* attachment = volume.current();
     if (attachment == nullptr) continue;
-    if (fork.heirs[index] && attachment->Become(std::move(*fork.heirs[index])).ok()) {
-      RecountFiles(*attachment);
+    const Result<shm::SessionMemory*> session =
+        fork.prepared[index] ? attachment->Become(std::move(fork.heirs[index])) : Status(EIO);
+    if (session.ok()) {
+      attachment->files().ForgetLocks();
+      if (!alone || !attachment->borrows()) RecountFiles(*attachment, **session);
     } else {
       attachment->Retire();
       volume.set_current(nullptr);
@@ -124,6 +130,7 @@ Outcome BeginVfork() {
   TRY_ASSIGN(client::Pages pages,
              client::Pages::Allocate(sizeof(VforkChild) + VforkChild::kTableBytes));
   Process& parent = *Process::current;
+  parent.StopBorrowing();
   auto* child = new (pages.Release()) VforkChild;
   // Until the two have parted, a handler would not know which of them it is in.
   child->mask = client::BlockSignals();

@@ -1,5 +1,7 @@
 // Calls that change what the library remembers of the process: its ids, umask and limits.
 
+#include <sys/prctl.h>
+
 #include "evfs/posix/calls/route.h"
 #include "evfs/posix/process/stand_ins.h"
 
@@ -33,10 +35,24 @@ Verdict ScreenUmask(const Route&, Syscall& call) {
 
 template <int kResourceArgument>
 Verdict ScreenLimit(const Route&, Syscall& call) {
-  return ServeIf(call.Arg<int>(kResourceArgument) == RLIMIT_FSIZE);
+  const bool sets = call.args[kResourceArgument + 1] != 0;
+  return ServeIf(call.Arg<int>(kResourceArgument) == RLIMIT_FSIZE ||
+                 (sets && Process::current->borrows()));
+}
+
+Verdict ScreenFilter(const Route&, Syscall& call) {
+  const bool filters = call.number == SYS_seccomp || call.Arg<int>(0) == PR_SET_SECCOMP;
+  return ServeIf(filters && Process::current->borrows());
+}
+
+// Afterwards it might be too late to make a session.
+Outcome SetFilter(RoutedSyscall& /*routed*/) {
+  Process::current->StopBorrowing();
+  return Outside();
 }
 
 Outcome SetLimit(RoutedSyscall& routed) {
+  Process::current->StopBorrowing();
   Outcome set = routed.RunInKernel();
   Process::current->LoadLimits();
   return set;
@@ -56,6 +72,8 @@ constexpr Route kRoutes[] = {
     {SYS_umask, ScreenUmask},
     {SYS_setrlimit, ScreenLimit<0>, SetLimit},
     {SYS_prlimit64, ScreenLimit<1>, SetLimit},
+    {SYS_seccomp, ScreenFilter, SetFilter},
+    {SYS_prctl, ScreenFilter, SetFilter},
 };
 
 }  // namespace

@@ -179,6 +179,7 @@ void FindNextDefinitions() {
   EVFS_FIND_NEXT(fstatat);
   EVFS_FIND_NEXT(unlink);
   EVFS_FIND_NEXT(rename);
+  EVFS_FIND_NEXT(fcntl);
   EVFS_FIND_NEXT(getcwd);
 }
 
@@ -276,6 +277,18 @@ int rename(const char* from, const char* to) noexcept {
   const int result =
       posix::StartsInside(AT_FDCWD, from) ? posix::RenameInside(from, to) : -posix::kOutside;
   return result != -posix::kOutside ? result : posix::next<rename>(from, to);
+}
+
+int fcntl(int fd, int command, ...) {
+  va_list rest;
+  va_start(rest, command);
+  void* argument = va_arg(rest, void*);
+  va_end(rest);
+  File* file = posix::SetsLock(command) ? posix::ReadyFile(fd) : nullptr;
+  if (file == nullptr) return posix::next<fcntl>(fd, command, argument);
+  if (command == F_SETLKW || command == F_OFD_SETLKW) posix::CancellationPoint();
+  return static_cast<int>(
+      posix::Return(posix::SetLock(*file, command, static_cast<struct flock*>(argument))));
 }
 
 char* getcwd(char* buffer, size_t bytes) noexcept {

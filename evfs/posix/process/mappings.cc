@@ -2,7 +2,7 @@
 
 namespace evfs::posix {
 
-constinit Mappings mappings;
+EVFS_LARGE constinit Mappings mappings;
 
 void Mappings::Add(uintptr_t start, size_t bytes, File& file, uint64_t offset_bytes,
                    Sharing sharing) {

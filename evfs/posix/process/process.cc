@@ -6,7 +6,7 @@
 namespace evfs::posix {
 namespace {
 
-constinit File* entries[DescriptorTable::kCapacity];
+EVFS_LARGE constinit File* entries[DescriptorTable::kCapacity];
 constinit Process whole_process(entries);
 
 // O_PATH on a socket: it cannot be read, written, mapped, searched or opened again.
@@ -57,6 +57,19 @@ void Process::LoadLimits() {
   rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
   Kernel(SYS_prlimit64, 0, RLIMIT_FSIZE, nullptr, &limit);
   max_file_bytes = limit.rlim_cur;
+}
+
+bool Process::borrows() const {
+  for (const client::Volume& volume : volumes) {
+    if (volume.current() != nullptr && volume.current()->borrows()) return true;
+  }
+  return false;
+}
+
+void Process::StopBorrowing() {
+  for (const client::Volume& volume : volumes) {
+    if (volume.current() != nullptr) volume.current()->session();
+  }
 }
 
 Result<File*> UsableFile(int fd) {

@@ -98,6 +98,9 @@ struct Process {
   // What closing a descriptor does to its file, which may be null.
   void Drop(File* file);
   void LoadLimits();
+  // Whether a session is still the one that its parent has lent it, and the end of that.
+  bool borrows() const;
+  void StopBorrowing();
 
   DescriptorTable descriptors;
   // The working directory, if it is in a mount.

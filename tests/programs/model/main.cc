@@ -31,7 +31,7 @@ std::vector<Operation> SelectOperations(const std::string& groups) {
   std::vector<Operation> selected;
   for (const auto& table :
        {NameOperations(), DataOperations(), DescriptorOperations(), AttributeOperations(),
-        TransferOperations(), AsyncOperations(), PermissionOperations()}) {
+        TransferOperations(), AsyncOperations(), SequenceOperations(), PermissionOperations()}) {
     for (const Operation& operation : table) {
       if (Selects(groups, operation.group)) selected.push_back(operation);
     }

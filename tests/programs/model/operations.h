@@ -17,6 +17,7 @@ std::vector<Operation> DescriptorOperations();
 std::vector<Operation> AttributeOperations();
 std::vector<Operation> TransferOperations();
 std::vector<Operation> AsyncOperations();
+std::vector<Operation> SequenceOperations();
 // Empty unless this process is root.
 std::vector<Operation> PermissionOperations();
 

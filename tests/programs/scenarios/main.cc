@@ -41,7 +41,7 @@ int Main(const std::string& folder, const std::vector<std::string>& wanted) {
       {"data", DataScenarios()},        {"locks", LockScenarios()},
       {"mappings", MappingScenarios()}, {"processes", ProcessScenarios()},
       {"threads", ThreadScenarios()},   {"async", AsyncScenarios()},
-      {"limits", LimitScenarios()}};
+      {"races", RaceScenarios()},       {"limits", LimitScenarios()}};
   int failures = 0;
   for (const std::string& word : wanted) {
     bool found = false;

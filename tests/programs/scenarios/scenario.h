@@ -27,6 +27,7 @@ Scenarios MappingScenarios();
 Scenarios ProcessScenarios();
 Scenarios ThreadScenarios();
 Scenarios AsyncScenarios();
+Scenarios RaceScenarios();
 // What holds on the mount alone.
 Scenarios LimitScenarios();
 

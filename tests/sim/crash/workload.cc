@@ -87,9 +87,10 @@ void Workload::Remove(const std::string& path) {
   Begin("remove " + path);
   Names names = history_.names();
   const bool directory = names.contains(path) && S_ISDIR(names.at(path).mode);
-  if (!End(
-          client_.Do(client_.At(path, directory ? CallKind::kRemoveDirectory : CallKind::kUnlink))))
+  if (!End(directory ? client_.Do(client_.At(path, CallKind::kRemoveDirectory))
+                     : client_.Unlink(path))) {
     return;
+  }
   names.erase(path);
   history_.SetNames(moment_.started, std::move(names));
 }

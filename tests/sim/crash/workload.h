@@ -17,7 +17,9 @@ class Workload {
 
   // `history` must match the volume, up to operation `done`.
   Workload(SimEngine& engine, History history, OpNumber done)
-      : engine_(engine), client_(engine), history_(std::move(history)), moment_{done, done} {}
+      : engine_(engine), client_(engine), history_(std::move(history)), moment_{done, done} {
+    if (engine.seed() % 3 != 0) client_.StartPredicting();
+  }
 
   SimClient& client() { return client_; }
   const History& history() const { return history_; }

@@ -1,0 +1,73 @@
+// The part of attachment.h that passes files on to other processes.
+#include "evfs/client/runtime/complaints.h"
+#include "evfs/client/session/attachment.h"
+
+namespace evfs::client {
+
+Result<Heir> Attachment::MakeHeir(uint64_t lock_owner) const {
+  TRY_ASSIGN(Greeting greeting, Greet({.lock_owner = lock_owner, .node = {}}));
+  TRY_ASSIGN(Pages pages, MapSession(greeting, reader_.view()));
+  return Heir{std::move(greeting), std::move(pages)};
+}
+
+Result<std::optional<Heir>> Attachment::PrepareFork() {
+  const uint64_t fingerprint = files_.Fingerprint();
+  const bool again = fingerprint == fingerprint_ && files_.any_open();
+  if (again && lends_) return std::nullopt;
+  fingerprint_ = fingerprint;
+  StopLending();
+  TRY_ASSIGN(Heir heir, MakeHeir(/*lock_owner=*/0));
+  // Before the copy, so that a thread which closes a file after that ends the loan.
+  lends_ = again;
+  FileTable::HandOver(files_).CopyAll(heir.session());
+  if (!again) return heir;
+
+  heir.greeting.regions = {};
+  Result<OwnFd> socket = OwnFd::Keep(std::move(heir.greeting.socket));
+  lends_ = socket.ok();
+  TRY_ASSIGN(lent_socket_, socket);
+  heir.session().pid = shm::SessionMemory::kNoProcess;
+  lent_session_ = std::move(heir.pages);
+  return std::nullopt;
+}
+
+Result<shm::SessionMemory*> Attachment::Become(std::optional<Heir> heir) {
+  socket_.Close();
+  device_.LeaveToParent();
+  fingerprint_ = 0;
+  if (heir) {
+    queue_pairs_.Reset();
+    TRY(TakeSession(heir->greeting, std::move(heir->pages)));
+  } else {
+    lends_ = false;
+    socket_ = std::exchange(lent_socket_, {});
+    session_ = std::move(lent_session_);
+    stop_borrowing_ = StopBorrowing;
+  }
+  return session_.get<shm::SessionMemory>();
+}
+
+void Attachment::StopBorrowing(const Connection& connection) {
+  auto& self = static_cast<Attachment&>(const_cast<Connection&>(connection));
+  const Exclusive exclusive;
+  if (!self.borrows() || std::exchange(self.making_own_session_, true)) return;
+  self.queue_pairs_.Reset();
+  Result<Heir> own = self.MakeHeir(/*lock_owner=*/0);
+  Status made = own.status();
+  if (made.ok()) {
+    FileTable::HandOver(self.files_).CopyAll(own->session());
+    self.socket_.Close();
+    made = self.TakeSession(own->greeting, std::move(own->pages));
+  }
+  if (!made.ok()) {
+    if (self.alive()) {
+      Complain("cannot take over the parent's files on ", self.settings().device.view(), ": ",
+               made.message(), "; check 'ulimit -a', and open them again");
+    }
+    self.Retire();
+  }
+  self.making_own_session_ = false;
+  self.stop_borrowing_.store(nullptr, std::memory_order_release);
+}
+
+}  // namespace evfs::client
