@@ -29,11 +29,12 @@ SpdkBsDevice::SpdkBsDevice(Device& device) : spdk_bs_dev{}, device_(device) {
   writev = OnData<IoDirection::kWrite>;
   readv_ext = [](spdk_bs_dev*, spdk_io_channel*, iovec*, int, uint64_t page, uint32_t,
                  spdk_bs_dev_cb_args* reply, spdk_blob_ext_io_opts* options) {
-    static_cast<Extras*>(options->user_ctx)->device_offset_bytes = page * kPageBytes;
+    *static_cast<Extras*>(options->user_ctx) = {true, page * kPageBytes};
     reply->cb_fn(reply->channel, reply->cb_arg, 0);
   };
   writev_ext = [](spdk_bs_dev* base, spdk_io_channel*, iovec* buffers, int count, uint64_t page,
-                  uint32_t, spdk_bs_dev_cb_args* reply, spdk_blob_ext_io_opts*) {
+                  uint32_t, spdk_bs_dev_cb_args* reply, spdk_blob_ext_io_opts* options) {
+    static_cast<Extras*>(options->user_ctx)->honoured = true;
     const std::span<const iovec> list(buffers, count);
     Detach(Of(base).Reply(Of(base).device_.WriteDurably(page * kPageBytes, list), reply));
   };

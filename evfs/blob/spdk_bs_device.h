@@ -22,7 +22,9 @@ class SpdkBsDevice : public spdk_bs_dev {
   // A request may bring this as the `user_ctx` of its options. A write is then durable when it
   // ends. A read moves nothing, and only notes where it would have been, which Blobstore does not
   // tell.
+  // Blobstore drops the options of a request that waits for a resize, which is then a plain one.
   struct Extras {
+    bool honoured = false;
     uint64_t device_offset_bytes = 0;
   };
 

@@ -213,18 +213,23 @@ class SpdkStore final : public GuardedStore {
 
   Task<Result<uint64_t>> LocatePage(BlobId id, uint64_t offset_bytes) override {
     SpdkBsDevice::Extras extras;
-    const iovec nowhere{nullptr, kPageBytes};
-    CO_TRY(co_await Move(IoDirection::kRead, id, offset_bytes, std::span(&nowhere, 1), &extras));
+    const iovec buffer = unread_page_.as_iovec();
+    while (!extras.honoured) {
+      CO_TRY(co_await Move(IoDirection::kRead, id, offset_bytes, std::span(&buffer, 1), &extras));
+    }
     co_return extras.device_offset_bytes;
   }
 
   Task<Status> WritePieceDurably(BlobId id, uint64_t offset_bytes,
                                  std::span<const iovec> buffers) override {
     SpdkBsDevice::Extras extras;
-    co_return co_await Move(IoDirection::kWrite, id, offset_bytes, buffers, &extras);
+    CO_TRY(co_await Move(IoDirection::kWrite, id, offset_bytes, buffers, &extras));
+    if (extras.honoured) co_return Status();
+    co_return co_await Flush();
   }
 
   SpdkBsDevice device_;
+  const PageBuffer unread_page_{kPageBytes};
   spdk_blob_store* store_ = nullptr;
   PerPoller<std::optional<Channel>> channels_;
   // By the index of the root.

@@ -18,12 +18,19 @@ uint64_t CountOf(const Reader& reader, NodeId node) {
 
 }  // namespace
 
+OwnWrites::Run& OwnWrites::RunFor(NodeId node) {
+  if (runs_[latest_run_].node == node) return runs_[latest_run_];
+  Run* run = std::ranges::find(runs_, node, &Run::node);
+  if (run == std::end(runs_)) run = std::ranges::min_element(runs_, {}, &Run::newest);
+  latest_run_ = run - runs_;
+  return *run;
+}
+
 [[gnu::noinline]] void OwnWrites::Prepare(const Reader& reader, NodeId node) {
   --writes_left_;
   Run& run = RunFor(node);
   const uint64_t count = CountOf(reader, node);
   if (run.node == node && run.count == count) return;
-  run.node = {};
   // One who is between the bumps could still come first, and move the end of the file.
   if (!Counter::NobodyBetween(count) || reader.Watermark(LaneOf(node.inode)) != count) return;
   const Inode& file = reader.view().inode(node.inode);

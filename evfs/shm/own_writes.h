@@ -60,12 +60,14 @@ class OwnWrites {
     uint64_t previous;
   };
 
-  Run& RunFor(NodeId node) { return runs_[node.inode % kRuns]; }
+  // The file's own, or else the one that has gone longest without a write.
+  Run& RunFor(NodeId node);
   // Null unless it is unbroken, and all of it that is not in the view is above the watermark.
   const Run* Find(const Reader& reader, NodeId node, uint64_t& watermark);
 
   uint32_t writes_left_ = 0;
   uint64_t newest_ = 0;
+  uint32_t latest_run_ = 0;
   Run runs_[kRuns];
   Write writes_[kWrites];
 };

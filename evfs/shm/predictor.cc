@@ -57,7 +57,8 @@ bool Predictor::Claim(NodeId directory, std::string_view name, NodeId before, co
     if (answer != (before.inode != 0 ? Answer::kFound : Answer::kMissing)) return false;
   }
   const Inode& parent = reader.view().inode(directory.inode);
-  if (found != before || parent.links == 0 || parent.generation != directory.generation) {
+  if (found != before || !S_ISDIR(parent.mode) || parent.links == 0 ||
+      parent.generation != directory.generation) {
     return false;
   }
   change.directory = std::bit_cast<uint64_t>(directory);

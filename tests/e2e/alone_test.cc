@@ -36,8 +36,8 @@ class AloneTest : public VolumeTest {
       kill(-slow.pid(), SIGSTOP);
       ASSERT_TRUE(KillEngine());
       ASSERT_TRUE(
-          Succeeds(Shell("cd $EVFS_MOUNT; rm -f *; sync .; tr '\\0' F < /dev/zero | "
-                         "head -c 9M > other; sync other; rm other")));
+          Succeeds(Shell("cd $EVFS_MOUNT; rm -f *; sync .; "
+                         "head -c 9M /dev/zero | tr '\\0' F > other; sync other; rm other")));
       kill(-slow.pid(), SIGCONT);
       // It may have been between two files, and then goes on with the next engine.
       std::this_thread::sleep_for(std::chrono::milliseconds(100));

@@ -101,6 +101,8 @@ void Main(pid_t engine, bool mapped) {
       usleep(50'000);
       Require(kill(engine, SIGSTOP) == 0, "kill");
     }
+    // A thread starts to keep track of its writes once it has had to wait for one.
+    if (round < 5) usleep(10'000);
     AppendAndReadBack(log, round);
     struct stat about = {};
     Require(fstat(log.get(), &about) == 0 &&

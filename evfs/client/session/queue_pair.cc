@@ -170,15 +170,14 @@ Result<shm::Reply> QueuePair::Change(const OutgoingCall& outgoing, shm::Predicto
 
 // A queue pair that this thread left behind by jumping out of a signal handler: a call that is
 // still running would be further up the stack.
-QueuePairPool::Slot* QueuePairPool::FindAbandoned() {
+QueuePairPool::Slot* QueuePairPool::FindAbandoned(uintptr_t depth) {
   stack_t handler_stack = {};
   Kernel(SYS_sigaltstack, nullptr, &handler_stack);
   if ((handler_stack.ss_flags & SS_ONSTACK) != 0) return nullptr;
   // Less than the frame that the kernel pushes for a handler.
   constexpr uintptr_t kSlackBytes = 768;
   for (Slot& slot : slots_) {
-    if (slot.made && slot.holder == ThisThread() && slot.depth <= StackDepth() + kSlackBytes)
-      return &slot;
+    if (slot.made && slot.holder == ThisThread() && slot.depth <= depth + kSlackBytes) return &slot;
   }
   return nullptr;
 }
@@ -199,14 +198,15 @@ QueuePairPool::Slot* QueuePairPool::TakeFree(Connection& connection, QueuePairUs
 }
 
 [[gnu::noinline]] QueuePairPool::Slot& QueuePairPool::TakeAnother(Connection& connection,
-                                                                  QueuePairUse use) {
+                                                                  QueuePairUse use,
+                                                                  uintptr_t depth) {
   while (true) {
     if (Slot* slot = TakeFree(connection, use)) {
       favourite = slot - slots_;
       return *slot;
     }
-    if (Slot* slot = FindAbandoned()) {
-      slot->depth = StackDepth();
+    if (Slot* slot = FindAbandoned(depth)) {
+      slot->depth = depth;
       favourite = slot - slots_;
       // Abandoned calls must not pile up, since the engine takes too many for garbage.
       slot->queue_pair.Drain();

@@ -135,7 +135,8 @@ class QueuePairPool {
     const uint32_t index = favourite;
     const bool usable =
         index < static_cast<uint32_t>(use) && !connection.borrows() && slots_[index].made;
-    return usable && TryTake(slots_[index]) ? slots_[index] : TakeAnother(connection, use);
+    return usable && TryTake(slots_[index]) ? slots_[index]
+                                            : TakeAnother(connection, use, StackDepth());
   }
   // Null in place of a wait.
   Slot* TakeFree(Connection& connection, QueuePairUse use);
@@ -159,8 +160,8 @@ class QueuePairPool {
     slot.depth = StackDepth();
     return true;
   }
-  Slot& TakeAnother(Connection& connection, QueuePairUse use);
-  Slot* FindAbandoned();
+  Slot& TakeAnother(Connection& connection, QueuePairUse use, uintptr_t depth);
+  Slot* FindAbandoned(uintptr_t depth);
 
   // Constructing them would touch a page of each, which every fork would then copy.
   union {

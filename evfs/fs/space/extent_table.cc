@@ -1,7 +1,7 @@
 #include "evfs/fs/space/extent_table.h"
 
 #include <algorithm>
-#include <array>
+#include <cstring>
 
 namespace evfs::fs {
 namespace {
@@ -19,26 +19,42 @@ bool ExtentTable::IsInPlace(const File& file, uint32_t page) {
   return frame == 0 || parts_.cache.state(frame) == PageCache::State::kClean;
 }
 
+// The valid head pages that lie in a row with `page`, which is at `place`.
+Task<ExtentTable::Pages> ExtentTable::FindHeadRow(File& file, uint32_t page, uint64_t place) {
+  const Layout& layout = parts_.layouts[file.number];
+  const uint32_t block = layout.head(page).block;
+  Pages pages{};
+  // A pack is sure to be in one piece only within each of its clusters. The row meets two at most.
+  std::optional<bool> neighbour_continues;
+  for (uint32_t index = 0; index < std::min(layout.head_end(), kHeadPages); ++index) {
+    const Layout::HeadPage other = layout.head(index);
+    if (!other.valid || other.block + page != block + index) continue;
+    const bool beside = other.block / kClusterPages != block / kClusterPages;
+    if (beside && !neighbour_continues) {
+      const BlobAddress address = parts_.placement.Locate(file, index);
+      const Result<uint64_t> its = co_await parts_.store.Locate(address.blob, address.offset_bytes);
+      neighbour_continues = its.ok() && *its + page * kPageBytes == place + index * kPageBytes;
+    }
+    if (!beside || neighbour_continues == true) pages[index / 64] |= uint64_t{1} << index % 64;
+  }
+  co_return pages;
+}
+
 // Fills the extent of the cluster of `page`, which is valid.
 Task<bool> ExtentTable::PublishAround(File& file, uint32_t page) {
   const BlobAddress address = parts_.placement.Locate(file, page);
   const Result<uint64_t> place = co_await parts_.store.Locate(address.blob, address.offset_bytes);
   if (!place.ok()) co_return false;
 
-  const Layout& layout = parts_.layouts[file.number];
   const uint32_t cluster = page / kClusterPages;
   const uint32_t first = cluster * kClusterPages;
-  std::array<uint64_t, kClusterPages / 64> pages{};
-  const PageMask* const valid = cluster != 0 ? &layout.clusters().at(cluster).valid : nullptr;
-  for (uint32_t index = 0; index < kClusterPages; ++index) {
-    // A pack is in one piece only within each of its clusters.
-    const auto in_row = [&] {
-      const uint32_t block = layout.head(page).block;
-      const Layout::HeadPage other = layout.head(index);
-      return other.valid && other.block + page == block + index &&
-             other.block / kClusterPages == block / kClusterPages;
-    };
-    if (valid != nullptr ? valid->Has(index) : in_row()) pages[index / 64] |= 1UL << index % 64;
+  Pages pages{};
+  if (cluster == 0) {
+    pages = co_await FindHeadRow(file, page, *place);
+  } else {
+    const PageMask& valid = parts_.layouts[file.number].clusters().at(cluster).valid;
+    static_assert(sizeof(pages) == sizeof(valid.words));
+    std::memcpy(pages.data(), valid.words.data(), sizeof(pages));
   }
   if (!IsAllClean(file)) {
     const uint32_t end = std::min<uint64_t>(uint64_t{first} + kClusterPages, UINT32_MAX);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "evfs/fs/space/placement.h"
@@ -26,6 +27,9 @@ class ExtentTable {
   Task<bool> Publish(File& file, uint64_t offset_bytes);
 
  private:
+  using Pages = std::array<uint64_t, kClusterPages / 64>;
+
+  Task<Pages> FindHeadRow(File& file, uint32_t page, uint64_t place);
   bool IsInPlace(const File& file, uint32_t page);
   Task<bool> PublishAround(File& file, uint32_t page);
 

@@ -26,6 +26,14 @@ Names TakeTree(Names& names, const std::string& path, const std::string& renamed
 
 }  // namespace
 
+// The history knows nothing of its files, so no commit may part their coming from their going.
+void Workload::StartPredicting() {
+  fs::Journal& journal = engine_.volume().journal;
+  const fs::Journal::Mark before = journal.appended();
+  client_.StartPredicting();
+  if (journal.committing() || journal.durable() > before) EVFS_CHECK(client_.SyncAll().ok());
+}
+
 void Workload::Begin(std::string what) { log_ += fmt::format("\n{}: {}", ++moment_.started, what); }
 
 bool Workload::End(const Status& status) {

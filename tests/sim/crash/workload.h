@@ -18,7 +18,7 @@ class Workload {
   // `history` must match the volume, up to operation `done`.
   Workload(SimEngine& engine, History history, OpNumber done)
       : engine_(engine), client_(engine), history_(std::move(history)), moment_{done, done} {
-    if (engine.seed() % 3 != 0) client_.StartPredicting();
+    if (engine.seed() % 3 != 0) StartPredicting();
   }
 
   SimClient& client() { return client_; }
@@ -48,6 +48,7 @@ class Workload {
   void WaitFiveSeconds();
 
  private:
+  void StartPredicting();
   // Begins the next operation. It counts as returned once End() is called.
   void Begin(std::string what);
   bool End(const Status& status);
