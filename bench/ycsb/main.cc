@@ -156,11 +156,13 @@ bool RunKind(const Options& options, const std::string& kind, Place& kernel, Pla
   const auto scaling = [&](const std::string& name) {
     return Ratio(rates[name + ", 4 threads"][kBackend], rates[name][kBackend]);
   };
-  const std::array met = {
+  std::vector met = {
       Judge("backend / preload, geometric mean", std::pow(product, 1.0 / std::size(kSteps)), 1),
-      Judge("random reads, backend / kernel", against_kernel("random reads"), 0.8),
-      Judge("cold random reads, backend / kernel", against_kernel("cold random reads"), 0.8),
       Judge("C on the backend, 4 threads / 1", scaling("C"), 1)};
+  for (const Step& step : kSteps) {
+    met.push_back(
+        Judge(fmt::format("{}, backend / kernel", step.name), against_kernel(step.name), 1));
+  }
   return std::ranges::count(met, false) == 0;
 }
 

@@ -20,6 +20,8 @@ constexpr int64_t kStreamBytesPerMicrosecond = 400;
 constexpr int64_t kStreamSpinNs = 40 * kMicrosecondNs;
 // A prediction counts as a write of this much.
 constexpr int64_t kPredictionBytes = 4 * kKiB;
+// Beside a quicker sync, as on persistent memory, changing threads on one processor would show.
+constexpr int64_t kSlowSyncNs = 40 * kMicrosecondNs;
 // Another poller that has asked for something, such as a commit, is likely to ask again.
 constexpr int64_t kMessageSpinNs = 100 * kMicrosecondNs;
 // A futex cannot wait for the device too.
@@ -93,7 +95,8 @@ void Pacer::Sleep(int64_t now_ns) {
 
 // A thread on this processor cannot go on until the poller sleeps, so only the others count.
 bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t now_ns) {
-  const Rounds::Answers answers = poller_.TakeAnswers();
+  Rounds::Answers answers = poller_.TakeAnswers();
+  answers.journalled &= work.calls == 0 && now_ns - called_ns_ > kSlowSyncNs;
   follower_.Note(work, answers, now_ns);
   if (spin_ns_) {
     if (answers.count + work.calls + work.writes != 0 || std::exchange(got_message_, false)) {

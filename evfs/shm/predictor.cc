@@ -6,8 +6,8 @@
 namespace evfs::shm {
 namespace {
 
-// Well before a thread runs out of spare files.
-constexpr uint64_t kFillingPredictions = Channel::Spares::kMax / 2;
+// Well before a thread runs out of spare files, or forgets its pending changes.
+constexpr uint64_t kFillingPredictions = 32;
 
 }  // namespace
 

@@ -15,7 +15,6 @@ Answer Reader::Lookup(NodeId directory, std::string_view name, NodeId& found) co
   const uint32_t number = ref != 0 ? view_.entry(ref).inode.get() : 0;
   if (number >= view_.geometry().max_inodes) return Answer::kRetry;
   // What stat() needs next comes side by side with the generation.
-  __builtin_prefetch(&view_.inode(number).device);
   __builtin_prefetch(&commons_->counters[LaneOf(number)]);
   __builtin_prefetch(&view_.header().watermarks[LaneOf(number)]);
   const NodeId node{number, view_.inode(number).generation};

@@ -86,7 +86,7 @@ struct alignas(kLinePairBytes) Channel {
   // Empty files without a name, which the engine has made ahead for predictions. They are numbered,
   // and to be used in order.
   struct alignas(kCacheLineBytes) Spares {
-    static constexpr uint32_t kMax = 64;
+    static constexpr uint32_t kMax = 256;
 
     // Those before this have been taken back. It changes with ViewHeader::prediction_epoch.
     Cell<uint64_t> begin;

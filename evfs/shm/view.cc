@@ -38,6 +38,9 @@ ViewGeometry ViewGeometry::For(uint32_t max_inodes, uint32_t frames, uint32_t po
 EntryRef View::FindEntry(uint32_t parent, std::string_view name) const {
   const uint32_t hash = HashName(parent, name);
   EntryRef ref = name_bucket(NameBucket(hash, header().name_buckets));
+  const Inode& likely = inode(header().likely_inode(hash));
+  __builtin_prefetch(&likely);
+  __builtin_prefetch(&likely.device);
   for (uint32_t steps = 0; ref != 0 && ref < geometry_.entry_units; ++steps) {
     const Entry& candidate = entry(ref);
     if (candidate.hash == hash && candidate.parent == parent && candidate.name() == name)

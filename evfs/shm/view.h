@@ -116,6 +116,11 @@ struct ViewHeader {
 
     std::atomic<uint64_t> value;
   } watermarks[kAllLanes];
+
+  // By the hash of a name: the inode that was last given such a one. A lookup fetches it ahead,
+  // side by side with the entry.
+  Cell<uint32_t>& likely_inode(uint32_t hash) { return likely_inodes[hash >> 16]; }
+  Cell<uint32_t> likely_inodes[1 << 16];
 };
 
 // Typed access to a mapped view. It owns nothing, and is cheap to copy.

@@ -14,7 +14,8 @@ class AloneTest : public VolumeTest {
   void UsePmem() { environment()["EVFS_DEVICE"] = "pmem:" + image(); }
 
   void ExpectNoWait(const std::string& access) {
-    const pid_t engine = Serve().pid();
+    ASSERT_TRUE(Succeeds(Shell("ls $EVFS_MOUNT")));
+    const auto engine = static_cast<pid_t>(EngineNumber("pid").value());
     Command command = PreloadedCommand({Program("alone"), mount(), std::to_string(engine), access});
     command.timeout = std::chrono::seconds(30);
     EXPECT_TRUE(Succeeds(Execute(command)));

@@ -93,6 +93,7 @@ EntryRef NameIndex::Add(uint32_t directory, std::string_view name, uint32_t inod
   entry.hash = shm::HashName(directory, name);
   entry.parent = directory;
   entry.inode = inode;
+  view_.header().likely_inode(entry.hash) = inode;
   entry.position = NextPosition(directory);
   shm::Cell<EntryRef>& bucket = BucketOf(entry.hash);
   entry.next_in_bucket = bucket;
