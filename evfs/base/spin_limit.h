@@ -12,9 +12,9 @@ namespace evfs {
 class SpinLimit {
  public:
   int64_t ns() const { return usual_ns_ <= kMaxUsualNs ? 2 * usual_ns_ : 0; }
-  // It settles where a quarter of the waits are shorter.
+  // It settles where an eighth of the waits are shorter.
   void Note(int64_t waited_ns) {
-    usual_ns_ += (waited_ns < usual_ns_ ? -3 : 1) * (usual_ns_ / 32);
+    usual_ns_ += (waited_ns < usual_ns_ ? -7 : 1) * (usual_ns_ / 64);
     usual_ns_ = std::clamp(usual_ns_, kMinUsualNs, 2 * kMaxUsualNs);
   }
 

@@ -31,12 +31,6 @@ void Rounds::Heat(uint32_t lane) {
   if (std::exchange(lanes_[lane].heat, kHeat) == 0) hot_lanes_.push_back(lane);
 }
 
-// After a bump of the engine's own.
-void Rounds::CatchUp(uint32_t lane, uint64_t from_count, uint64_t count) {
-  if (shard_.view.header().watermarks[lane].Read() != from_count) return Heat(lane);
-  shm::PublishWatermark(shard_.view, lane, count);
-}
-
 void Rounds::MarkBusy(SessionRings& rings, Channel& channel) {
   if (!std::exchange(channel.busy, true)) busy_.emplace_back(&rings, &channel);
 }
@@ -206,42 +200,6 @@ void Rounds::PublishWatermarks() {
     shm::PublishWatermark(shard_.view, lane, lanes_[lane].count);
     return --lanes_[lane].heat == 0;
   });
-}
-
-// A writer that knows a file's size sees the first bump, or else has its writes applied first.
-Task<Status> Rounds::ServeResizing(const IncomingCall& incoming, shm::Reply& reply) {
-  using Counter = shm::Commons::Counter;
-  const uint32_t lane = LaneOf(incoming.descriptor);
-  const uint64_t before = shard_.commons.counters[lane].Begin();
-  const bool raced = before != shard_.view.header().watermarks[lane].Read();
-  CatchUp(lane, before, before + Counter::kBegin);
-  if (raced) co_await shard_.clients->AwaitRound();
-  const Status status = co_await ServeFileCall(shard_, context_.volume, incoming, reply);
-  const uint64_t after = shard_.commons.counters[lane].End();
-  CatchUp(lane, after - Counter::kEnd, after);
-  co_return status;
-}
-
-Task<Status> Rounds::Serve(IncomingCall incoming) {
-  shm::Reply reply;
-  const shm::CallKind kind = incoming.call.kind;
-  const uint64_t pages_written = shard_.counters.pages_written_back;
-  Task<Status> serve = shm::MayChangeSize(kind) ? ServeResizing(incoming, reply)
-                       : shm::IsFileCall(kind)
-                           ? ServeFileCall(shard_, context_.volume, incoming, reply)
-                           : ServeCall(context_, incoming, reply);
-  const Status status = co_await serve;
-  reply.error = status.code();
-  Channel& channel = *incoming.channel;
-  if (!incoming.has(shm::kCallNoReply)) {
-    channel.consumer.Answer(incoming.call.slot, incoming.call.serial, reply);
-  }
-  answers_ = {answers_.count + 1, answers_.afar || IsAfar(channel),
-              kind == shm::CallKind::kSync && shard_.counters.pages_written_back == pages_written};
-  channel.consumer.WakeIfAsleep();
-  --channel.calls_in_flight;
-  --incoming.rings->users;
-  co_return Status();
 }
 
 Rounds::Work Rounds::Run() {

@@ -49,6 +49,8 @@ uint32_t File::LostLocks() const {
   bool process_locks = description_->process_locks != 0;
   for (const auto kind :
        {shm::LockKind::kProcess, shm::LockKind::kDescription, shm::LockKind::kFlock}) {
+    // It has no permits, and must not make a session while the fences are locked.
+    if (connection_->borrows()) break;
     const uint32_t owner = shm::PermitSet::OwnerOf(kind, description_number_);
     const shm::PermitSet& set = connection_->session().permits.SetFor(node_, owner);
     if (!set.IsFor(node_, owner)) continue;

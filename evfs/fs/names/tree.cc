@@ -156,6 +156,8 @@ void Tree::PlaceDirectory(uint32_t number, EntryRef ref) {
 
 void Tree::TouchDirectory(uint32_t number, int subdirectories, int64_t time_ns) {
   shm::Inode& node = inode(number);
+  // Every lookup reads these cache lines, so they are left alone when nothing changes.
+  if (subdirectories == 0 && node.mtime_ns == time_ns && node.ctime_ns == time_ns) return;
   const Change change(node.version);
   if (node.links != 0) node.links += subdirectories;
   if (time_ns == kKeepTimes) return;
