@@ -26,6 +26,7 @@ declare -A groups=(
   [vm]="qemu-system-x86:qemu-system-x86_64 busybox-static:busybox cpio:cpio fio:fio
     e2fsprogs:/sbin/mke2fs"
   [lint]="clang-format-19:clang-format-19 clang-tidy-19:clang-tidy-19 shellcheck:shellcheck
+    libclang-rt-19-dev:/usr/lib/llvm-19/lib/clang/19/lib/linux
     python3-venv:/usr/lib/python3.11/ensurepip"
 )
 groups[test]+=" ${groups[rocksdb]} ${groups[leveldb]} ${groups[fuse]} ${groups[deb]}"
