@@ -93,10 +93,27 @@ void Pacer::Sleep(int64_t now_ns) {
   follower_.NoteWake(counted_ns_);
 }
 
+// For a sync that the journal has just served. A processor that is let go may be slow to come back,
+// as on a crowded host. Then many syncs are late, and keeping two awake is worth its cost.
+bool Pacer::MayShareProcessor(int64_t now_ns) {
+  constexpr uint32_t kLateWeight = 4;
+  constexpr uint32_t kMaxLateness = 6 * kLateWeight;
+  constexpr int64_t kApartNs = 500 * kMillisecondNs;
+  const int64_t waited_ns = now_ns - called_ns_;
+  if (waited_ns < kSlowSyncNs || now_ns < apart_until_ns_) return false;
+  const bool late = device_limit_.ns() != 0 && waited_ns > device_limit_.ns();
+  lateness_ = late ? lateness_ + kLateWeight : lateness_ - std::min(lateness_, 1U);
+  if (lateness_ >= kMaxLateness) {
+    lateness_ = 0;
+    apart_until_ns_ = now_ns + kApartNs;
+  }
+  return true;
+}
+
 // A thread on this processor cannot go on until the poller sleeps, so only the others count.
 bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t now_ns) {
   Rounds::Answers answers = poller_.TakeAnswers();
-  answers.journalled &= work.calls == 0 && now_ns - called_ns_ > kSlowSyncNs;
+  if (answers.journalled) answers.journalled = work.calls == 0 && MayShareProcessor(now_ns);
   follower_.Note(work, answers, now_ns);
   if (spin_ns_) {
     if (answers.count + work.calls + work.writes != 0 || std::exchange(got_message_, false)) {

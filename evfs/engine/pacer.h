@@ -28,6 +28,7 @@ class Pacer {
   Rounds::Work PollRings();
   bool RunTasks();
   bool ShouldSpin(const Rounds::Work& work, int64_t now_ns);
+  bool MayShareProcessor(int64_t now_ns);
   void LetWritesGather();
   void AnnounceSleep();
   void Sleep(int64_t now_ns);
@@ -50,6 +51,9 @@ class Pacer {
   int64_t called_ns_ = 0;
   bool awaited_device_ = false;
   SpinLimit device_limit_;
+  // It rises with syncs that outlast that limit, and falls with others.
+  uint32_t lateness_ = 0;
+  int64_t apart_until_ns_ = 0;
   // When a program last had something for it.
   int64_t used_ns_ = 0;
   // When the time that is not yet counted as busy or idle began, and the requests in flight then.
