@@ -133,6 +133,36 @@ TEST_P(ExtentTest, WhatTheViewVouchesForIsThatPageOfThatFile) {
   EXPECT_GT(refused, 200);
 }
 
+TEST_P(ExtentTest, AFilesExtentsAreNotThoseOfAnEarlierOneWithItsInode) {
+  Start(1);
+  Subject& file = files_[0];
+  const uint32_t inode = file.node.inode;
+  const auto free_orphans = [&] {
+    ASSERT_TRUE(IsOk(client_->SyncAll()));
+    ASSERT_TRUE(IsOk(engine_->Run(engine_->volume().reclaimer.Reclaim())));
+  };
+  // Each life is longer than the last, so it has a cluster that no stale extent could describe.
+  for (uint32_t clusters = 2; clusters < 6; ++clusters) {
+    for (uint32_t cluster = 1; cluster < clusters; ++cluster)
+      Write(file, cluster * kClusterPages, 1);
+    ASSERT_TRUE(IsOk(client_->SyncAll()));
+    for (uint32_t cluster = clusters - 1; cluster != 0; --cluster) {
+      ASSERT_TRUE(client_->ReadDirect(file.node, cluster * kClusterBytes, kPageBytes).ok());
+      const auto located = client_->reader().Locate(inode, cluster * kClusterBytes, kPageBytes);
+      ASSERT_EQ(located.bytes, kPageBytes);
+      ASSERT_EQ(StampAt(located.device_offset_bytes), file.stamps[cluster * kClusterPages]);
+    }
+    ASSERT_TRUE(IsOk(client_->Unlink("0")));
+    free_orphans();
+    Write(files_[1], clusters * kClusterPages, 1);
+    ASSERT_EQ(client_->Make("folder", S_IFDIR | 0755)->inode, inode);
+    ASSERT_TRUE(IsOk(client_->Do(client_->At("folder", CallKind::kRemoveDirectory))));
+    free_orphans();
+    file = {*client_->Make("0"), {}};
+    ASSERT_EQ(file.node.inode, inode);
+  }
+}
+
 TEST_P(ExtentTest, NothingIsBelievedAfterTheLeaseOrTheEngineHasEnded) {
   Start(1);
   const NodeId file = files_[0].node;
