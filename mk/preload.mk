@@ -8,6 +8,8 @@ PRELOAD_LDFLAGS += -Wl,-z,initfirst -Wl,-z,nodelete -Wl,-z,defs -Wl,--gc-section
 PRELOAD_CXXFLAGS += -Wno-missing-field-initializers
 # libc's headers say that paths are never null, but the kernel answers those that are.
 PRELOAD_CXXFLAGS += -fno-delete-null-pointer-checks
+# The generic tuning clears a struct stat with a string instruction, which is slow to start.
+PRELOAD_CXXFLAGS += -mtune=skylake
 # On a 64-bit system each large-file function is the same as its plain one.
 PRELOAD_LDFLAGS += $(foreach name,pread pwrite lseek open openat stat lstat fstat fstatat fcntl, \
   -Wl,--defsym=$(name)64=$(name))

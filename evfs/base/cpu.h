@@ -16,6 +16,14 @@ inline void CpuRelax() {
 #endif
 }
 
+// After a library that leaves the wide vector registers in use. Until they are cleared, some
+// processors stall each time that a thread goes from libc's vector code to the compiler's.
+[[gnu::noinline]] inline void ClearWideRegisters() {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx")) asm volatile("vzeroupper");
+#endif
+}
+
 // Starts taking a cache line from whichever core holds it.
 inline void PrefetchForWrite(const void* address) {
 #ifdef __x86_64__

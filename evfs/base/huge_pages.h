@@ -22,7 +22,7 @@ class HugePageTrail {
  public:
   explicit HugePageTrail(void* start) : start_(static_cast<std::byte*>(start)) {}
 
-  // Each part becomes a huge page once a quarter of it is in use, until one fails to.
+  // Each part becomes a huge page once an eighth of it is in use, until one fails to.
   void NoteUsed(uint64_t bytes) {
     if (bytes < next_bytes_) return;
     const uint64_t offset = RoundDown(bytes - 1, kHugePageBytes);
@@ -31,7 +31,7 @@ class HugePageTrail {
   }
 
  private:
-  static constexpr uint64_t kStartBytes = kHugePageBytes / 4;
+  static constexpr uint64_t kStartBytes = kHugePageBytes / 8;
 
   std::byte* start_;
   uint64_t next_bytes_ = kStartBytes;

@@ -23,7 +23,7 @@ class SpinLimit {
   // Beyond this, a wake-up is too small a part of the wait.
   static constexpr int64_t kMaxUsualNs = 500 * kMicrosecondNs;
 
-  int64_t usual_ns_ = 100 * kMicrosecondNs;
+  int64_t usual_ns_ = kMaxUsualNs;
 };
 
 }  // namespace evfs

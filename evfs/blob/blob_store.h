@@ -29,6 +29,10 @@ class BlobData {
   // As on a Device. A transfer may cross clusters; one past the blob's end gives EINVAL.
   virtual Task<Status> Read(BlobId id, uint64_t offset_bytes, std::span<const iovec> buffers) = 0;
   virtual Task<Status> Write(BlobId id, uint64_t offset_bytes, std::span<const iovec> buffers) = 0;
+  // The same as a Write() and a BlobStore::Flush(), but other writes need not become durable. It
+  // alone is only for the first poller.
+  virtual Task<Status> WriteDurably(BlobId id, uint64_t offset_bytes,
+                                    std::span<const iovec> buffers) = 0;
   // Where a page of the blob lies on the device. The rest of its cluster is in a row with it.
   virtual Task<Result<uint64_t>> Locate(BlobId id, uint64_t offset_bytes) = 0;
 
@@ -67,9 +71,6 @@ class BlobStore : public BlobData {
   virtual void CloseChannel() = 0;
 
   virtual Task<Status> Flush() = 0;
-  // The same as a Write() and a Flush(), but other writes need not become durable.
-  virtual Task<Status> WriteDurably(BlobId id, uint64_t offset_bytes,
-                                    std::span<const iovec> buffers) = 0;
 
   // Must finish before destruction, with nothing else in flight. It frees all that the store holds
   // even when it fails. A store that was loaded and never changed leaves the device untouched.

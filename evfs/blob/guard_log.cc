@@ -132,6 +132,8 @@ Task<Status> GuardLog::FlushThrough(uint64_t flush) {
 Task<Status> GuardLog::WriteDurably(uint64_t offset_bytes, std::span<const iovec> buffers) {
   CO_TRY(flush_failure_);
   const Status written = co_await device_.WriteDurably(offset_bytes, buffers);
+  // A place that takes no write at all is no sign of a failed flush.
+  if (!written.ok()) CO_TRY(co_await device_.Write(offset_bytes, buffers));
   if (flush_failure_.ok()) flush_failure_ = written;
   co_return flush_failure_;
 }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "evfs/bdev/interrupts.h"
 #include "evfs/fs/mount.h"
 
 namespace evfs::engine {
@@ -27,7 +28,7 @@ void Engine::OfferDevice() {
   if (!device_reader_.valid()) return;
   volume_.view.header().device = {
       file.is_memory ? shm::DeviceAccess::kMapped : shm::DeviceAccess::kDirect,
-      device_->size_bytes()};
+      device_->size_bytes(), file.is_memory ? cpu_set_t{} : UninterruptedProcessors(file.fd)};
 }
 
 void Engine::PublishLease() {

@@ -37,29 +37,49 @@ void Follower::Note(const Rounds::Work& work, const Rounds::Answers& answers, in
                                                : haste_ - std::min(haste_, kQuickPerOther);
     hurried_ = hurried_ ? haste_ != 0 : haste_ == kMaxHaste;
     answered_ns_ = awake_since_ns_ = now_ns;
+    if (hurried_ && streak_ == kStreak && CPU_COUNT(&far_) != 0) {
+      // A call without the hint may be of a thread that meets the interrupt.
+      if (answers.blocked) PinNearDrive();
+      if (std::exchange(was_blocked_, answers.blocked) || answers.blocked) return;
+    }
     both_busy = hurried_;
   }
   // It was woken for a ring that is filling.
-  both_busy |= work.calls == 0 && !work.calls_left &&
-               (work.written_bytes >= shm::kRingBytes / 16 || work.predictions >= kManyPredictions);
-  if (both_busy) streak_ = 0;
+  const bool filling =
+      work.calls == 0 && !work.calls_left &&
+      (work.written_bytes >= shm::kRingBytes / 16 || work.predictions >= kManyPredictions);
+  if (filling) streak_ = 0;
+  both_busy |= filling;
   if (pinned_cpu_ >= 0 && (both_busy || now_ns - awake_since_ns_ > kMaxPinnedWorkNs)) {
     Unpin(both_busy);
   }
 }
 
 void Follower::Follow() {
+  // It only sleeps for a late answer of the drive.
+  if (hurried_ && was_blocked_ && streak_ == kStreak) return;
   if (has_leader() && pinned_cpu_ == leader_cpu_) return;
   if (pinned_cpu_ >= 0) Unpin(false);
-  if (!has_leader() || sched_getaffinity(0, sizeof(allowed_), &allowed_) != 0) return;
-  // A program names the processor, so it may be any number.
-  if (leader_cpu_ < 0 || leader_cpu_ >= CPU_SETSIZE || !CPU_ISSET(leader_cpu_, &allowed_) ||
-      CPU_COUNT(&allowed_) == 1) {
+  if (has_leader() && sched_getaffinity(0, sizeof(allowed_), &allowed_) == 0) Pin(leader_cpu_);
+}
+
+void Follower::PinNearDrive() {
+  if (pinned_cpu_ >= 0 && !CPU_ISSET(pinned_cpu_, &far_)) return;
+  if (pinned_cpu_ >= 0) Unpin(false);
+  if (sched_getaffinity(0, sizeof(allowed_), &allowed_) != 0) return;
+  int32_t cpu = CPU_ISSET(sched_getcpu(), &far_) ? 0 : sched_getcpu();
+  while (cpu < CPU_SETSIZE && (CPU_ISSET(cpu, &far_) || !CPU_ISSET(cpu, &allowed_))) ++cpu;
+  Pin(cpu);
+}
+
+void Follower::Pin(int32_t cpu) {
+  // A program names its processor, so it may be any number.
+  if (cpu < 0 || cpu >= CPU_SETSIZE || !CPU_ISSET(cpu, &allowed_) || CPU_COUNT(&allowed_) == 1) {
     streak_ = 0;
     return;
   }
-  const cpu_set_t one = Only(leader_cpu_);
-  if (sched_setaffinity(0, sizeof(one), &one) == 0) pinned_cpu_ = leader_cpu_;
+  const cpu_set_t one = Only(cpu);
+  if (sched_setaffinity(0, sizeof(one), &one) == 0) pinned_cpu_ = cpu;
 }
 
 void Follower::Unpin(bool move_away) {

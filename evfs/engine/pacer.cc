@@ -42,6 +42,7 @@ Pacer::Pacer(Engine& engine, Listener* listener, Device& device, Driver& driver,
       device_(device),
       driver_(driver),
       spin_ns_(spin_ns),
+      follower_(view_.header().device.far_processors),
       counted_ns_(MonotonicNs()) {
   mailbox_.SetWaker([listener, &doorbell = doorbell_] {
     listener != nullptr ? listener->Wake() : shm::WakeByDoorbell(doorbell);
@@ -93,27 +94,11 @@ void Pacer::Sleep(int64_t now_ns) {
   follower_.NoteWake(counted_ns_);
 }
 
-// For a sync that the journal has just served. A processor that is let go may be slow to come back,
-// as on a crowded host. Then many syncs are late, and keeping two awake is worth its cost.
-bool Pacer::MayShareProcessor(int64_t now_ns) {
-  constexpr uint32_t kLateWeight = 4;
-  constexpr uint32_t kMaxLateness = 6 * kLateWeight;
-  constexpr int64_t kApartNs = 500 * kMillisecondNs;
-  const int64_t waited_ns = now_ns - called_ns_;
-  if (waited_ns < kSlowSyncNs || now_ns < apart_until_ns_) return false;
-  const bool late = device_limit_.ns() != 0 && waited_ns > device_limit_.ns();
-  lateness_ = late ? lateness_ + kLateWeight : lateness_ - std::min(lateness_, 1U);
-  if (lateness_ >= kMaxLateness) {
-    lateness_ = 0;
-    apart_until_ns_ = now_ns + kApartNs;
-  }
-  return true;
-}
-
 // A thread on this processor cannot go on until the poller sleeps, so only the others count.
 bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t now_ns) {
   Rounds::Answers answers = poller_.TakeAnswers();
-  if (answers.journalled) answers.journalled = work.calls == 0 && MayShareProcessor(now_ns);
+  if (answers.journalled)
+    answers.journalled = work.calls == 0 && now_ns - called_ns_ >= kSlowSyncNs;
   follower_.Note(work, answers, now_ns);
   if (spin_ns_) {
     if (answers.count + work.calls + work.writes != 0 || std::exchange(got_message_, false)) {
@@ -131,6 +116,7 @@ bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t now_ns) {
     calls_until_ns_ = now_ns + kSpinNs;
   }
   if (work.calls != 0 || got_message_) called_ns_ = now_ns;
+  if (work.calls != 0) caller_blocked_ = work.caller_blocked;
   if (std::exchange(got_message_, false)) {
     calls_until_ns_ = std::max(calls_until_ns_, now_ns + kMessageSpinNs);
   }
@@ -147,7 +133,7 @@ bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t now_ns) {
   awaited_device_ = true;
   // Only the first poller can sleep until the device answers, and with a queue that is soon.
   if (listener_ == nullptr || device_.in_flight() > 1) return true;
-  return !follower_.has_leader() && now_ns - called_ns_ < device_limit_.ns();
+  return !(follower_.has_leader() && caller_blocked_) && now_ns - called_ns_ < device_limit_.ns();
 }
 
 // The rest of a step takes several times as long as an empty round, and a call would wait for it.

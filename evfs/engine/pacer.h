@@ -28,7 +28,6 @@ class Pacer {
   Rounds::Work PollRings();
   bool RunTasks();
   bool ShouldSpin(const Rounds::Work& work, int64_t now_ns);
-  bool MayShareProcessor(int64_t now_ns);
   void LetWritesGather();
   void AnnounceSleep();
   void Sleep(int64_t now_ns);
@@ -50,10 +49,8 @@ class Pacer {
   // When the latest call or message came, and whether the device has been waited for since.
   int64_t called_ns_ = 0;
   bool awaited_device_ = false;
+  bool caller_blocked_ = false;
   SpinLimit device_limit_;
-  // It rises with syncs that outlast that limit, and falls with others.
-  uint32_t lateness_ = 0;
-  int64_t apart_until_ns_ = 0;
   // When a program last had something for it.
   int64_t used_ns_ = 0;
   // When the time that is not yet counted as busy or idle began, and the requests in flight then.

@@ -45,6 +45,24 @@ void DropSparesBefore(fs::Volume& volume, Channel& channel, shm::NodeId spare, b
 
 }  // namespace
 
+uint32_t PrefetchPrediction(const fs::Shard& shard, const shm::Descriptor& descriptor,
+                            const std::byte* payload) {
+  shm::Call call;
+  if (descriptor.payload_bytes < sizeof(call)) return 0;
+  std::memcpy(&call, payload, sizeof(call));
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  const std::string_view names(reinterpret_cast<const char*>(payload + sizeof(call)),
+                               descriptor.payload_bytes - sizeof(call));
+  const auto prefetch = [&](uint32_t directory, std::string_view name) {
+    const uint32_t hash = shm::HashName(directory, name);
+    PrefetchForWrite(&shard.commons.claim(hash));
+    __builtin_prefetch(&shard.view.name_bucket_for(hash));
+    return hash;
+  };
+  if (call.name_bytes < names.size()) prefetch(call.other.inode, names.substr(call.name_bytes));
+  return prefetch(descriptor.node.inode, names.substr(0, call.name_bytes));
+}
+
 std::optional<shm::Reply> ApplyPrediction(fs::Volume& volume, const IncomingCall& incoming) {
   const shm::Call& call = incoming.call;
   const bool makes = call.kind == CallKind::kMake;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "evfs/base/huge_pages.h"
 #include "evfs/engine/allowance.h"
 #include "evfs/engine/predictions.h"
 
@@ -73,7 +74,8 @@ bool Rounds::Take(SessionRings& rings, Channel& channel) {
     if (descriptor.offset_bytes > shm::kMaxFileBytes - descriptor.payload_bytes) return false;
     ++rings.users;
     writes_.push_back({&rings, &channel, channel.Hold(position), payload, descriptor,
-                       predicted ? std::nullopt : Spend(channel.allowance, descriptor)});
+                       predicted ? std::nullopt : Spend(channel.allowance, descriptor),
+                       predicted ? PrefetchPrediction(shard_, descriptor, payload) : 0});
   }
 }
 
@@ -184,7 +186,10 @@ void Rounds::ApplyWrites(size_t count) {
     const auto ahead = [&](size_t steps) -> const shm::Descriptor& {
       return batch[std::min(index + steps * kPrefetchWrites, count - 1)].descriptor;
     };
-    if (index + kPrefetchWrites < count) {
+    if (index + kPrefetchWrites < count && ahead(1).op == shm::Op::kPrediction) {
+      const uint32_t hash = batch[index + kPrefetchWrites].name_hash;
+      shard_.view.PrefetchEntry(shard_.view.name_bucket_for(hash));
+    } else if (index + kPrefetchWrites < count) {
       cache.PrefetchBucket(ahead(3).node.inode, ahead(3).offset_bytes);
       cache.PrefetchFrame(ahead(2).node.inode, ahead(2).offset_bytes);
       cache.PrefetchBytes(ahead(1).node.inode, ahead(1).offset_bytes);
@@ -253,6 +258,7 @@ Rounds::Work Rounds::Run() {
   if (calls != 0) {
     work.caller = calls_[calls - 1].channel;
     work.caller_cpu = calls_[calls - 1].channel->consumer.channel().cpu;
+    work.caller_blocked = calls_[calls - 1].has(shm::kCallBlocks);
   }
   for (size_t index = 0; index < calls; ++index) events_.Spawn(Serve(std::move(calls_[index])));
   calls_.erase(calls_.begin(), calls_.begin() + calls);
@@ -267,7 +273,13 @@ Rounds::Work Rounds::Run() {
   work.calls_left = !calls_.empty();
   shard_.counters.writes += work.writes - work.predictions;
   shard_.counters.calls += work.calls + work.predictions;
+  // Claims are spread at random, so a volume that uses many gains by fewer pages.
+  constexpr uint64_t kManyPredictions = 4096;
+  const uint64_t before = shard_.counters.predictions;
   shard_.counters.predictions += work.predictions;
+  if (before < kManyPredictions && before + work.predictions >= kManyPredictions) {
+    MakeHugePage(&shard_.commons);
+  }
   return work;
 }
 

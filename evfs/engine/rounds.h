@@ -35,6 +35,8 @@ class Rounds {
     // Of the last call: its channel, only to tell it from others, and where its thread was.
     const void* caller = nullptr;
     int32_t caller_cpu = 0;
+    // It has kCallBlocks.
+    bool caller_blocked = false;
     // Some call was found too late for this round.
     bool calls_left = false;
     // Some of it came from another processor.
@@ -46,7 +48,8 @@ class Rounds {
     uint32_t count = 0;
     // Some thread was on another processor.
     bool afar = false;
-    // The latest was a sync that the journal alone served.
+    // The latest had kCallBlocks; it was a sync that the journal alone served.
+    bool blocked = false;
     bool journalled = false;
   };
 
@@ -74,6 +77,8 @@ class Rounds {
     shm::Descriptor descriptor;
     // As Spend() gave it.
     std::optional<uint32_t> allowance_pages;
+    // Of a prediction, as a hint.
+    uint32_t name_hash;
   };
 
   struct Lane {

@@ -37,7 +37,7 @@ Task<Status> Rounds::Serve(IncomingCall incoming) {
   if (!incoming.has(shm::kCallNoReply)) {
     channel.consumer.Answer(incoming.call.slot, incoming.call.serial, reply);
   }
-  answers_ = {answers_.count + 1, answers_.afar || IsAfar(channel),
+  answers_ = {answers_.count + 1, answers_.afar || IsAfar(channel), incoming.has(shm::kCallBlocks),
               kind == shm::CallKind::kSync && shard_.counters.pages_written_back == pages_written};
   channel.consumer.WakeIfAsleep();
   --channel.calls_in_flight;

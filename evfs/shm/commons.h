@@ -68,6 +68,13 @@ struct Commons {
     std::atomic<uint64_t> value;
   } counters[kAllLanes];
 
+  NameClaim& claim(uint32_t hash) { return claims[hash % NameClaim::kCount]; }
+  NameClaim& claim(uint32_t directory, std::string_view name) {
+    return claim(HashName(directory, name));
+  }
+  // Within the first huge page.
+  NameClaim claims[NameClaim::kCount];
+
   // Per lane and class of pages: the highest count at which a write to such a page was complete.
   // Appends leave none, since they change nothing below the file's size. The names' lane has the
   // same for classes of inodes.
@@ -87,11 +94,6 @@ struct Commons {
   static constexpr uint32_t kMarks = 4096;
   Mark& mark(uint32_t lane, uint64_t page_or_inode) { return marks[lane][page_or_inode % kMarks]; }
   Mark marks[kAllLanes][kMarks];
-
-  NameClaim& claim(uint32_t directory, std::string_view name) {
-    return claims[HashName(directory, name) % NameClaim::kCount];
-  }
-  NameClaim claims[NameClaim::kCount];
 
   // Per lane: how often, and when last, a process has stopped mapping a file that it could write.
   // Stores are found later, but must not be dated later.

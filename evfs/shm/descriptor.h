@@ -174,6 +174,8 @@ inline constexpr uint32_t kCallMore = 1 << 15;
 // from another poller, and hide it.
 inline constexpr uint32_t kCallNoReply = 1 << 16;
 inline constexpr uint32_t kCallLocate = 1 << 17;
+// A hint: the call needs the device, and its thread does nothing until the answer comes.
+inline constexpr uint32_t kCallBlocks = 1 << 18;
 
 struct Call {
   CallKind kind = CallKind::kAwaitWrites;

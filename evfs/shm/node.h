@@ -130,6 +130,15 @@ struct Entry {
 };
 static_assert(sizeof(Entry) == 32);
 
+struct NameBucket {
+  // Guards which names are in it, and the inodes that they lead to. A lookup needs no other, so it
+  // shares no cache line with changes of other names.
+  Version version;
+  Cell<EntryRef> first;
+  // A hint: that entry's inode, which a lookup fetches side by side with the entry.
+  Cell<uint32_t> likely_inode;
+};
+
 inline uint64_t MixBits(uint64_t value) {
   const __uint128_t product = static_cast<__uint128_t>(value) * 0x9e3779b97f4a7c15;
   return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
@@ -148,7 +157,7 @@ inline uint32_t HashName(uint32_t parent, std::string_view name) {
 }
 
 // Linear hashing: the index grows by one bucket at a time, so no insertion moves all names.
-inline uint32_t NameBucket(uint32_t hash, uint32_t bucket_count) {
+inline uint32_t NameBucketIndex(uint32_t hash, uint32_t bucket_count) {
   const uint32_t mask = UINT32_MAX >> __builtin_clz(bucket_count);
   return (hash & mask) < bucket_count ? hash & mask : hash & mask >> 1;
 }

@@ -8,6 +8,7 @@ namespace {
 
 // Well before a thread runs out of spare files, or forgets its pending changes.
 constexpr uint64_t kFillingPredictions = 32;
+constexpr uint32_t kMaxLookups = 256;
 
 }  // namespace
 
@@ -53,7 +54,11 @@ bool Predictor::Claim(NodeId directory, std::string_view name, NodeId before, co
 
   NodeId found = before;
   if (seen == 0) {
-    const Answer answer = reader.Lookup(directory, name, found);
+    // The engine may be changing a name in the same bucket, but never for long.
+    Answer answer = Answer::kRetry;
+    for (uint32_t tries = 0; answer == Answer::kRetry && tries < kMaxLookups; ++tries) {
+      answer = reader.Lookup(directory, name, found);
+    }
     if (answer != (before.inode != 0 ? Answer::kFound : Answer::kMissing)) return false;
   }
   const Inode& parent = reader.view().inode(directory.inode);

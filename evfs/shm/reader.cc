@@ -9,9 +9,12 @@
 namespace evfs::shm {
 
 Answer Reader::Lookup(NodeId directory, std::string_view name, NodeId& found) const {
-  const Version& names = view_.header().names;
-  const uint32_t seen = names.BeginRead();
-  const EntryRef ref = view_.FindEntry(directory.inode, name);
+  const uint32_t hash = HashName(directory.inode, name);
+  const NameBucket& bucket = view_.name_bucket_for(hash);
+  // Pairs with the start of a split's changes: a bucket that is counted is seen to be changing.
+  std::atomic_thread_fence(std::memory_order_acquire);
+  const uint32_t seen = bucket.version.BeginRead();
+  const EntryRef ref = view_.FindEntry(bucket, hash, directory.inode, name);
   const uint32_t number = ref != 0 ? view_.entry(ref).inode.get() : 0;
   if (number >= view_.geometry().max_inodes) return Answer::kRetry;
   // What stat() needs next comes side by side with the generation.
@@ -19,7 +22,9 @@ Answer Reader::Lookup(NodeId directory, std::string_view name, NodeId& found) co
   __builtin_prefetch(&view_.header().watermarks[LaneOf(number)]);
   const NodeId node{number, view_.inode(number).generation};
   const bool same_directory = view_.inode(directory.inode).generation == directory.generation;
-  if (!names.Unchanged(seen)) return Answer::kRetry;
+  if (!bucket.version.Unchanged(seen) || &view_.name_bucket_for(hash) != &bucket) {
+    return Answer::kRetry;
+  }
   if (ref == 0 || !same_directory) return Answer::kMissing;
   found = node;
   return Answer::kFound;
@@ -82,7 +87,7 @@ bool Reader::FindName(NodeId node, uint32_t home, NodeId& directory,
     return true;
   }
   for (uint32_t bucket = 0; bucket < view_.header().name_buckets; ++bucket) {
-    if (search(view_.name_bucket(bucket), &Entry::next_in_bucket)) return true;
+    if (search(view_.name_bucket(bucket).first, &Entry::next_in_bucket)) return true;
   }
   return false;
 }
@@ -97,7 +102,7 @@ Answer Reader::ReadAttributes(NodeId node, Attributes& attributes) const {
                 .uid = inode.uid,
                 .gid = inode.gid,
                 .device = inode.device,
-                .backed_pages = inode.backed_pages,
+                .backed_pages = S_ISREG(inode.mode) ? inode.backed_pages.get() : 0,
                 .flags = inode.flags,
                 .size_bytes = inode.size_bytes,
                 .atime_ns = inode.atime_ns,

@@ -52,8 +52,15 @@ class Reader {
   // Whether a prediction that has returned may yet change the name, or the inode's attributes or
   // entries. If so, nothing below is to be believed of them before a kAwaitNames call.
   bool IsPredicted(NodeId directory, std::string_view name) const {
-    return !IsLaneCurrent(kNamesLane) &&
-           NameClaim::IsPending(commons_->claim(directory.inode, name).Read());
+    if (IsLaneCurrent(kNamesLane)) return false;
+    const uint32_t hash = HashName(directory.inode, name);
+    // The caller is about to look the name up.
+    __builtin_prefetch(&view_.name_bucket_for(hash));
+    return NameClaim::IsPending(commons_->claim(hash).Read());
+  }
+  // For a name that is about to be claimed.
+  void PrefetchClaim(NodeId directory, std::string_view name) const {
+    PrefetchForWrite(&commons_->claim(directory.inode, name));
   }
   bool IsPredicted(uint32_t inode) const {
     return !IsLaneCurrent(kNamesLane) &&

@@ -22,7 +22,7 @@ ViewGeometry ViewGeometry::For(uint32_t max_inodes, uint32_t frames, uint32_t po
   };
   append(sizeof(ViewHeader));
   geometry.inodes_offset = append(uint64_t{max_inodes} * sizeof(Inode));
-  geometry.name_buckets_offset = append(uint64_t{max_inodes} * sizeof(EntryRef));
+  geometry.name_buckets_offset = append(uint64_t{max_inodes} * sizeof(NameBucket));
   // The margin keeps a reader inside the arena when it follows a stale reference to its very end.
   geometry.entries_offset =
       append(uint64_t{geometry.entry_units} * kEntryUnitBytes + 2 * kPageBytes);
@@ -35,12 +35,10 @@ ViewGeometry ViewGeometry::For(uint32_t max_inodes, uint32_t frames, uint32_t po
   return geometry;
 }
 
-EntryRef View::FindEntry(uint32_t parent, std::string_view name) const {
-  const uint32_t hash = HashName(parent, name);
-  EntryRef ref = name_bucket(NameBucket(hash, header().name_buckets));
-  const Inode& likely = inode(header().likely_inode(hash));
-  __builtin_prefetch(&likely);
-  __builtin_prefetch(&likely.device);
+EntryRef View::FindEntry(const NameBucket& bucket, uint32_t hash, uint32_t parent,
+                         std::string_view name) const {
+  EntryRef ref = bucket.first;
+  PrefetchEntry(bucket);
   for (uint32_t steps = 0; ref != 0 && ref < geometry_.entry_units; ++steps) {
     const Entry& candidate = entry(ref);
     if (candidate.hash == hash && candidate.parent == parent && candidate.name() == name)

@@ -4,6 +4,7 @@
 
 #include <linux/futex.h>
 #include <pthread.h>
+#include <sched.h>
 
 #include <atomic>
 #include <bit>
@@ -82,6 +83,8 @@ struct ViewHeader {
   struct {
     DeviceAccess access;
     uint64_t size_bytes;
+    // Its answers reach these processors only by way of another.
+    cpu_set_t far_processors;
   } device;
 
   // A robust mutex that the engine holds for as long as it serves. Programs only look at its
@@ -98,7 +101,8 @@ struct ViewHeader {
 
   // Guards every Entry, the name buckets, and each inode's `parent` and `entry`.
   alignas(kLinePairBytes) Version names;
-  Cell<uint32_t> name_buckets;
+  // It grows within a change of the two buckets that it concerns.
+  alignas(kLinePairBytes) Cell<uint32_t> name_buckets;
 
   struct alignas(kCacheLineBytes) Poller {
     // Non-zero while it sleeps, and different in each sleep.
@@ -116,11 +120,6 @@ struct ViewHeader {
 
     std::atomic<uint64_t> value;
   } watermarks[kAllLanes];
-
-  // By the hash of a name: the inode that was last given such a one. A lookup fetches it ahead,
-  // side by side with the entry.
-  Cell<uint32_t>& likely_inode(uint32_t hash) { return likely_inodes[hash >> 16]; }
-  Cell<uint32_t> likely_inodes[1 << 16];
 };
 
 // Typed access to a mapped view. It owns nothing, and is cheap to copy.
@@ -140,8 +139,20 @@ class View {
   }
 
   Inode& inode(uint32_t number) const { return At<Inode>(geometry_.inodes_offset)[number]; }
-  Cell<EntryRef>& name_bucket(uint32_t index) const {
-    return At<Cell<EntryRef>>(geometry_.name_buckets_offset)[index];
+  NameBucket& name_bucket(uint32_t index) const {
+    return At<NameBucket>(geometry_.name_buckets_offset)[index];
+  }
+  NameBucket& name_bucket_for(uint32_t hash) const {
+    return name_bucket(NameBucketIndex(hash, header().name_buckets));
+  }
+  // The second step of a lookup, for those who have other work to do meanwhile.
+  void PrefetchEntry(const NameBucket& bucket) const {
+    __builtin_prefetch(&entry(bucket.first));
+    __builtin_prefetch(&entry(bucket.first) + 1);
+    const Inode& likely = inode(bucket.likely_inode);
+    __builtin_prefetch(&likely);
+    __builtin_prefetch(&likely.mtime_ns);
+    __builtin_prefetch(&likely.first_child);
   }
   Entry& entry(EntryRef ref) const {
     return *At<Entry>(geometry_.entries_offset + uint64_t{ref} * kEntryUnitBytes);
@@ -183,8 +194,13 @@ class View {
     return 0;
   }
 
-  // Exact for the first poller. For a program it is a hint that `names` must confirm.
-  EntryRef FindEntry(uint32_t parent, std::string_view name) const;
+  // Exact for the first poller. For a program it is a hint that a version must confirm.
+  EntryRef FindEntry(uint32_t parent, std::string_view name) const {
+    const uint32_t hash = HashName(parent, name);
+    return FindEntry(name_bucket_for(hash), hash, parent, name);
+  }
+  EntryRef FindEntry(const NameBucket& bucket, uint32_t hash, uint32_t parent,
+                     std::string_view name) const;
 
   // Engine only. Once this returns, a write that trusted the old state has either been published
   // or will wait for the engine's verdict.

@@ -29,7 +29,7 @@ Copied ReadFromDevice(File& file, uint64_t offset_bytes, std::span<std::byte> bu
   if (device == nullptr) return {};
   if (device->fd() >= 0 && (offset_bytes | buffer.size()) % kPageBytes != 0) return {};
   buffer = buffer.first(device->fd() >= 0 ? RoundUp(located.bytes, kPageBytes) : located.bytes);
-  const bool good = device->Read(located.device_offset_bytes, buffer) &&
+  const bool good = device->Read(attachment.reader().view(), located.device_offset_bytes, buffer) &&
                     attachment.reader().IsStill(node, located);
   // The program must not find what is not its file's, even beyond the count.
   std::ranges::fill(buffer.subspan(good ? located.bytes : 0), std::byte{0});

@@ -1,7 +1,5 @@
 #include "evfs/client/names/attributes.h"
 
-#include <algorithm>
-
 namespace evfs::client {
 namespace {
 

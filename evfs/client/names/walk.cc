@@ -102,6 +102,9 @@ Result<Walked> Walk(Attachment& attachment, NodeId start, const Caller& caller, 
     } else {
       path_end.last = PathEnd::kName;
       path_end.parent = path_end.target;
+      if (last && (ending == Ending::kStay || ending == Ending::kFollowUnlessSlash)) {
+        attachment.reader().PrefetchClaim(path_end.parent.node, path_end.name);
+      }
       path_end.error =
           FindChild(attachment, path_end.parent.node, path_end.name, path_end.target).code();
       if (path_end.error != 0 && (!last || path_end.error == EIO)) return Status(path_end.error);

@@ -75,12 +75,13 @@ class Attachment : public Connection {
   Status ReadWrittenAttributes(NodeId node, Attributes& attributes);
 
  private:
-  Attachment() {}
+  Attachment() : Connection(MeetInterrupt) {}
 
   static Result<Attachment*> Make(const VolumeSettings& settings, Pages view, Pages commons);
   static Result<Pages> MapSession(const Greeting& greeting, const shm::View& view);
   Status Gone();
   DeviceReader* OpenDevice();
+  static void MeetInterrupt(Connection& connection);
   static void StopBorrowing(const Connection& connection);
   static bool HasLostLocks(void* attachment);
 

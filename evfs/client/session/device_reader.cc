@@ -1,5 +1,6 @@
 #include "evfs/client/session/device_reader.h"
 
+#include <bit>
 #include <cstring>
 
 #include "evfs/client/runtime/exclusive.h"
@@ -49,7 +50,22 @@ void DeviceReader::Retire() {
   if (opened() && opener_ == Kernel(SYS_getpid)) (void)spinning_.Open();
 }
 
-bool DeviceReader::Read(uint64_t offset_bytes, std::span<std::byte> buffer) {
+bool DeviceReader::IsTimeToSleep(const shm::View& view) {
+  // Soon, but not in a program that only syncs a file or two. Seldom, if the thread cannot move.
+  constexpr uint32_t kFirst = 4;
+  constexpr uint32_t kPeriod = 128;
+  static constinit thread_local uint32_t far_waits = 0;
+  far_waits = CPU_ISSET(sched_getcpu(), &view.header().device.far_processors) ? far_waits + 1 : 0;
+  return far_waits >= kFirst && (far_waits % kPeriod == 0 || std::has_single_bit(far_waits));
+}
+
+void DeviceReader::MeetInterrupt() {
+  // Nobody looks at it, so threads can share it.
+  alignas(kPageBytes) static std::byte sink[kPageBytes];
+  Kernel(SYS_pread64, fd_.get(), sink, sizeof(sink), 0);
+}
+
+bool DeviceReader::Read(const shm::View& view, uint64_t offset_bytes, std::span<std::byte> buffer) {
   if (mapping_.get() != nullptr) {
     std::memcpy(buffer.data(), mapping_.get() + offset_bytes, buffer.size());
     return true;
@@ -57,7 +73,7 @@ bool DeviceReader::Read(uint64_t offset_bytes, std::span<std::byte> buffer) {
   if (reads_ <= kReadsBeforeSpinning && reads_++ == kReadsBeforeSpinning) StartSpinning();
   const int fd = fd_.get();
   const bool whole =
-      spinning_.Read(fd, offset_bytes, buffer) ||
+      (!IsTimeToSleep(view) && spinning_.Read(fd, offset_bytes, buffer)) ||
       Kernel(SYS_pread64, fd, buffer.data(), buffer.size(), offset_bytes) == std::ssize(buffer);
   // The program may have taken the number for a file of its own.
   return whole && fd_.get() == fd;

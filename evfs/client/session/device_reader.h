@@ -24,7 +24,15 @@ class DeviceReader {
   // For a kernel context of the program's. It is -1 for a mapped device, and may change.
   int fd() const { return fd_.get(); }
   // Whole pages, unless the device is mapped. After a failure the buffer may hold anything.
-  [[nodiscard]] bool Read(uint64_t offset_bytes, std::span<std::byte> buffer);
+  [[nodiscard]] bool Read(const shm::View& view, uint64_t offset_bytes,
+                          std::span<std::byte> buffer);
+
+  // A drive may interrupt only some processors, and a wait on any other takes half as long again.
+  // The kernel moves a thread that the interrupt wakes, but not one that spins or that a poller
+  // wakes. So there a thread sleeps in a read now and then. This counts a wait, and says when.
+  static bool IsTimeToSleep(const shm::View& view);
+  // Such a read, for a thread that has none of its own to make.
+  void MeetInterrupt();
 
  private:
   enum class State : uint8_t { kUntried, kOpen, kClosed };

@@ -7,6 +7,7 @@
 #include <new>
 
 #include "evfs/base/clock.h"
+#include "evfs/client/session/device_reader.h"
 #include "evfs/client/session/meter.h"
 
 namespace evfs::client {
@@ -141,14 +142,21 @@ Result<shm::Reply> QueuePair::AwaitReply(uint16_t slot, uint32_t serial, WaitsFo
   return reply;
 }
 
-[[gnu::noinline]] Result<shm::Reply> QueuePair::Call(const OutgoingCall& outgoing) {
+[[gnu::noinline]] Result<shm::Reply> QueuePair::Call(OutgoingCall outgoing) {
   std::optional<Meter> meter;
   if (const auto operation = OperationOf(outgoing.call.kind)) {
     meter.emplace(connection_->session().activity, *operation);
   }
+  const bool blocks = WaitsForDevice(outgoing.call);
+  const bool moves = blocks && DeviceReader::IsTimeToSleep(connection_->reader().view());
+  // Without the hint the poller spins here, and the kernel would sooner wake the thread elsewhere.
+  if (blocks && !moves) outgoing.call.flags |= shm::kCallBlocks;
   TRY_ASSIGN(const uint32_t serial, Send(outgoing));
-  return AwaitReply(outgoing.call.slot, serial,
-                    WaitsForDevice(outgoing.call) ? WaitsFor::kDevice : WaitsFor::kEngine);
+  if (moves) {
+    WakeEngine();
+    connection_->MeetInterrupt();
+  }
+  return AwaitReply(outgoing.call.slot, serial, blocks ? WaitsFor::kDevice : WaitsFor::kEngine);
 }
 
 Result<shm::Reply> QueuePair::Change(const OutgoingCall& outgoing, shm::Predictor::Target subject) {

@@ -46,7 +46,7 @@ class alignas(kCacheLineBytes) QueuePair {
   }
 
   // A failed reply becomes the failure.
-  Result<shm::Reply> Call(const OutgoingCall& outgoing);
+  Result<shm::Reply> Call(OutgoingCall outgoing);
 
   // The same for a change that shm::Predictor takes, and it waits only if that is not certain. For
   // a kMake, `subject` has no node yet.

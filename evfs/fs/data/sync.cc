@@ -33,8 +33,12 @@ Task<Status> Persist(Shard& shard, File& file, SyncScope scope) {
   co_await file.chain.Drain();
   if (file.mapping) CO_TRY(co_await shard.mappings.Scan(file));
   const Mutex::Guard held = co_await file.flush.Lock();
-  if (!shard.dirty.FitsInJournal(file) || OnlyOverwritesOneRun(shard, file)) {
-    co_return co_await shard.write_back.Run(file, scope == SyncScope::kDataAndTimes);
+  if (const bool overwrites = OnlyOverwritesOneRun(shard, file);
+      overwrites || !shard.dirty.FitsInJournal(file)) {
+    using enum WriteBack::Purpose;
+    co_return co_await shard.write_back.Run(file, scope == SyncScope::kDataAndTimes ? kAll
+                                                  : overwrites ? kDurableOverwrite
+                                                               : kData);
   }
   shard.dirty.PutInJournal(file);
   if (scope == SyncScope::kDataAndTimes || file.inode.size_bytes != file.logged.size_bytes()) {

@@ -19,15 +19,18 @@ size_t MaxInFlight(size_t run_pages) { return run_pages > kMaxIoBuffers / 4 ? 8 
 
 }  // namespace
 
-Task<Status> WriteBack::WriteRun(File& file, BlobAddress address, std::span<const uint32_t> pages) {
+Task<Status> WriteBack::WriteRun(File& file, BlobAddress address, std::span<const uint32_t> pages,
+                                 bool durably) {
   const std::vector<FrameId> frames = parts_.dirty.BeginWrite(file, pages);
   std::vector<iovec> buffers;
   buffers.reserve(frames.size());
   for (const FrameId frame : frames) buffers.push_back({parts_.cache.bytes(frame), kPageBytes});
-  const Status status = co_await merger_.Write(address.blob, address.offset_bytes, buffers);
+  Task<Status> write = durably ? store_.WriteDurably(address.blob, address.offset_bytes, buffers)
+                               : merger_.Write(address.blob, address.offset_bytes, buffers);
+  const Status status = co_await write;
 
   if (status.ok()) {
-    parts_.placement.NoteWritten(file, pages.front(), pages.back() + 1);
+    if (!durably) parts_.placement.NoteWritten(file, pages.front(), pages.back() + 1);
     parts_.counters.pages_written_back += pages.size();
   }
   parts_.dirty.EndWrite(file, frames, status.ok());
@@ -35,7 +38,7 @@ Task<Status> WriteBack::WriteRun(File& file, BlobAddress address, std::span<cons
 }
 
 // Takes the pages that it submits off the front of `pages`.
-Task<Status> WriteBack::WritePages(File& file, std::span<const uint32_t>& pages) {
+Task<Status> WriteBack::WritePages(File& file, std::span<const uint32_t>& pages, bool durably) {
   CO_TRY(co_await parts_.placement.AssignPlaces(file, pages));
   TaskGroup runs;
   while (!pages.empty() && !file.doomed) {
@@ -46,7 +49,7 @@ Task<Status> WriteBack::WritePages(File& file, std::span<const uint32_t>& pages)
       ++count;
     }
     co_await runs.WaitForFewerThan(MaxInFlight(count));
-    runs.Spawn(WriteRun(file, start, pages.first(count)));
+    runs.Spawn(WriteRun(file, start, pages.first(count), durably));
     pages = pages.subspan(count);
   }
   co_return co_await runs.Join();
@@ -92,16 +95,18 @@ void WriteBack::Start(File& file) {
   parts_.background.Spawn(BackgroundPass(FileUse(file)));
 }
 
-Task<Status> WriteBack::Run(File& file, bool with_times) {
+Task<Status> WriteBack::Run(File& file, Purpose purpose) {
   const std::vector<uint32_t> pages = parts_.dirty.TakeAll(file);
   const uint64_t size_bytes = file.inode.size_bytes;
 
   std::span<const uint32_t> left = pages;
-  const Status status = co_await WritePages(file, left);
+  const bool durably = purpose == Purpose::kDurableOverwrite && ThisPoller() == kFirstPoller;
+  const Status status = co_await WritePages(file, left, durably);
   if (status.ok() && left.empty()) {
     if (!pages.empty()) retry_ns_.reset();
     // Else the times go with the pass for which the file is queued.
-    if (with_times || size_bytes != file.logged.size_bytes() || !file.write_back.queued_) {
+    if (purpose == Purpose::kAll || size_bytes != file.logged.size_bytes() ||
+        !file.write_back.queued_) {
       parts_.journal.LogSize(file, size_bytes);
     }
     co_return status;

@@ -34,8 +34,17 @@ class WriteBack {
     Placement& placement;
   };
 
+  enum class Purpose : uint8_t {
+    kAll,
+    // The times may wait.
+    kData,
+    // The same, for pages that only replace what is in their places and not in the journal. They
+    // need no record, so one request can make them durable.
+    kDurableOverwrite,
+  };
+
   WriteBack(const Parts& parts, BlobData& store, uint32_t dirty_percent)
-      : parts_(parts), dirty_percent_(dirty_percent), merger_(store) {}
+      : parts_(parts), dirty_percent_(dirty_percent), store_(store), merger_(store) {}
 
   // The file has changes that neither the journal nor the device has.
   void Queue(File& file);
@@ -46,20 +55,22 @@ class WriteBack {
   void Start(File& file);
   // Writes all that is dirty, then logs the size. Hold `flush`. Success means that the next commit
   // makes it durable. After a failure, which is latched, the pages are still dirty.
-  Task<Status> Run(File& file, bool with_times = true);
+  Task<Status> Run(File& file, Purpose purpose = Purpose::kAll);
 
   // Ends when frames may have come free. EIO if none will, because write-back is failing.
   Task<Status> WaitForRoom();
   bool failing() const { return retry_ns_.has_value(); }
 
  private:
-  Task<Status> WriteRun(File& file, BlobAddress address, std::span<const uint32_t> pages);
-  Task<Status> WritePages(File& file, std::span<const uint32_t>& pages);
+  Task<Status> WriteRun(File& file, BlobAddress address, std::span<const uint32_t> pages,
+                        bool durably);
+  Task<Status> WritePages(File& file, std::span<const uint32_t>& pages, bool durably);
   Task<Status> BackgroundPass(FileUse file);
   bool IsUrgent();
 
   const Parts parts_;
   const uint32_t dirty_percent_;
+  BlobData& store_;
   WriteMerger merger_;
   // Oldest first. It may name files that are no longer queued.
   std::deque<uint32_t> queue_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -7,6 +8,7 @@
 #include <type_traits>
 
 #include "evfs/base/counters.h"
+#include "evfs/base/cpu.h"
 #include "evfs/base/page_buffer.h"
 #include "evfs/base/sync.h"
 #include "evfs/fs/log/checkpoint.h"
@@ -54,6 +56,12 @@ class Journal {
     AppendRecord(pending_, body, tail);
     if constexpr (!std::is_same_v<Body, DataRecord>) since_checkpoint_.append(pending_, start);
     ++appended_;
+    // Or else the next atomic operation would wait for memory.
+    constexpr size_t kAheadBytes = 8 * kCacheLineBytes;
+    for (const std::string* records : {&pending_, &since_checkpoint_}) {
+      const size_t ahead = std::min(records->size() + kAheadBytes, records->capacity());
+      PrefetchForWrite(records->data() + ahead);
+    }
   }
   // A write of file data has finished. The next commit flushes it.
   void NoteDataWritten() {

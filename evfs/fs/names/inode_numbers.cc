@@ -18,6 +18,13 @@ uint32_t InodeNumbers::Choose(const std::function<bool(uint32_t)>& in_use) {
   return other != pollers_.end() ? other->free.back() : 0;
 }
 
+uint32_t InodeNumbers::Likely(uint32_t chosen) {
+  constexpr uint32_t kLater = 3;
+  const std::vector<uint32_t>& free = Of(chosen).free;
+  if (free.size() > kLater) return free[free.size() - kLater];
+  return end_ + kLater < limit_ ? end_ + kLater : 0;
+}
+
 void InodeNumbers::NoteMade(uint32_t number, bool regular) {
   end_ = std::max(end_, number + 1);
   Of(number).files += regular;

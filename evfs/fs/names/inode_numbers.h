@@ -21,6 +21,8 @@ class InodeNumbers {
   // 0 if all are in use. It is taken once NoteMade() is called.
   uint32_t Choose(const std::function<bool(uint32_t)>& in_use);
 
+  // A guess at one that will be chosen soon after `chosen`, or 0.
+  uint32_t Likely(uint32_t chosen);
   void NoteMade(uint32_t number, bool regular);
   void NoteFileRemoved(uint32_t number);
   void NoteFreed(uint32_t number) { Of(number).free.push_back(number); }

@@ -1,7 +1,10 @@
 #include "evfs/fs/names/name_index.h"
 
+#include <algorithm>
 #include <bit>
 #include <utility>
+
+#include "evfs/base/cpu.h"
 
 namespace evfs::fs {
 namespace {
@@ -35,6 +38,9 @@ EntryRef NameIndex::Store(std::string_view text) {
   } else {
     ref = std::exchange(end_, end_ + units);
   }
+  shm::Entry* const next = &view_.entry(free_lists_[units] != 0 ? free_lists_[units] : end_);
+  PrefetchForWrite(next);
+  PrefetchForWrite(next + 1);
   shm::Entry& entry = view_.entry(ref);
   entry.name_bytes = text.size();
   text.copy(reinterpret_cast<char*>(&entry + 1), text.size());
@@ -53,23 +59,43 @@ void NameIndex::Discard(EntryRef ref) {
   text_bytes_ -= entry.name_bytes;
 }
 
-shm::Cell<EntryRef>& NameIndex::BucketOf(uint32_t hash) const {
-  return view_.name_bucket(shm::NameBucket(hash, view_.header().name_buckets));
+void NameIndex::PutInBucket(EntryRef ref) {
+  shm::Entry& entry = view_.entry(ref);
+  shm::NameBucket& bucket = view_.name_bucket_for(entry.hash);
+  entry.next_in_bucket = bucket.first;
+  bucket.first = ref;
+  bucket.likely_inode = entry.inode;
 }
 
 void NameIndex::SplitBucket() {
   const uint32_t added = view_.header().name_buckets;
-  shm::Cell<EntryRef>& split = view_.name_bucket(added - std::bit_floor(added));
-  EntryRef ref = split;
-  split = 0;
+  shm::NameBucket& split = view_.name_bucket(added - std::bit_floor(added));
+  const shm::Version::Change old_half(split.version);
+  const shm::Version::Change new_half(view_.name_bucket(added).version);
+  EntryRef ref = split.first;
+  split.first = 0;
   view_.header().name_buckets = added + 1;
-  while (ref != 0) {
-    shm::Entry& entry = view_.entry(ref);
-    const EntryRef next = entry.next_in_bucket;
-    shm::Cell<EntryRef>& bucket = BucketOf(entry.hash);
-    entry.next_in_bucket = bucket;
-    bucket = std::exchange(ref, next);
-  }
+  while (ref != 0) PutInBucket(std::exchange(ref, view_.entry(ref).next_in_bucket.get()));
+  bucket_pages_.NoteUsed(uint64_t{added} * sizeof(shm::NameBucket));
+}
+
+void NameIndex::Grow() {
+  // A second entry in a bucket costs its lookups two more cache misses.
+  constexpr uint64_t kBucketsPerEntry = 2;
+  // Every lookup reads the count, so it changes in bursts.
+  constexpr uint64_t kBurst = 128;
+  const uint64_t wanted =
+      std::min<uint64_t>(RoundUp(kBucketsPerEntry * entries_, kBurst), view_.geometry().max_inodes);
+  while (view_.header().name_buckets < wanted) SplitBucket();
+}
+
+NameIndex::Change::Change(NameIndex& index, uint32_t hash, uint32_t other_hash)
+    : all_(index.view_.header().names) {
+  index.Grow();
+  shm::Version& version = index.view_.name_bucket_for(hash).version;
+  shm::Version& other = index.view_.name_bucket_for(other_hash).version;
+  first_.emplace(version);
+  if (&other != &version) second_.emplace(other);
 }
 
 uint32_t NameIndex::NextPosition(uint32_t directory) {
@@ -85,19 +111,13 @@ uint32_t NameIndex::NextPosition(uint32_t directory) {
 }
 
 EntryRef NameIndex::Add(uint32_t directory, std::string_view name, uint32_t inode) {
-  const uint32_t buckets = view_.header().name_buckets;
-  if (entries_ >= buckets && buckets < view_.geometry().max_inodes) SplitBucket();
-
   const EntryRef ref = Store(name);
   shm::Entry& entry = view_.entry(ref);
   entry.hash = shm::HashName(directory, name);
   entry.parent = directory;
   entry.inode = inode;
-  view_.header().likely_inode(entry.hash) = inode;
   entry.position = NextPosition(directory);
-  shm::Cell<EntryRef>& bucket = BucketOf(entry.hash);
-  entry.next_in_bucket = bucket;
-  bucket = ref;
+  PutInBucket(ref);
 
   const EntryRef oldest = Oldest(directory);
   entry.next_sibling = oldest != 0 ? oldest : ref;
@@ -110,7 +130,7 @@ EntryRef NameIndex::Add(uint32_t directory, std::string_view name, uint32_t inod
 
 void NameIndex::Remove(EntryRef ref) {
   shm::Entry& entry = view_.entry(ref);
-  shm::Cell<EntryRef>* link = &BucketOf(entry.hash);
+  shm::Cell<EntryRef>* link = &view_.name_bucket_for(entry.hash).first;
   while (*link != ref) link = &view_.entry(*link).next_in_bucket;
   *link = entry.next_in_bucket;
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -17,6 +18,18 @@ class NameIndex {
  public:
   // A directory's positions stay below this.
   static constexpr uint32_t kEndPosition = 1U << 31;
+
+  // For adding, removing or redirecting names with these hashes, which lookups then see at once.
+  class [[nodiscard]] Change {
+   public:
+    Change(NameIndex& index, uint32_t hash, uint32_t other_hash);
+    Change(NameIndex& index, uint32_t hash) : Change(index, hash, hash) {}
+
+   private:
+    const shm::Version::Change all_;
+    std::optional<shm::Version::Change> first_;
+    std::optional<shm::Version::Change> second_;
+  };
 
   explicit NameIndex(shm::View view);
 
@@ -46,8 +59,9 @@ class NameIndex {
   uint64_t text_bytes() const { return text_bytes_; }
 
  private:
-  shm::Cell<EntryRef>& BucketOf(uint32_t hash) const;
+  void PutInBucket(EntryRef ref);
   void SplitBucket();
+  void Grow();
   uint32_t NextPosition(uint32_t directory);
 
   shm::View view_;
@@ -55,6 +69,7 @@ class NameIndex {
   std::vector<EntryRef> free_lists_;
   EntryRef end_ = 1;
   HugePageTrail huge_pages_{&view_.entry(0)};
+  HugePageTrail bucket_pages_{&view_.name_bucket(0)};
   uint64_t entries_ = 0;
   uint64_t text_bytes_ = 0;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "evfs/base/cpu.h"
 #include "evfs/shm/former_parent.h"
 
 namespace evfs::fs {
@@ -43,7 +44,12 @@ const Tree::Xattrs& Tree::xattrs(uint32_t number) const {
 
 NodeId Tree::UnusedId() {
   if (++last_generation_ == 0) ++last_generation_;
-  return {numbers_.Choose([this](uint32_t number) { return Exists(number); }), last_generation_};
+  const uint32_t number = numbers_.Choose([this](uint32_t other) { return Exists(other); });
+  if (const uint32_t later = numbers_.Likely(number); later != 0) {
+    PrefetchForWrite(&inode(later));
+    PrefetchForWrite(&inode(later).atime_ns);
+  }
+  return {number, last_generation_};
 }
 
 InodeRecord Tree::Describe(uint32_t number) const {
@@ -177,7 +183,7 @@ Status Tree::Apply(const LinkRecord& record, std::string_view name) {
   if (directory && (inode(record.inode).links != 0 || IsWithin(record.directory, record.inode))) {
     return Misfit("a directory has two names or lies in itself");
   }
-  const Change names(view_.header().names);
+  const NameIndex::Change change(names_, shm::HashName(record.directory, name));
   PlaceDirectory(record.inode, names_.Add(record.directory, name, record.inode));
   CountLink(record.inode, 1, record.time_ns);
   TouchDirectory(record.directory, directory, record.time_ns);
@@ -187,7 +193,7 @@ Status Tree::Apply(const LinkRecord& record, std::string_view name) {
 Status Tree::Apply(const UnlinkRecord& record, std::string_view name) {
   const EntryRef ref = IsDirectory(record.directory) ? names_.Find(record.directory, name) : 0;
   if (ref == 0 || entry(ref).inode != record.inode) return Misfit("a missing name is removed");
-  const Change names(view_.header().names);
+  const NameIndex::Change change(names_, entry(ref).hash);
   names_.Remove(ref);
   CountLink(record.inode, -1, record.time_ns);
   TouchDirectory(record.directory, -IsDirectory(record.inode), record.time_ns);
@@ -212,7 +218,8 @@ Status Tree::Apply(const RenameRecord& record, std::string_view names) {
   }
 
   // A replaced name keeps its position, so that a listing in progress shows it exactly once.
-  const Change change(view_.header().names);
+  const NameIndex::Change change(names_, entry(from).hash,
+                                 shm::HashName(record.to_directory, to_name));
   if (to == 0) to = names_.Add(record.to_directory, to_name, moved);
   view_.entry(to).inode = moved;
   PlaceDirectory(moved, to);
