@@ -115,9 +115,12 @@ bool Submitter::PublishWrite(Descriptor write) {
   }
 
   // The poller read these lines last. Taking them now keeps the next ticket from waiting for them.
-  constexpr uint64_t kAheadBytes = 8 * kCacheLineBytes;
-  PrefetchForWrite(end_->ring->bytes + (end_->tail + kAheadBytes) % kRingBytes);
-  PrefetchForWrite(end_->ring->bytes + (end_->tail + kAheadBytes + kCacheLineBytes) % kRingBytes);
+  // The processor does that by itself for a long copy.
+  constexpr uint64_t kAheadBytes = 16 * kCacheLineBytes;
+  const uint64_t bytes = std::min(RecordBytes(write.payload_bytes), kAheadBytes);
+  for (uint64_t at = kAheadBytes - bytes; at < kAheadBytes; at += kCacheLineBytes) {
+    PrefetchForWrite(end_->ring->bytes + (end_->tail + at) % kRingBytes);
+  }
 
   const bool certain = in_allowance && serving && !memo.mapped &&
                        view().header().writer_epoch.load(std::memory_order_seq_cst) == epoch;

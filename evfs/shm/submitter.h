@@ -94,6 +94,14 @@ class Submitter {
            end_->ring->tail.load(std::memory_order_relaxed);
   }
 
+  bool HalfFull() {
+    const auto half_full = [this] { return end_->tail - end_->head > kRingBytes / 2; };
+    if (!half_full()) return false;
+    // As in Reserve().
+    end_->head = end_->ring->head.load(std::memory_order_acquire);
+    return half_full();
+  }
+
   // Whether so much has gathered in the ring that a sleeping engine should start on it.
   bool Filling() {
     if (end_->tail - end_->checked_tail < kRingBytes / 8) return false;

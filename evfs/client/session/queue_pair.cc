@@ -113,6 +113,15 @@ Status QueuePair::Await(Ready ready, WaitsFor whom) {
   return Await(reserved, WaitsFor::kEngine).ok() ? payload : nullptr;
 }
 
+// A writer that outruns the poller would fill its ring, and then feel each of the poller's pauses.
+// So it slows down a little sooner, and the other half of the ring takes up the pauses.
+[[gnu::noinline]] void QueuePair::KeepPace(size_t payload_bytes) {
+  constexpr int64_t kMaxNsPerPage = 1000;
+  if (WakeEngine()) return;
+  const int64_t end_ns = MonotonicNs() + kMaxNsPerPage * (payload_bytes / kPageBytes);
+  while (submitter_.HalfFull() && MonotonicNs() < end_ns) CpuRelax();
+}
+
 void QueuePair::Drain() {
   for (PollerId poller = 0; poller < connection_->reader().view().sharding().pollers(); ++poller) {
     submitter_.Select(poller);

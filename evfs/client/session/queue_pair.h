@@ -36,7 +36,9 @@ class alignas(kCacheLineBytes) QueuePair {
 
   // Where the payload of the next write to `node` goes. Null stands for EIO.
   std::byte* ReserveWrite(shm::NodeId node, size_t payload_bytes) {
-    return Reserve(submitter_.PollerForWrite(node), payload_bytes);
+    std::byte* const payload = Reserve(submitter_.PollerForWrite(node), payload_bytes);
+    if (payload_bytes > 2 * kPageBytes && submitter_.HalfFull()) KeepPace(payload_bytes);
+    return payload;
   }
   // False if the write needs a kVerdict call.
   bool PublishWrite(const shm::Descriptor& write) {
@@ -88,6 +90,7 @@ class alignas(kCacheLineBytes) QueuePair {
   template <typename Ready>
   Status Await(Ready ready, WaitsFor whom);
   Status Sleep(int64_t deadline_ns);
+  void KeepPace(size_t payload_bytes);
   std::byte* WaitForRoom(size_t payload_bytes);
 
   Connection* connection_;
