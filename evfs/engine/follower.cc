@@ -29,7 +29,7 @@ void Follower::Note(const Rounds::Work& work, const Rounds::Answers& answers, in
   if (work.calls != 0) {
     came_soon_ = now_ns - answered_ns_ < kQuickGapNs;
     const bool same = std::exchange(leader_, work.caller) == work.caller;
-    streak_ = same ? std::min(streak_ + 1, kStreak) : 1;
+    streak_ = same ? std::min(streak_ + 1, kLongStreak) : 1;
     leader_cpu_ = work.caller_cpu;
   }
   if (answers.count != 0) {
@@ -37,9 +37,9 @@ void Follower::Note(const Rounds::Work& work, const Rounds::Answers& answers, in
                                                : haste_ - std::min(haste_, kQuickPerOther);
     hurried_ = hurried_ ? haste_ != 0 : haste_ == kMaxHaste;
     answered_ns_ = awake_since_ns_ = now_ns;
-    if (hurried_ && streak_ == kStreak && CPU_COUNT(&far_) != 0) {
-      // A call without the hint may be of a thread that meets the interrupt.
+    if (has_busy_leader()) {
       if (answers.blocked) PinNearDrive();
+      // A thread leaves the hint out now and then, so one call without it means nothing.
       if (std::exchange(was_blocked_, answers.blocked) || answers.blocked) return;
     }
     both_busy = hurried_;
@@ -56,8 +56,8 @@ void Follower::Note(const Rounds::Work& work, const Rounds::Answers& answers, in
 }
 
 void Follower::Follow() {
-  // It only sleeps for a late answer of the drive.
-  if (hurried_ && was_blocked_ && streak_ == kStreak) return;
+  // It is near the drive, and may only be sleeping for a late answer.
+  if (has_busy_leader() && was_blocked_) return;
   if (has_leader() && pinned_cpu_ == leader_cpu_) return;
   if (pinned_cpu_ >= 0) Unpin(false);
   if (has_leader() && sched_getaffinity(0, sizeof(allowed_), &allowed_) == 0) Pin(leader_cpu_);

@@ -16,7 +16,7 @@ namespace evfs::engine {
 class Follower {
  public:
   // `far` is as in shm::ViewHeader, and must outlive it.
-  explicit Follower(const cpu_set_t& far) : far_(far) {}
+  explicit Follower(const cpu_set_t& far) : far_(far), any_far_(CPU_COUNT(&far) != 0) {}
 
   // After each round.
   void Note(const Rounds::Work& work, const Rounds::Answers& answers, int64_t now_ns);
@@ -29,12 +29,16 @@ class Follower {
  private:
   // Calls in a row from one thread. With several callers, the kernel chooses better.
   static constexpr uint32_t kStreak = 3;
+  // The same for callers that never pause, who often make a few in a row.
+  static constexpr uint32_t kLongStreak = 16;
 
+  bool has_busy_leader() const { return any_far_ && hurried_ && streak_ == kLongStreak; }
   void Pin(int32_t cpu);
   void PinNearDrive();
   void Unpin(bool move_away);
 
   const cpu_set_t& far_;
+  const bool any_far_;
   const void* leader_ = nullptr;
   int32_t leader_cpu_ = -1;
   uint32_t streak_ = 0;

@@ -111,6 +111,10 @@ TEST_P(AloneTest, NorDoesAReadOfPersistentMemory) {
   ExpectNoForeignBytes("mapped");
 }
 
+TEST_P(AloneTest, ALookupIsRightWhileNamesChangeBesideIt) {
+  EXPECT_TRUE(Succeeds(Preloaded({Program("racing_names"), mount(), "40000"})));
+}
+
 TEST_P(AloneTest, APollerSpinsForAsLongAsItIsTold) {
   const auto sleeps_during_calls = [this](const std::string& spin) {
     environment()["EVFS_SPIN"] = spin;

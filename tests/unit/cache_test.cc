@@ -141,6 +141,26 @@ TEST_F(CacheTest, ASmallFsyncIsOneWriteAndOneFlush) {
   EXPECT_EQ(device.count(SimOp::kFlush), flushes + 1);
 }
 
+TEST_F(CacheTest, SoIsAnOverwriteWithFdatasyncAndItIsNotWrittenAgain) {
+  std::string bytes = Noise(256 * kKiB);
+  const NodeId file = MakeFile("file", bytes);
+  ASSERT_TRUE(IsOk(client_->SyncAll()));
+  std::vector<SimRequest> requests;
+  engine_->device().hooks().on_change = [&](const SimRequest& done) { requests.push_back(done); };
+  const std::string block = Noise(2 * kPageBytes, 2);
+  ASSERT_TRUE(IsOk(client_->Write(file, kPageBytes, block)));
+  SimClient::Call sync = SimClient::On(file, CallKind::kSync);
+  sync.call.flags = shm::kCallDataOnly;
+  ASSERT_TRUE(IsOk(client_->Do(sync)));
+  engine_->device().hooks() = {};
+  ASSERT_EQ(requests.size(), 2U);
+  EXPECT_EQ(requests[0].length_bytes, block.size());
+  EXPECT_EQ(requests[1].op, SimOp::kFlush);
+  EXPECT_EQ(engine_->volume().ShardOf(file.inode).cache.dirty(), 0U);
+  CutPower();
+  EXPECT_TRUE(ReadFile("file") == bytes.replace(kPageBytes, block.size(), block));
+}
+
 TEST_F(CacheTest, AnEarlierStoreThroughAMappingLeavesATimeThatWasSet) {
   const NodeId file = MakeFile("file", "old");
   client_->Hold(file, shm::kReferenceMapped);

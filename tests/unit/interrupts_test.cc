@@ -9,7 +9,6 @@
 #include <fstream>
 
 #include "evfs/base/unique_fd.h"
-#include "tests/support/sandbox.h"
 
 namespace evfs {
 namespace {
@@ -17,8 +16,9 @@ namespace {
 // The processors, for a partition of a drive whose interrupts have these counts.
 std::vector<int> Uninterrupted(const std::vector<std::string>& counts) {
   namespace fs = std::filesystem;
-  const test::Sandbox sandbox("builtin");
-  const fs::path root = sandbox.Path("root");
+  std::string folder = testing::TempDir() + "evfs-sys-XXXXXX";
+  EXPECT_NE(mkdtemp(folder.data()), nullptr);
+  const fs::path root = folder;
   const fs::path controller = root / "sys/devices/pci/controller";
   fs::create_directories(controller / "block/drive/partition");
   fs::create_directories(root / "sys/dev/block");
@@ -35,6 +35,7 @@ std::vector<int> Uninterrupted(const std::vector<std::string>& counts) {
     std::ofstream(root / "sys/kernel/irq" / name / "per_cpu_count") << counts[irq] << '\n';
   }
   const cpu_set_t set = UninterruptedProcessors(file.get(), root);
+  fs::remove_all(root);
   std::vector<int> processors;
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
     if (CPU_ISSET(cpu, &set)) processors.push_back(cpu);

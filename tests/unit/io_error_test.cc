@@ -46,6 +46,27 @@ TEST_P(IoErrorTest, AFailedFlushEndsAllChanges) {
   EXPECT_EQ(ReadFile("file"), "synced");
 }
 
+TEST_P(IoErrorTest, AnOverwriteThatFailsEndsAllChangesOnlyIfItsFlushMayHave) {
+  const NodeId file = MakeFile("file", Noise(256 * kKiB));
+  ASSERT_TRUE(IsOk(client_->SyncAll()));
+  SimClient::Call sync = SimClient::On(file, shm::CallKind::kSync);
+  sync.call.flags = shm::kCallDataOnly;
+  const std::string second = Noise(3 * kPageBytes, 2);
+  ASSERT_TRUE(IsOk(client_->Write(file, 0, second)));
+  FailAll(SimOp::kWrite, second.size());
+  EXPECT_EQ(client_->Do(sync).code(), EIO);
+  Mend();
+  EXPECT_TRUE(IsOk(client_->Do(sync)));
+
+  ASSERT_TRUE(IsOk(client_->Write(file, 8 * kPageBytes, second)));
+  FailAll(SimOp::kFlush);
+  EXPECT_EQ(client_->Do(sync).code(), EIO);
+  Mend();
+  EXPECT_EQ(client_->Do(sync).code(), EIO);
+  CutPower();
+  EXPECT_TRUE(ReadFile("file").starts_with(second));
+}
+
 TEST_P(IoErrorTest, AFailedReadIsAnErrorAndIsNotCached) {
   const std::string bytes = Noise(2 * kMiB);
   const NodeId file = MakeFile("file", bytes);

@@ -1,0 +1,57 @@
+#include "evfs/engine/follower.h"
+
+#include <gtest/gtest.h>
+
+namespace evfs::engine {
+namespace {
+
+// The test's own thread stands in for the poller. The drive interrupts only `near_`.
+class FollowerTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_EQ(sched_getaffinity(0, sizeof(all_), &all_), 0);
+    if (CPU_COUNT(&all_) < 2) GTEST_SKIP() << "needs two processors";
+    while (!CPU_ISSET(near_, &all_)) ++near_;
+    far_ = all_;
+    CPU_CLR(near_, &far_);
+    while (!CPU_ISSET(caller_cpu_, &far_)) ++caller_cpu_;
+    follower_.emplace(far_);
+  }
+  void TearDown() override { sched_setaffinity(0, sizeof(all_), &all_); }
+
+  // Calls come `gap_ns` apart, from that many threads in turn. Gives the processor that the poller
+  // is then pinned to, or -1.
+  int After(Rounds::Answers answers, int64_t gap_ns, size_t threads = 1) {
+    answers.count = 1;
+    for (size_t call = 0; call < 100; ++call) {
+      const Rounds::Work work = {
+          .calls = 1, .caller = &callers_.at(call / 4 % threads), .caller_cpu = caller_cpu_};
+      follower_->Note(work, answers, now_ns_ += gap_ns);
+      follower_->Follow();
+    }
+    cpu_set_t set;
+    EXPECT_EQ(sched_getaffinity(0, sizeof(set), &set), 0);
+    return CPU_COUNT(&set) == 1 ? sched_getcpu() : -1;
+  }
+
+  cpu_set_t all_{};
+  cpu_set_t far_{};
+  int near_ = 0;
+  int caller_cpu_ = 0;
+  std::optional<Follower> follower_;
+  std::array<char, 2> callers_{};
+  int64_t now_ns_ = 0;
+};
+
+TEST_F(FollowerTest, ItSpinsNearTheDriveOnlyForOneThreadThatKeepsWaitingForIt) {
+  constexpr int64_t kQuickNs = 50 * kMicrosecondNs;
+  EXPECT_EQ(After({.blocked = true}, kQuickNs), near_);
+  EXPECT_EQ(After({}, kQuickNs), -1);
+  EXPECT_EQ(After({.blocked = true}, kQuickNs), near_);
+  EXPECT_EQ(After({.blocked = true}, kQuickNs, 2), -1);
+  EXPECT_EQ(After({.blocked = true}, 3 * kMillisecondNs), caller_cpu_);
+  EXPECT_EQ(After({.blocked = true, .journalled = true}, kQuickNs), caller_cpu_);
+}
+
+}  // namespace
+}  // namespace evfs::engine
