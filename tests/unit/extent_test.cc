@@ -154,7 +154,10 @@ TEST_P(ExtentTest, AFilesExtentsAreNotThoseOfAnEarlierOneWithItsInode) {
     }
     ASSERT_TRUE(IsOk(client_->Unlink("0")));
     free_orphans();
-    Write(files_[1], clusters * kClusterPages, 1);
+    // Another file takes the places, so the next life lies elsewhere.
+    for (uint32_t taken = 0; taken < clusters; ++taken) {
+      Write(files_[1], (clusters * clusters + taken) * kClusterPages, 1);
+    }
     ASSERT_EQ(client_->Make("folder", S_IFDIR | 0755)->inode, inode);
     ASSERT_TRUE(IsOk(client_->Do(client_->At("folder", CallKind::kRemoveDirectory))));
     free_orphans();
