@@ -1,6 +1,5 @@
 #include "evfs/client/session/device_reader.h"
 
-#include <bit>
 #include <cstring>
 
 #include "evfs/client/runtime/exclusive.h"
@@ -52,11 +51,12 @@ void DeviceReader::Retire() {
 
 bool DeviceReader::IsTimeToSleep(const shm::View& view) {
   // Soon, but not in a program that only syncs a file or two. Seldom, if the thread cannot move.
-  constexpr uint32_t kFirst = 4;
-  constexpr uint32_t kPeriod = 128;
+  constexpr uint32_t kTries = 16;
+  constexpr uint32_t kSoon = 3;
+  constexpr uint32_t kSeldom = 128;
   static constinit thread_local uint32_t far_waits = 0;
   far_waits = CPU_ISSET(sched_getcpu(), &view.header().device.far_processors) ? far_waits + 1 : 0;
-  return far_waits >= kFirst && (far_waits % kPeriod == 0 || std::has_single_bit(far_waits));
+  return far_waits != 0 && far_waits % (far_waits <= kTries * kSoon ? kSoon : kSeldom) == 0;
 }
 
 void DeviceReader::MeetInterrupt() {

@@ -16,6 +16,9 @@ namespace {
 // How long a wait spins before it yields, and then sleeps.
 constexpr int64_t kEngineSpinNs = 8 * kMicrosecondNs;
 constexpr int64_t kDeviceSpinNs = 2 * kMicrosecondNs;
+// Naps make a late answer later still by a small share, and cover some milliseconds.
+constexpr int kMaxNaps = 32;
+constexpr int64_t kWaitPerNap = 16;
 
 bool WaitsForDevice(const shm::Call& call) {
   return call.kind == shm::CallKind::kSync || call.kind == shm::CallKind::kSyncVolume ||
@@ -72,6 +75,14 @@ bool QueuePair::WakeEngine() {
   return true;
 }
 
+// With its poller, on one of the few processors that a quick drive interrupts.
+bool QueuePair::IsBestPlaced() {
+  const cpu_set_t& far = connection_->reader().view().header().device.far_processors;
+  const int cpu = sched_getcpu();
+  return device_limit_.ns() != 0 && submitter_.SharesProcessor(cpu) && !CPU_ISSET(cpu, &far) &&
+         CPU_COUNT(&far) != 0;
+}
+
 Status QueuePair::Sleep(int64_t deadline_ns) {
   return connection_->Sleep(submitter_.futex_word(), 1, deadline_ns);
 }
@@ -96,6 +107,11 @@ Status QueuePair::Await(Ready ready, WaitsFor whom) {
     for_engine_.YieldUntil(ready);
   } else {
     for_device_.YieldUntil(ready, start_ns + device_limit_.ns());
+    // A poller that woke it here would make the kernel move it away, which a timer does not.
+    for (int naps = 0; naps < kMaxNaps && !ready() && IsBestPlaced(); ++naps) {
+      const timespec nap = ToTimespec((MonotonicNs() - start_ns) / kWaitPerNap);
+      Kernel(SYS_nanosleep, &nap, nullptr);
+    }
   }
   while (!ready()) {
     WakeEngine();

@@ -89,6 +89,7 @@ class alignas(kCacheLineBytes) QueuePair {
   }
   template <typename Ready>
   Status Await(Ready ready, WaitsFor whom);
+  bool IsBestPlaced();
   Status Sleep(int64_t deadline_ns);
   void KeepPace(size_t payload_bytes);
   std::byte* WaitForRoom(size_t payload_bytes);
