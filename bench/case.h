@@ -66,6 +66,7 @@ std::vector<Case> DataCases();
 std::vector<Case> NameCases();
 std::vector<Case> SequenceCases();
 std::vector<Case> PacedCases();
+std::vector<Case> MappingCases();
 std::vector<Case> FioCases();
 std::vector<Case> DatabaseCases();
 std::vector<Case> ProgramCases();

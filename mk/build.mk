@@ -145,7 +145,7 @@ $(E2E_TESTS): $(call objects,$(E2E_SOURCES)) $(call stamp,link)
 	$(call link,$(GTEST_LIBS) -lfmt)
 
 $(BENCH): $(call objects,$(BENCH_SOURCES)) $(call stamp,link)
-	$(call link,-lsqlite3 -lfmt)
+	$(call link,-llmdb -lsqlite3 -lfmt)
 
 # Only in the second make that `make fuzz` starts, which uses clang.
 .PHONY: run-fuzzers
@@ -159,6 +159,7 @@ $(FUZZERS): $(BUILD)/%: $(call objects,tests/fuzz/%.cc) $(CHOSEN_ARCHIVE)
 # A test program NAME links with libs_NAME too.
 libs_leveldb_check := -lleveldb
 libs_leveldb_fill := -lleveldb
+libs_lmdb_writer := -llmdb
 
 $(foreach name,$(PROGRAM_NAMES),$(eval $(BUILD)/tests/programs/$(name): $(call objects, \
   $(filter tests/programs/$(name).cc tests/programs/$(name)/%,$(PROGRAM_SOURCES)))))

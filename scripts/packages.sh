@@ -21,7 +21,8 @@ declare -A groups=(
     fio:fio rocksdb-tools:db_bench util-linux:setpriv python3:/usr/bin/python3 spin:spin
     libjemalloc2:/usr/lib/x86_64-linux-gnu/libjemalloc.so.2
     libtcmalloc-minimal4:/usr/lib/x86_64-linux-gnu/libtcmalloc_minimal.so.4
-    git:git groff-base:groff rsync:rsync sqlite3:sqlite3 libsqlite3-dev:<sqlite3.h>"
+    git:git groff-base:groff rsync:rsync sqlite3:sqlite3 libsqlite3-dev:<sqlite3.h>
+    liblmdb-dev:<lmdb.h>"
   [fuzz]="clang-19:clang++-19 libclang-rt-19-dev:/usr/lib/llvm-19/lib/clang/19/lib/linux"
   [vm]="qemu-system-x86:qemu-system-x86_64 busybox-static:busybox cpio:cpio fio:fio
     e2fsprogs:/sbin/mke2fs"

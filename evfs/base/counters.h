@@ -15,6 +15,7 @@ struct Counters {
   uint64_t pages_read_ahead = 0;
   uint64_t pages_written_back = 0;
   uint64_t pages_evicted = 0;
+  uint64_t page_faults = 0;
   uint64_t direct_pages = 0;
   uint64_t bounced_pages = 0;
   uint64_t commits = 0;
@@ -33,6 +34,7 @@ struct Counters {
     visit("pages_read_ahead", &Counters::pages_read_ahead);
     visit("pages_written_back", &Counters::pages_written_back);
     visit("pages_evicted", &Counters::pages_evicted);
+    visit("page_faults", &Counters::page_faults);
     visit("direct_pages", &Counters::direct_pages);
     visit("bounced_pages", &Counters::bounced_pages);
     visit("commits", &Counters::commits);

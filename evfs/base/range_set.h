@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <vector>
 
 namespace evfs {
@@ -14,19 +15,51 @@ struct Range {
   uint64_t size() const { return end - begin; }
 };
 
+inline constexpr Range kEverything{0, UINT64_MAX};
+
+inline bool Overlap(Range one, Range other) {
+  return one.begin < other.end && other.begin < one.end;
+}
+// It is empty if they do not overlap.
+inline Range Intersection(Range one, Range other) {
+  const uint64_t begin = std::max(one.begin, other.begin);
+  return {begin, std::max(begin, std::min(one.end, other.end))};
+}
+
 // A set of numbers, kept as ranges.
 class RangeSet {
  public:
   bool empty() const { return ends_.empty(); }
 
   void Add(Range range) {
+    if (range.begin >= range.end) return;
     auto it = ends_.upper_bound(range.begin);
-    if (it != ends_.begin() && std::prev(it)->second >= range.begin) --it;
-    while (it != ends_.end() && it->first <= range.end) {
-      range = {std::min(range.begin, it->first), std::max(range.end, it->second)};
+    if (it == ends_.begin() || std::prev(it)->second < range.begin) {
+      it = std::next(ends_.emplace_hint(it, range.begin, range.end));
+    }
+    uint64_t& end = std::prev(it)->second;
+    for (end = std::max(end, range.end); it != ends_.end() && it->first <= end;) {
+      end = std::max(end, it->second);
       it = ends_.erase(it);
     }
-    ends_.emplace(range.begin, range.end);
+  }
+
+  void Remove(Range range) {
+    while (const std::optional<Range> part = First(range)) {
+      const auto it = std::prev(ends_.upper_bound(part->begin));
+      if (it->second > part->end) ends_.emplace(part->end, it->second);
+      it->second = part->begin;
+      if (it->first == it->second) ends_.erase(it);
+    }
+  }
+
+  // The first part of `range` that is in the set.
+  std::optional<Range> First(Range range) const {
+    auto it = ends_.upper_bound(range.begin);
+    if (it != ends_.begin() && std::prev(it)->second > range.begin) --it;
+    if (it == ends_.end()) return std::nullopt;
+    const Range part = Intersection(range, {it->first, it->second});
+    return part.size() != 0 ? std::optional(part) : std::nullopt;
   }
 
   // The parts of `range` that are in the set, in order.

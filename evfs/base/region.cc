@@ -40,8 +40,15 @@ Result<Region> Region::Create(const char* name, uint64_t bytes, Others others) {
   madvise(base, bytes, MADV_DONTDUMP);
 
   int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
-  if (others == Others::kRead) seals |= F_SEAL_FUTURE_WRITE;
+  UniqueFd read_only;
+  if (others == Others::kRead) {
+    read_only =
+        UniqueFd(open(fmt::format("/proc/self/fd/{}", region.fd()).c_str(), O_RDONLY | O_CLOEXEC));
+    // That seal also keeps this process from freeing pages, so it serves only without /proc.
+    if (!read_only.valid()) seals |= F_SEAL_FUTURE_WRITE;
+  }
   if (fcntl(region.fd(), F_ADD_SEALS, seals) != 0) return failure();
+  if (read_only.valid()) region.fd_ = std::move(read_only);
   return region;
 }
 

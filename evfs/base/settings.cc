@@ -118,9 +118,10 @@ Status Apply(Key key, const Given& given, Settings& settings) {
     case Key::kSpdkConf:
       settings.spdk_conf = text;
       break;
-    case Key::kDeviceCacheSafe: {
+    case Key::kDeviceCacheSafe:
+    case Key::kPaging: {
       TRY_ASSIGN(const size_t index, ParseChoice(given, kSwitch));
-      settings.device_cache_safe = index % 2 == 1;
+      (key == Key::kPaging ? settings.paging : settings.device_cache_safe) = index % 2 == 1;
       break;
     }
     case Key::kDriver: {
@@ -309,6 +310,7 @@ void ExportFlags(const SettingFlags& flags) {
 void ExportSettings(const Settings& settings) {
   unsetenv("EVFS_CONF");
   Export(Key::kDeviceCacheSafe, settings.device_cache_safe ? "1" : "0");
+  Export(Key::kPaging, settings.paging ? "1" : "0");
   Export(Key::kDriver, settings.driver);
   Export(Key::kCache, std::to_string(settings.cache_bytes));
   Export(Key::kDirtyRatio, std::to_string(settings.dirty_percent));

@@ -36,6 +36,8 @@ struct Settings {
   // How long a poller stays awake after any work, or INT64_MAX for ever. Without it, that depends
   // on the work.
   std::optional<int64_t> spin_ns = {};
+  // Whether mappings are filled on demand, where the system allows that.
+  bool paging = true;
 };
 
 // What the command line gave. Empty for a flag that was left out.

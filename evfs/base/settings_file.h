@@ -30,11 +30,12 @@ enum class SettingKey : uint8_t {
   kSpdkConf,
   kLogLevel,
   kSpin,
+  kPaging,
 };
 // In that order. A key's variable is its name in capitals after "EVFS_".
-inline constexpr std::array<std::string_view, 11> kSettingNames = {
+inline constexpr std::array<std::string_view, 12> kSettingNames = {
     "device",  "mount", "device_cache_safe", "driver",    "cache", "dirty_ratio",
-    "pollers", "cpus",  "spdk_conf",         "log_level", "spin"};
+    "pollers", "cpus",  "spdk_conf",         "log_level", "spin",  "paging"};
 
 // Writes a mount's path with a terminator, and without doubled or final slashes. Gives null, or
 // what is wrong with it and how to mend that.

@@ -98,6 +98,7 @@ class Device {
   }
 
   // See RegisteredMemory.
+  virtual bool pins_memory() const { return false; }
   virtual void RegisterMemory(std::span<std::byte>) {}
   virtual void UnregisterMemory(std::span<std::byte>) {}
   // What transfers have copied because the device could not reach their memory.

@@ -30,6 +30,7 @@ class ForwardingDevice : public Device {
   }
   Task<Status> Flush() override { return device_->Flush(); }
 
+  bool pins_memory() const override { return device_->pins_memory(); }
   void RegisterMemory(std::span<std::byte> bytes) override { device_->RegisterMemory(bytes); }
   void UnregisterMemory(std::span<std::byte> bytes) override { device_->UnregisterMemory(bytes); }
   uint64_t bounced_bytes() const override { return device_->bounced_bytes(); }

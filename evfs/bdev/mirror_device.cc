@@ -13,10 +13,6 @@ namespace {
 
 constexpr uint64_t kCopyBytes = kMiB;
 
-bool Overlap(Range first, Range second) {
-  return first.begin < second.end && second.begin < first.end;
-}
-
 // Which member has what changes with each request, so the other pollers hand theirs to the first.
 class Mirror final : public Device {
  public:
@@ -82,6 +78,7 @@ class Mirror final : public Device {
 
   uint64_t size_bytes() const override { return members_.size_bytes(); }
   // Memory can be pinned only once, so the other members copy.
+  bool pins_memory() const override { return members_[0].pins_memory(); }
   void RegisterMemory(std::span<std::byte> bytes) override { members_[0].RegisterMemory(bytes); }
   void UnregisterMemory(std::span<std::byte> bytes) override {
     members_[0].UnregisterMemory(bytes);

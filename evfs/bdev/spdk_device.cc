@@ -78,9 +78,12 @@ class SpdkDevice final : public Device {
     if (reservable_) co_await UnreserveNamespace(bdev(), key);
   }
 
+  // Only through an IOMMU.
+  bool pins_memory() const override {
+    return !config_->needs.pci_addresses.empty() && !config_->needs.huge_pages;
+  }
   void RegisterMemory(std::span<std::byte> bytes) override {
-    const bool has_iommu = !config_->needs.pci_addresses.empty() && !config_->needs.huge_pages;
-    if (has_iommu && bdev().is_open()) shared_.dma.Add(bytes);
+    if (pins_memory() && bdev().is_open()) shared_.dma.Add(bytes);
   }
   void UnregisterMemory(std::span<std::byte> bytes) override { shared_.dma.Remove(bytes); }
   uint64_t bounced_bytes() const override { return *bdevs_ ? bdev().bounced_bytes() : 0; }

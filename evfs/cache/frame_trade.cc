@@ -15,8 +15,8 @@ FrameTrade::FrameTrade(const std::vector<PageCache*>& caches, PollerId poller, u
 
 void FrameTrade::AskIfShort() {
   PageCache& own = *caches_[poller_];
-  if (asking_ || own.capacity() - own.used() >= lot_frames_ ||
-      own.frames_taken() - taken_when_asked_ < lot_frames_ / 2) {
+  if (asking_ || own.frames_taken() - taken_when_asked_ < lot_frames_ / 2 ||
+      (!own.TakeRefusal() && own.capacity() - own.used() >= lot_frames_)) {
     return;
   }
   asking_ = true;

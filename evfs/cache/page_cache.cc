@@ -24,6 +24,7 @@ FrameId PageCache::TakeFrame() {
   ++frames_taken_;
   if (free_list_ == 0) {
     if (const FrameId frame = share_.TakeNeverUsed(); frame != 0) return frame;
+    ++evictions_;
     Evict();
   }
   const FrameId frame = std::exchange(free_list_, pages_[free_list_].next);
@@ -48,10 +49,11 @@ void PageCache::Evict() {
   for (uint32_t steps = 0; !EvictIfCold(share_.Advance(), steps >= capacity());) ++steps;
 }
 
-FrameLot PageCache::GiveUpFrames(uint32_t max_frames, uint64_t until_hand) {
+FrameLot PageCache::GiveUpFrames(uint32_t max_frames, std::optional<uint64_t> until_hand) {
   const uint32_t least = view_.geometry().frames / view_.sharding().pollers() / 8;
   const uint32_t kept = std::max({FrameShare::kMinFrames, least, 2 * held_});
   const uint32_t most = std::min(max_frames, capacity() - std::min(capacity(), kept));
+  refused_ |= most == 0 && !until_hand;
   FrameLot lot;
   const auto give_up_free = [&] {
     share_.Remove(lot.used.emplace_back(std::exchange(free_list_, pages_[free_list_].next)));
@@ -63,10 +65,11 @@ FrameLot PageCache::GiveUpFrames(uint32_t max_frames, uint64_t until_hand) {
     lot.never_used = share_.RemoveNeverUsed(most - lot.used.size());
     return lot;
   }
-  share_.SkipLaps(until_hand);
-  for (uint32_t steps = 0; steps < 4 * max_frames && lot.used.size() < most; ++steps) {
-    if (used_ == 0 || share_.hand() >= until_hand) break;
-    if (EvictIfCold(share_.Advance(), false)) give_up_free();
+  if (until_hand) share_.SkipLaps(*until_hand);
+  const uint64_t max_steps = until_hand ? 4 * max_frames : 2 * uint64_t{capacity()};
+  for (uint64_t steps = 0; steps < max_steps && lot.used.size() < most; ++steps) {
+    if (used_ == 0 || share_.hand() >= until_hand.value_or(UINT64_MAX)) break;
+    if (EvictIfCold(share_.Advance(), !until_hand && steps >= capacity())) give_up_free();
   }
   return lot;
 }

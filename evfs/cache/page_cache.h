@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -113,11 +114,15 @@ class PageCache {
   // Frames that cannot be evicted.
   uint32_t held() const { return held_; }
 
-  // For FrameTrade.
+  // For FrameTrade and MappedPages.
+  uint64_t evictions() const { return evictions_; }
   uint64_t frames_taken() const { return frames_taken_; }
   uint64_t hand() const { return share_.hand(); }
-  // Those that it can spare, or else those that it evicts before its hand reaches `until_hand`.
-  FrameLot GiveUpFrames(uint32_t max_frames, uint64_t until_hand);
+  // Those that it can spare, or else those that it evicts: for another poller, before its hand
+  // reaches `until_hand`.
+  FrameLot GiveUpFrames(uint32_t max_frames, std::optional<uint64_t> until_hand);
+  // Whether its own poller has asked for frames in vain since the last call.
+  bool TakeRefusal() { return std::exchange(refused_, false); }
   void AddFrames(const FrameLot& lot);
 
  private:
@@ -143,6 +148,9 @@ class PageCache {
   std::vector<Resident> by_inode_;
   FrameId free_list_ = 0;
   uint64_t frames_taken_ = 0;
+  // Those that made room for another page of its own.
+  uint64_t evictions_ = 0;
+  bool refused_ = false;
   uint32_t used_ = 0;
   uint32_t dirty_ = 0;
   uint32_t held_ = 0;

@@ -1,13 +1,16 @@
 // Checks what each volume needs, and goes on past a lack wherever it can.
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 
 #include "evfs/base/log.h"
+#include "evfs/base/userfault.h"
 #include "evfs/bdev/pcie_access.h"
 #include "evfs/bdev/pmem_device.h"
 #include "evfs/blob/drivers.h"
+#include "evfs/cache/mapping.h"
 #include "evfs/cli/commands.h"
 #include "evfs/cli/engine_lock.h"
 #include "evfs/cli/paths.h"
@@ -83,6 +86,20 @@ void NotePersistence(const DeviceName& name, Report& report) {
   }
 }
 
+Status CheckPaging(const Settings& settings) {
+  if (!settings.paging) return Fail(ENOTSUP, "EVFS_PAGING is off");
+  const UniqueFd userfault(static_cast<int>(syscall(SYS_userfaultfd, kUserfaultFlags)));
+  if (!userfault.valid()) {
+    return Fail(errno, "userfaultfd gives '{}'; allow it in the container's filter",
+                strerror(errno));
+  }
+  uffdio_api api = {.api = UFFD_API, .features = kUserfaultFeatures, .ioctls = 0};
+  if (ioctl(userfault.get(), UFFDIO_API, &api) != 0) {
+    return Fail(ENOTSUP, "this kernel's userfaultfd cannot track stores; use Linux 6.7 or later");
+  }
+  return Mapping::CheckPaging();
+}
+
 void Examine(SettingFlags flags, const MountSetting& mount, Report& report) {
   flags.device = AbsoluteDeviceName(mount.device);
   fmt::print("{} at {}\n", flags.device, mount.path);
@@ -92,6 +109,12 @@ void Examine(SettingFlags flags, const MountSetting& mount, Report& report) {
     return;
   if (access(mount.path.c_str(), F_OK) == 0) {
     report.Note(fmt::format("the mount hides what the kernel has at {}", mount.path));
+  }
+
+  if (const Status paging = CheckPaging(*settings); paging.ok()) {
+    report.Check(paging, "mappings are filled on demand");
+  } else {
+    report.Note(fmt::format("mappings are filled whole, outside the cache: {}", paging.message()));
   }
 
   const int earlier_lacks = report.lacks();

@@ -23,6 +23,7 @@ constexpr const char* kFooter =
   EVFS_POLLERS      number of pollers (1)
   EVFS_CPUS         a processor for each poller, as in 0,4-6 (not pinned)
   EVFS_SPIN         how long an idle poller spins, as in 200us, or always (by its work)
+  EVFS_PAGING       no fills each mapping whole, and not on demand (yes)
   EVFS_LOG_LEVEL    error, warning, info or debug (info)
   EVFS_SPDK_CONF    SPDK's JSON configuration, for bdev:NAME
   EVFS_DEVICE_CACHE_SAFE  1 if a bdev that cannot flush keeps its cache in a power cut (0)

@@ -32,10 +32,18 @@ Range RangeOf(const IncomingCall& incoming) {
   return {begin, begin + std::min(incoming.call.length_bytes, UINT64_MAX - begin)};
 }
 
+Range PagesOf(const IncomingCall& incoming) {
+  const Range range = RangeOf(incoming);
+  return {RoundDown(std::min(range.begin, shm::kMaxFileBytes), kPageBytes),
+          RoundUp(std::min(range.end, shm::kMaxFileBytes), kPageBytes)};
+}
+
 Task<Status> Sync(fs::Shard& shard, fs::File& file, const IncomingCall& incoming) {
   const fs::SyncScope scope =
       incoming.has(shm::kCallDataOnly) ? fs::SyncScope::kData : fs::SyncScope::kDataAndTimes;
-  const Status synced = co_await fs::SyncFile(shard, file, scope);
+  const bool ranged = incoming.call.kind == CallKind::kSync && incoming.call.length_bytes != 0;
+  const Status synced =
+      co_await fs::SyncFile(shard, file, scope, ranged ? PagesOf(incoming) : kEverything);
   if (incoming.descriptor.description >= shm::kMaxDescriptions) co_return synced;
   // Another open of the file may have taken the failure that was latched.
   shm::Cell<int32_t>& error =
@@ -100,6 +108,29 @@ Task<Status> ServeAppend(fs::Shard& shard, fs::File& file, const IncomingCall& i
   co_return Status();
 }
 
+Task<Status> ServeFault(fs::Shard& shard, fs::File& file, const IncomingCall& incoming) {
+  const Range range = PagesOf(incoming);
+  if (incoming.call.length_bytes == 0) {
+    return shard.pager.Fault(file, range.begin, static_cast<int>(incoming.call.mode));
+  }
+  return incoming.has(shm::kCallAhead) ? shard.pager.FillAhead(file, range)
+                                       : shard.pager.Fill(file, range);
+}
+
+Task<Status> ServeWatch(fs::Shard& shard, fs::File& file, const IncomingCall& incoming) {
+  const Range range = PagesOf(incoming);
+  const uint64_t address = incoming.call.address;
+  if (!file.mapping || range.size() == 0 || address % kPageBytes != 0 || address > INT64_MAX) {
+    co_return Status(EINVAL);
+  }
+  if (incoming.call.kind == CallKind::kWatch) {
+    co_await shard.stores.Watch(file, incoming.rings->number, address, range);
+  } else {
+    shard.stores.Unwatch(file, incoming.rings->number, {address, address + range.size()});
+  }
+  co_return Status();
+}
+
 // Whether its records, or its commit, must follow a prediction that the first poller has yet to
 // see.
 bool MustFollowNames(const fs::Shard& shard, CallKind kind) {
@@ -149,7 +180,7 @@ Task<Status> ServeFileCall(fs::Shard& shard, OnFirstPoller<fs::Volume> volume,
       co_await file.chain.Drain();
       if (incoming.has(shm::kCallStores)) {
         co_await shard.clients->NoticeDeaths();
-        co_await shard.mappings.ScanForStat(file);
+        co_await shard.stores.ScanForStat(file);
       }
       co_return Status();
     case CallKind::kVerdict:
@@ -178,7 +209,12 @@ Task<Status> ServeFileCall(fs::Shard& shard, OnFirstPoller<fs::Volume> volume,
     case CallKind::kSyncRange:
       co_return co_await fs::SyncRange(shard, file, call.mode);
     case CallKind::kMap:
-      co_return co_await shard.mappings.Map(file, range, incoming.has(shm::kCallWritable));
+      co_return co_await shard.mappings.Map(file, range, call.flags);
+    case CallKind::kFault:
+      co_return co_await ServeFault(shard, file, incoming);
+    case CallKind::kWatch:
+    case CallKind::kUnwatch:
+      co_return co_await ServeWatch(shard, file, incoming);
     default:
       co_return Status(ENOSYS);
   }

@@ -72,7 +72,11 @@ DeviceOptions DeviceOptionsFor(const Settings& settings) {
 }
 
 fs::VolumeOptions VolumeOptionsFor(const Settings& settings) {
-  return {settings.cache_bytes, settings.dirty_percent, UsableMemoryBytes() / 2};
+  // Half of memory, or less beside a large cache.
+  const uint64_t eighth = UsableMemoryBytes() / 8;
+  const uint64_t beside_cache = 7 * eighth - std::min(settings.cache_bytes, 6 * eighth);
+  return {settings.cache_bytes, settings.dirty_percent, std::min(4 * eighth, beside_cache),
+          settings.paging && Mapping::CheckPaging().ok()};
 }
 
 }  // namespace evfs::engine

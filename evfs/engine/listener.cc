@@ -174,7 +174,14 @@ void Listener::Read(Connection& connection) {
       return;
     }
     if (connection.session == nullptr) return Greet(connection, hello);
-    if (received.fd.valid()) Adopt(std::move(received.fd));
+    if (!received.fd.valid()) continue;
+    Session& session = *connection.session;
+    if (received.bytes != sizeof(hello) || hello.kind != shm::HelloKind::kPageTables) {
+      Adopt(std::move(received.fd));
+    } else if (!session.page_tables.valid()) {
+      session.page_tables = std::move(received.fd);
+      session.page_tables_fd = session.page_tables.get();
+    }
   }
 }
 

@@ -30,8 +30,6 @@ struct Lock {
   uint32_t description = 0;
 };
 
-inline bool Overlap(Range a, Range b) { return a.begin < b.end && b.begin < a.end; }
-
 inline bool Conflict(const Lock& held, const Lock& wanted) {
   return held.owner != wanted.owner &&
          (held.owner.kind == LockKind::kFlock) == (wanted.owner.kind == LockKind::kFlock) &&

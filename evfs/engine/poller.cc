@@ -62,9 +62,20 @@ void Poller::Refuse(uint64_t session_number) {
   shard_.view.BumpWriterEpoch();
 }
 
+void Poller::LeaveMappings(const SessionRings& rings) {
+  shard_.mappings.EndSession(rings.number);
+  const uint32_t count = std::min(rings.shared.channel_count.load(), shm::kMaxChannels);
+  for (const shm::Channel& channel : std::span(rings.shared.channels, count)) {
+    const auto node = std::bit_cast<shm::NodeId>(channel.storing.node.get());
+    if (node.inode == 0 || shard_.view.sharding().OwnerOf(node.inode) != shard_.owner) continue;
+    shard_.mappings.Suspect(node, {channel.storing.begin_bytes, channel.storing.end_bytes});
+  }
+}
+
 Task<Status> Poller::Retire(uint64_t session_number) {
   SessionRings& rings = *sessions_.Find(session_number);
   rings.retired = true;
+  if (begun_) LeaveMappings(rings);
   co_await AwaitRound();
   rounds_.Close(rings);
   // For what came too late for that one.
@@ -74,6 +85,8 @@ Task<Status> Poller::Retire(uint64_t session_number) {
     draining_.emplace_back(&rings, &drained);
     co_await drained;
   }
+  // One of those calls may have begun a watch.
+  if (begun_) shard_.mappings.EndSession(rings.number);
   if (volume_ != nullptr) {
     for (Channel& channel : rings.channels) DropSpares(*volume_, channel);
   }
@@ -92,8 +105,10 @@ PollerReport Poller::Report(const Device* device) {
     report.traffic = device->traffic();
   }
   report.busy_ns = busy_ns_;
-  report.cache_frames = shard_.cache.capacity();
-  report.used_frames = shard_.cache.used();
+  report.cache_frames = shard_.mapped_pages.share();
+  report.mapped_pages = shard_.mapped_pages.count();
+  report.used_frames =
+      shard_.cache.used() + std::min<uint64_t>(report.mapped_pages, shard_.mapped_pages.borrowed());
   report.dirty_frames = shard_.cache.dirty();
   report.events[0].chained = departed_chained_writes_;
   sessions_.ForEach([&report](const SessionRings& rings) {
@@ -102,7 +117,7 @@ PollerReport Poller::Report(const Device* device) {
   // A mapping that outlasts its programs has stores for which there has been no room yet. Pages
   // that could not be written get their retries for as long as the journal works.
   report.must_stay =
-      shard_.mappings.any() ||
+      shard_.mappings.any_stores() ||
       (shard_.write_back.failing() && shard_.cache.dirty() != 0 && shard_.journal.failure().ok());
   return report;
 }
@@ -137,6 +152,22 @@ Task<> Poller::AwaitRound() {
 
 Task<> Poller::NoticeDeaths() {
   std::ignore = co_await Ask(kFirstPoller, [this] { return Await(hooks_.notice_deaths); });
+}
+
+int Poller::PageTablesOf(uint64_t session) {
+  const SessionRings* rings = sessions_.Find(session);
+  return rings != nullptr && !rings->retired ? rings->session.page_tables_fd.load() : -1;
+}
+
+bool Poller::IsPinned(shm::NodeId node, Range range) {
+  bool pinned = false;
+  sessions_.ForEach([&](const SessionRings& rings) {
+    const uint32_t count = std::min(rings.shared.pin_count.load(), shm::Pin::kCount);
+    for (const shm::Pin& pin : std::span(rings.shared.pins, rings.retired ? 0 : count)) {
+      pinned |= pin.Covers(node, range.begin, range.end);
+    }
+  });
+  return pinned;
 }
 
 Task<> Poller::RevokeAllowances() {

@@ -24,6 +24,7 @@ struct PollerReport {
   uint64_t cache_frames = 0;
   uint64_t used_frames = 0;
   uint64_t dirty_frames = 0;
+  uint64_t mapped_pages = 0;
   // By the number of the session, with 0 for all that have ended.
   std::map<uint64_t, Events> events;
   // It has changes that it could not write yet, and is still trying.
@@ -77,6 +78,8 @@ class Poller final : public fs::Clients {
   void NoteWriteError(shm::NodeId node, int error) override;
   Task<> AwaitRound() override;
   Task<> NoticeDeaths() override;
+  int PageTablesOf(uint64_t session) override;
+  bool IsPinned(shm::NodeId node, Range range) override;
   Task<> RevokeAllowances() override;
   void RevokeSpares() override;
 
@@ -84,6 +87,7 @@ class Poller final : public fs::Clients {
   template <typename Visit>
   void ForEachLiveReference(Visit visit);
   void Break(SessionRings& rings);
+  void LeaveMappings(const SessionRings& rings);
 
   fs::Shard& shard_;
   // Null but for the first.

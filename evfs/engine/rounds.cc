@@ -123,6 +123,8 @@ Task<Status> Rounds::ApplyChained(Taken taken, fs::FileUse file, fs::Write write
   // The writer has not waited to hear of it.
   if (!status.ok() && taken.allowance_pages) {
     shard_.errors.Latch(*file, status);
+    shard_.mappings.Suspect(file->id(),
+                            {write.offset_bytes, write.offset_bytes + write.bytes.size()});
     // Nor may it go on believing in the size that the write would have given.
     shard_.commons.counters[LaneOf(taken.descriptor)].Begin();
     shard_.commons.counters[LaneOf(taken.descriptor)].End();
@@ -161,7 +163,9 @@ void Rounds::Apply(const Taken& taken) {
       append ? fs::Write::kAppend : std::min(descriptor.offset_bytes, shm::kMaxFileBytes),
       {taken.payload, descriptor.payload_bytes},
       descriptor.time_ns,
-      taken.allowance_pages ? fs::Space::Claim::kAllowance : fs::Space::Claim::kNew};
+      taken.allowance_pages ? fs::Space::Claim::kAllowance : fs::Space::Claim::kNew,
+      (descriptor.flags & shm::kWriteStored) != 0 ? fs::Write::Source::kCallThatStored
+                                                  : fs::Write::Source::kCall};
   // The file may have been closed and freed since.
   fs::File* const file = shard_.files.Open(descriptor.node);
   if (file == nullptr) return Finish(taken, write, ENOENT);

@@ -106,7 +106,7 @@ class Rounds {
   void Finish(const Taken& taken, const fs::Write& write, int error);
   void PublishWatermarks();
   Task<Status> Serve(IncomingCall incoming);
-  Task<Status> ServeResizing(const IncomingCall& incoming, shm::Reply& reply);
+  Task<Status> ServeBetweenBumps(const IncomingCall& incoming, shm::Reply& reply);
 
   const CallContext context_;
   fs::Shard& shard_;

@@ -9,8 +9,9 @@ void Rounds::CatchUp(uint32_t lane, uint64_t from_count, uint64_t count) {
   shm::PublishWatermark(shard_.view, lane, count);
 }
 
-// A writer that knows a file's size sees the first bump, or else has its writes applied first.
-Task<Status> Rounds::ServeResizing(const IncomingCall& incoming, shm::Reply& reply) {
+// A writer that knows a file's size, or which pages its memfd has, sees the first bump, or else has
+// its writes applied first.
+Task<Status> Rounds::ServeBetweenBumps(const IncomingCall& incoming, shm::Reply& reply) {
   using Counter = shm::Commons::Counter;
   const uint32_t lane = shm::LaneOf(incoming.descriptor.node.inode);
   const uint64_t before = shard_.commons.counters[lane].Begin();
@@ -27,7 +28,7 @@ Task<Status> Rounds::Serve(IncomingCall incoming) {
   shm::Reply reply;
   const shm::CallKind kind = incoming.call.kind;
   const uint64_t pages_written = shard_.counters.pages_written_back;
-  Task<Status> serve = shm::MayChangeSize(kind) ? ServeResizing(incoming, reply)
+  Task<Status> serve = shm::ExcludesLoneWriter(kind) ? ServeBetweenBumps(incoming, reply)
                        : shm::IsFileCall(kind)
                            ? ServeFileCall(shard_, context_.volume, incoming, reply)
                            : ServeCall(context_, incoming, reply);

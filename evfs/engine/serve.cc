@@ -105,7 +105,8 @@ class Server {
   }
 
   Task<Status> MountAndServe(BlobStore& store, sockaddr_un address) {
-    const fs::VolumeOptions volume_options = VolumeOptionsFor(settings_);
+    fs::VolumeOptions volume_options = VolumeOptionsFor(settings_);
+    volume_options.frames_pinned = host_.device().pins_memory();
     Result<std::unique_ptr<fs::Volume>> volume = co_await fs::Mount(store, volume_options);
     if (volume.ok()) {
       volume_ = std::move(*volume);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <list>
 #include <optional>
@@ -31,6 +32,9 @@ struct Session {
   // From 1.
   const uint64_t number;
   const uint64_t lock_owner;
+  // The process's /proc/self/pagemap, if it has sent that. Any poller may read the number.
+  UniqueFd page_tables;
+  std::atomic<int> page_tables_fd = -1;
   // The process is gone, and its rings get their last rounds.
   bool detached = false;
 };

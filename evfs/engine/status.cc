@@ -97,6 +97,7 @@ PollerReport Sum(std::span<const PollerReport> pollers) {
     sum.cache_frames += poller.cache_frames;
     sum.used_frames += poller.used_frames;
     sum.dirty_frames += poller.dirty_frames;
+    sum.mapped_pages += poller.mapped_pages;
   }
   return sum;
 }
@@ -146,6 +147,7 @@ Task<std::string> DescribeEngine(Engine& engine, std::string_view device, std::s
   status["cache"]["size_bytes"] = sum.cache_frames * kPageBytes;
   status["cache"]["used_bytes"] = sum.used_frames * kPageBytes;
   status["cache"]["dirty_bytes"] = sum.dirty_frames * kPageBytes;
+  status["cache"]["mapped_bytes"] = sum.mapped_pages * kPageBytes;
   Counters::ForEach([&](const char* name, uint64_t Counters::* count) {
     status["counters"][name] = sum.counters.*count;
   });

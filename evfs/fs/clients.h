@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "evfs/base/range_set.h"
 #include "evfs/base/task.h"
 #include "evfs/shm/node.h"
 
@@ -20,8 +21,12 @@ class Clients {
   // Ends once every write that has been published to this poller is applied or chained. Other
   // events run meanwhile.
   virtual Task<> AwaitRound() { co_return; }
-  // Ends once the programs that are dead by now hold nothing.
+  // Ends once the sockets have been read, and the programs that are dead by now hold nothing.
   virtual Task<> NoticeDeaths() { co_return; }
+
+  // The descriptor of a session's /proc/PID/pagemap, or -1.
+  virtual int PageTablesOf(uint64_t /*session*/) { return -1; }
+  virtual bool IsPinned(shm::NodeId /*node*/, Range /*range*/) { return false; }
 
   // Takes back the space that was set aside for writes still to come.
   virtual Task<> RevokeAllowances() { co_return; }

@@ -2,13 +2,15 @@
 
 namespace evfs::fs {
 
-Shard::Shard(const Parts& volume, PollerId owning_poller, uint32_t dirty_percent)
+Shard::Shard(const Parts& volume, PollerId owning_poller, uint32_t dirty_percent,
+             bool frames_pinned)
     : owner(owning_poller),
       view(volume.view),
       commons(volume.commons),
       store(volume.store),
       cache(view, &commons, volume.pages, owner, counters),
       trade(volume.caches, owner, view.geometry().frames),
+      mapped_pages(view, cache, frames_pinned),
       files(view),
       layouts(view, owner),
       journal({volume.journal, volume.metadata, volume.tree, background},
@@ -23,13 +25,16 @@ Shard::Shard(const Parts& volume, PollerId owning_poller, uint32_t dirty_percent
                  store, dirty_percent),
       reads({store, view, cache, counters, background, layouts, placement, write_back}),
       writes({cache, counters, view, background, layouts, dirty, errors, placement, write_back,
-              reads}),
-      mappings({cache, view, commons, clients, now_ns, files, layouts, journal, errors, write_back,
-                reads, writes, volume.mapped_memory},
+              reads, volume.mapped_memory}),
+      stores({cache, commons, clients, now_ns, layouts, errors, reads, writes}),
+      pager({cache, mapped_pages, view, counters, clients, background, files, errors, reads, stores,
+             volume.mapped_memory}),
+      mappings({view, mapped_pages, clients, files, layouts, journal, write_back, reads, stores,
+                volume.mapped_memory},
                owner),
       reaper({view, cache, files, layouts, dirty, quota, volume.reclaimer}),
       upkeep({cache, trade, background, files, layouts, journal, quota, placement, write_back,
-              mappings, reaper, volume.reclaimer},
+              pager, mappings, reaper, volume.reclaimer},
              now_ns) {}
 
 Task<> Shard::CatchUp() {

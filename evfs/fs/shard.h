@@ -6,8 +6,8 @@
 #include "evfs/fs/data/cached_reads.h"
 #include "evfs/fs/data/cached_writes.h"
 #include "evfs/fs/data/file_upkeep.h"
-#include "evfs/fs/data/mappings.h"
 #include "evfs/fs/data/reaper.h"
+#include "evfs/fs/maps/mappings.h"
 #include "evfs/fs/shard_service.h"
 #include "evfs/fs/space/extent_table.h"
 
@@ -34,7 +34,7 @@ struct Shard final : ShardService {
     MappedMemory& mapped_memory;
   };
 
-  Shard(const Parts& volume, PollerId owner, uint32_t dirty_percent);
+  Shard(const Parts& volume, PollerId owner, uint32_t dirty_percent, bool frames_pinned);
 
   // Hands it from the first poller, which has mounted it, to its owner. Nothing may be in flight.
   void MoveToOwner() { poller_ = owner; }
@@ -63,6 +63,7 @@ struct Shard final : ShardService {
   // Each uses only those before it.
   PageCache cache;
   FrameTrade trade;
+  MappedPages mapped_pages;
   FileTable files;
   Layouts layouts;
   JournalLink journal;
@@ -74,6 +75,8 @@ struct Shard final : ShardService {
   WriteBack write_back;
   CachedReads reads;
   CachedWrites writes;
+  MappedStores stores;
+  Pager pager;
   Mappings mappings;
   Reaper reaper;
   FileUpkeep upkeep;

@@ -37,6 +37,7 @@ Result<std::unique_ptr<Volume>> Volume::Create(BlobStore& store, const VolumeOpt
   auto* header = static_cast<shm::ViewHeader*>(view.base());
   header->geometry = geometry;
   header->volume_id = volume_id;
+  header->paging = options.paging;
   return std::make_unique<Volume>(store, options, std::move(view), std::move(commons));
 }
 
@@ -62,8 +63,8 @@ Volume::Volume(BlobStore& blobs, const VolumeOptions& options, Region view_memor
   const Shard::Parts parts{view,    commons,  pages.get(), caches,   store,     tree,         packs,
                            journal, metadata, space,       releases, reclaimer, mapped_memory};
   for (PollerId owner = 0; owner < view.sharding().pollers(); ++owner) {
-    Shard& shard =
-        *shards.emplace_back(std::make_unique<Shard>(parts, owner, options.dirty_percent));
+    Shard& shard = *shards.emplace_back(
+        std::make_unique<Shard>(parts, owner, options.dirty_percent, options.frames_pinned));
     services.push_back(&shard);
     caches.push_back(&shard.cache);
   }

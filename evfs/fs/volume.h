@@ -15,8 +15,12 @@ namespace evfs::fs {
 struct VolumeOptions {
   uint64_t cache_bytes = 4 * kMiB;
   uint32_t dirty_percent = 20;
-  // For all mapped ranges together.
+  // For all that mappings hold beyond the cache.
   uint64_t max_mapped_bytes = kGiB;
+  // Whether programs may have their mappings filled on demand.
+  bool paging = true;
+  // The device reaches the cache's memory by its physical address.
+  bool frames_pinned = false;
 };
 
 // A mounted volume: the names, journal and space that the first poller keeps, and a shard of the

@@ -50,7 +50,7 @@ struct Commons {
   } doorbells[kMaxPollers];
 
   // Per lane: bumped before a write is published, which gives its ticket, and again after. The
-  // engine puts the same two bumps round a call that may change a file's size.
+  // engine puts the same two bumps round a call that may change a file's size, or fills its memfd.
   struct alignas(kCacheLineBytes) Counter {
     // The two add up to a step. The low byte counts those who are between them.
     static constexpr uint64_t kBegin = 257;

@@ -36,6 +36,8 @@ inline constexpr uint64_t kMaxAppendBytes = 64 * kMiB;
 inline constexpr uint8_t kWriteAppend = 1;
 // kWrite: `cost_pages` came out of the channel's allowance, so it must not fail for space.
 inline constexpr uint8_t kWriteInAllowance = 2;
+// kWrite: the program has put the bytes in those of its pages that the file's memfd has.
+inline constexpr uint8_t kWriteStored = 4;
 
 struct Descriptor {
   Op op = Op::kCall;
@@ -76,7 +78,8 @@ enum class CallKind : uint16_t {
   kAdvise,
   // lseek(`offset`, `mode`) for SEEK_DATA and SEEK_HOLE; gives the offset.
   kSeek,
-  // fsync of any kind of inode; fdatasync with kCallDataOnly.
+  // fsync of any kind of inode; fdatasync with kCallDataOnly. For msync, `offset` and
+  // `length_bytes` say where to look for stores.
   kSync,
   // sync_file_range with the flags in `mode`.
   kSyncRange,
@@ -126,11 +129,20 @@ enum class CallKind : uint16_t {
   // Thread number `reference` no longer waits for a lock on `node`.
   kCancel,
 
-  // Fills `length_bytes` from `offset` of the file's memfd, which HelloKind::kMapping then hands
-  // out. Takes kCallWritable for a shared mapping that is or may become writable. First mark a
-  // Reference with kReferenceMapped: the memfd follows the file while any process has one. msync
-  // is kSync.
+  // Gives the file a memfd, which HelloKind::kMapping then hands out. First mark a Reference with
+  // kReferenceMapped: the memfd follows the file while any process has one. Without kCallPaged, it
+  // fills `length_bytes` from `offset`, and they stay. With kCallWritable, any process may store
+  // there, and every page is hashed to find out.
   kMap,
+  // Fills the memfd's page at `offset`, and others by the madvise() advice in `mode`. If
+  // `length_bytes` is not 0 it fills those, or with kCallAhead as many as the cache holds. ENXIO
+  // beyond the end of the file.
+  kFault,
+  // This process may store to `length_bytes` from `offset`, which it has at `address`. Its page
+  // tables say where, if it has sent them. It replaces what was watched at those addresses.
+  kWatch,
+  // Those at `address` are about to be unmapped.
+  kUnwatch,
   // Gives a Description to each of the `length_bytes` References from number `reference` that has
   // none. They must lie below SessionMemory::reference_count. ENFILE if there are too few.
   kAssignDescriptions,
@@ -145,13 +157,17 @@ enum class CallKind : uint16_t {
 
 constexpr bool IsFileCall(CallKind kind) {
   return (kind >= CallKind::kAwaitWrites && kind <= CallKind::kSyncRange) ||
-         kind == CallKind::kMap || kind == CallKind::kAppend;
+         (kind >= CallKind::kMap && kind <= CallKind::kUnwatch) || kind == CallKind::kAppend;
 }
 
-// These come between the two bumps of the file's lane.
 constexpr bool MayChangeSize(CallKind kind) {
   return kind == CallKind::kWriteDirect || kind == CallKind::kTruncate ||
          kind == CallKind::kAllocate || kind == CallKind::kAppend;
+}
+
+// These come between the two bumps of the file's lane.
+constexpr bool ExcludesLoneWriter(CallKind kind) {
+  return MayChangeSize(kind) || kind == CallKind::kFault;
 }
 
 inline constexpr uint32_t kCallSync = 1 << 0;
@@ -176,6 +192,8 @@ inline constexpr uint32_t kCallNoReply = 1 << 16;
 inline constexpr uint32_t kCallLocate = 1 << 17;
 // A hint: the call needs the device, and its thread does nothing until the answer comes.
 inline constexpr uint32_t kCallBlocks = 1 << 18;
+inline constexpr uint32_t kCallPaged = 1 << 19;
+inline constexpr uint32_t kCallAhead = 1 << 20;
 
 struct Call {
   CallKind kind = CallKind::kAwaitWrites;
@@ -195,8 +213,11 @@ struct Call {
   uint32_t reference = 0;
   uint16_t name_bytes = 0;
   uint16_t other_name_bytes = 0;
-  // Of a prediction: its token for `name`. That for `other_name` has the next serial.
-  uint64_t claim = 0;
+  union {
+    // Of a prediction: its token for `name`. That for `other_name` has the next serial.
+    uint64_t claim = 0;
+    uint64_t address;
+  };
 };
 static_assert(sizeof(Call) == 80);
 

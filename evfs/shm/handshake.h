@@ -26,13 +26,13 @@ namespace evfs::shm {
 // this folder. The first two fields of Hello and of Welcome never move, so that two versions can
 // refuse each other.
 inline constexpr uint32_t kProtocolVersion =
-    kMajorVersion << 24 | kMinorVersion << 16 | kPatchVersion << 8 | 7;
+    kMajorVersion << 24 | kMinorVersion << 16 | kPatchVersion << 8 | 8;
 
 enum class HelloKind : uint32_t {
   // The Welcome carries three descriptors, to be mapped whole and MAP_SHARED: the view (PROT_READ),
   // the commons and a new SessionMemory. The connection then stays open as the session's socket.
   kAttach = 1,
-  // The Welcome carries the memfd of `node`, which a kMap call has filled. Its offsets and size are
+  // The Welcome carries the memfd of `node`, which a kMap call has made. Its offsets and size are
   // the file's.
   kMapping,
   // The Welcome is followed, in the same message, by the engine's status as JSON.
@@ -43,6 +43,8 @@ enum class HelloKind : uint32_t {
   kStop = 5,
   // The Welcome carries a read-only descriptor of the device, if ViewHeader::device says so.
   kDevice,
+  // On a session's socket, with the process's /proc/self/pagemap. It is not answered.
+  kPageTables,
 };
 
 struct Hello {

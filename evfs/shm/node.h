@@ -33,14 +33,16 @@ inline constexpr NodeId kRoot{1, 1};
 
 // Events wait in the file's chain, so its size, times and pages may be behind.
 inline constexpr uint32_t kInodeChained = 1;
-// A write must be applied before it returns, since a mapping can see it.
+// A mapping must show a write before that returns.
 inline constexpr uint32_t kInodeMapped = 2;
-// A mapping may be ahead of the cache, so only the engine can read the file.
+// The pages that a mapping has may be ahead of the cache.
 inline constexpr uint32_t kInodeMappedWritable = 4;
 // Its poller has let go of the file, and the first is about to free the inode.
 inline constexpr uint32_t kInodeGone = 8;
 // The view may have extents of it.
 inline constexpr uint32_t kInodeLocated = 16;
+// A mapping has pages that View::mapped_count() leaves out.
+inline constexpr uint32_t kInodeMappedWhole = 32;
 
 // The first poller changes it, except for the part of a regular file that follows its content.
 struct Inode {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "evfs/shm/guarded.h"
+
 namespace evfs::shm {
 namespace {
 
@@ -70,7 +72,7 @@ const OwnWrites::Run* OwnWrites::Find(const Reader& reader, NodeId node, uint64_
   // Pairs with the end of the inode's Version::Change: a finished chain's work is visible.
   std::atomic_thread_fence(std::memory_order_acquire);
   const bool usable = run.node == node && run.newest != 0 && run.count == CountOf(reader, node) &&
-                      (flags & (kInodeChained | kInodeMapped)) == 0;
+                      (flags & (kInodeChained | kInodeMappedWritable)) == 0;
   return usable ? &run : nullptr;
 }
 
@@ -104,14 +106,17 @@ std::optional<size_t> OwnWrites::Read(const Reader& reader, NodeId node, uint64_
     if (reader.CopyCached(node.inode, offset_bytes, buffer.first(bytes)) != bytes) {
       return std::nullopt;
     }
-    std::ranges::fill(buffer.subspan(bytes), std::byte{0});
-    if (CountOf(reader, node) != run->count) return std::nullopt;
+    if (!GuardedZero(buffer.data() + bytes, buffer.size() - bytes) ||
+        CountOf(reader, node) != run->count)
+      return std::nullopt;
   }
   while (count != 0) {
     const Write& write = *layers[--count];
     const uint64_t from = std::max(write.offset_bytes, offset_bytes);
-    std::memcpy(&buffer[from - offset_bytes], write.payload + (from - write.offset_bytes),
-                std::min(write.end_bytes, end) - from);
+    if (!GuardedCopy(&buffer[from - offset_bytes], write.payload + (from - write.offset_bytes),
+                     std::min(write.end_bytes, end) - from)) {
+      return std::nullopt;
+    }
   }
   return buffer.size();
 }

@@ -5,6 +5,7 @@
 
 #include "evfs/base/clock.h"
 #include "evfs/shm/former_parent.h"
+#include "evfs/shm/guarded.h"
 
 namespace evfs::shm {
 
@@ -122,9 +123,22 @@ bool Reader::CopyFromPage(uint32_t inode, uint64_t offset_bytes, std::span<std::
   const Frame& frame = view_.frame(id);
   const uint32_t seen = frame.version.BeginRead();
   if (frame.inode != inode || frame.page != page) return false;
-  std::memcpy(piece.data(), view_.frame_bytes(id) + offset_bytes % kPageBytes, piece.size());
+  if (!GuardedCopy(piece.data(), view_.frame_bytes(id) + offset_bytes % kPageBytes, piece.size())) {
+    return false;
+  }
   if (commons_->touched(id) == 0) commons_->touched(id) = 1;
   return frame.version.Unchanged(seen);
+}
+
+bool Reader::AnyMapped(uint32_t inode, uint64_t offset_bytes, size_t bytes) const {
+  const uint64_t end =
+      std::min<uint64_t>(offset_bytes + bytes, RoundUp(view_.inode(inode).size_bytes, kPageBytes));
+  for (uint64_t page = offset_bytes / kPageBytes; page * kPageBytes < end; ++page) {
+    if (view_.mapped_count(inode, page) != 0) return true;
+  }
+  // Pairs with the fence in MappedPages::Remove().
+  std::atomic_thread_fence(std::memory_order_acquire);
+  return false;
 }
 
 bool Reader::PagesCurrent(uint32_t inode, uint64_t offset_bytes, size_t bytes) const {
@@ -147,7 +161,11 @@ bool Reader::PagesCurrent(uint32_t inode, uint64_t offset_bytes, size_t bytes) c
   const uint32_t seen = file.content_version.BeginRead();
   content = {file.size_bytes, file.cuts};
   const uint32_t flags = file.flags;
-  if (!file.content_version.Unchanged(seen) || (flags & kInodeMappedWritable) != 0) return false;
+  if (!file.content_version.Unchanged(seen)) return false;
+  if ((flags & kInodeMappedWritable) != 0 &&
+      ((flags & kInodeMappedWhole) != 0 || AnyMapped(inode, offset_bytes, bytes))) [[unlikely]] {
+    return false;
+  }
   return current || ((flags & kInodeChained) == 0 && offset_bytes + bytes <= content.size_bytes);
 }
 

@@ -106,6 +106,9 @@ class Reader {
   // Copies from the cache as it is, up to the first page that is not there. Gives the byte count.
   size_t CopyCached(uint32_t inode, uint64_t offset_bytes, std::span<std::byte> buffer) const;
 
+  // False if the file's memfd has been given none of these pages on demand.
+  bool AnyMapped(uint32_t inode, uint64_t offset_bytes, size_t bytes) const;
+
   // Bytes of a file that lie in a row on the device.
   struct Located {
     uint64_t device_offset_bytes = 0;

@@ -58,6 +58,27 @@ struct Reference {
   Cell<uint32_t> flags;
 };
 
+// Keeps mapped pages from being evicted: for mlock, and while the kernel uses them.
+struct Pin {
+  // One for each mapping that a process may have, and some for each thread.
+  static constexpr uint32_t kCount = (1 << 16) + (1 << 14);
+  // In `node`, while the range is being set.
+  static constexpr uint64_t kTaken = UINT64_MAX;
+
+  // Pairs with Evicting.
+  void Hold(NodeId file) { node.store(std::bit_cast<uint64_t>(file), std::memory_order_seq_cst); }
+  bool Covers(NodeId file, uint64_t begin, uint64_t end) const {
+    return node.load() == std::bit_cast<uint64_t>(file) && begin < end_bytes && begin_bytes < end;
+  }
+
+  // 0 while it is free.
+  std::atomic<uint64_t> node;
+  Cell<uint64_t> begin_bytes;
+  Cell<uint64_t> end_bytes;
+  // The program's alone.
+  Cell<Pin*> next;
+};
+
 // From one channel to one poller.
 struct Ring {
   // Bytes ever published.
@@ -94,6 +115,13 @@ struct alignas(kLinePairBytes) Channel {
     std::atomic<uint64_t> end;
     Cell<uint64_t> nodes[kMax];
   } spares;
+
+  // From before the thread stores a write in a mapping until it has published it.
+  struct alignas(kCacheLineBytes) Storing {
+    Cell<uint64_t> node;
+    Cell<uint64_t> begin_bytes;
+    Cell<uint64_t> end_bytes;
+  } storing;
 };
 
 // Its rings follow it.
@@ -105,7 +133,7 @@ struct SessionMemory {
     return reinterpret_cast<Ring*>(this + 1)[poller * kMaxChannels + channel];
   }
 
-  // Raises a count below to at least `count`. Do so before using a reference or a channel.
+  // Raises a count below to at least `count`. Do so before using a reference, pin or channel.
   static void Raise(std::atomic<uint32_t>& counter, uint32_t count) {
     uint32_t seen = counter.load();
     while (seen < count && !counter.compare_exchange_weak(seen, count)) {
@@ -115,6 +143,7 @@ struct SessionMemory {
   // The engine looks at this many, from the first.
   std::atomic<uint32_t> channel_count;
   std::atomic<uint32_t> reference_count;
+  std::atomic<uint32_t> pin_count;
   // Shown to those who find one of the session's locks in their way. kNoProcess in one that only
   // holds files for children.
   static constexpr int32_t kNoProcess = -1;
@@ -131,6 +160,7 @@ struct SessionMemory {
   Activity activity;
 
   alignas(kCacheLineBytes) Reference references[kMaxReferences];
+  Pin pins[Pin::kCount];
   Channel channels[kMaxChannels];
   // Per channel, for the data of calls. The client divides it among those that it has in flight.
   alignas(kHugePageBytes) std::byte buffers[kMaxChannels][kBufferBytes];

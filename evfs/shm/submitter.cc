@@ -67,6 +67,46 @@ Submitter::Submitter(View view, Commons* commons, SessionMemory& session, uint32
   return pages;
 }
 
+// Gives the ticket with which the write is alone.
+[[gnu::noinline]] std::optional<uint64_t> Submitter::StoreIfAlone(Descriptor& write) {
+  const uint32_t inode = write.node.inode;
+  const uint64_t count = reader_.commons().counters[LaneOf(inode)].Read();
+  if (end_->memo.mapped_whole || !Commons::Counter::NobodyBetween(count) ||
+      ((count == 0 || count != end_->memo.alone_count) &&
+       (count != reader_.Watermark(LaneOf(inode)) || !reader_.IsCurrent(inode)))) {
+    return std::nullopt;
+  }
+  const uint64_t size_bytes = view().inode(inode).size_bytes;
+  const uint64_t end = write.offset_bytes + write.payload_bytes;
+  const bool append = (write.flags & kWriteAppend) != 0;
+  // Only the engine may move the end within a page that is there.
+  if ((append || end > size_bytes) && size_bytes % kPageBytes != 0 &&
+      reader_.AnyMapped(inode, size_bytes, 1)) {
+    return std::nullopt;
+  }
+  std::byte* const payload = end_->ring->bytes + start_ % kRingBytes + sizeof(Descriptor);
+  for (uint64_t at = write.offset_bytes; !append && at < std::min(end, size_bytes);) {
+    const uint64_t begin = at;
+    while (at < std::min(end, size_bytes) && reader_.AnyMapped(inode, at, 1)) {
+      at = std::min(end, RoundUp(at + 1, kPageBytes));
+    }
+    if (at == begin) {
+      at = RoundUp(at + 1, kPageBytes);
+      continue;
+    }
+    channel_->storing.begin_bytes = write.offset_bytes;
+    channel_->storing.end_bytes = end;
+    channel_->storing.node = std::bit_cast<uint64_t>(write.node);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (store_ == nullptr || !store_(store_owner_, write.node, begin,
+                                     {payload + (begin - write.offset_bytes), at - begin})) {
+      return std::nullopt;
+    }
+    write.flags |= kWriteStored;
+  }
+  return count;
+}
+
 bool Submitter::PublishWrite(Descriptor write) {
   Memo& memo = end_->memo;
   // Pairs with View::BumpWriterEpoch(): all that is read below is at least as new as this epoch.
@@ -77,6 +117,7 @@ bool Submitter::PublishWrite(Descriptor write) {
     memo = {.node = write.node,
             .epoch = epoch,
             .mapped = (inode.flags & kInodeMapped) != 0,
+            .mapped_whole = (inode.flags & kInodeMappedWhole) != 0,
             .near_limit = inode.size_bytes > kNearSizeLimitBytes};
   }
   const bool near_limit = (write.flags & kWriteAppend) != 0
@@ -104,9 +145,24 @@ bool Submitter::PublishWrite(Descriptor write) {
   if (own_writes_.wanted()) own_writes_.Prepare(reader_, write.node);
   Commons& commons = reader_.commons();
   const uint32_t lane = LaneOf(write.node.inode);
+  std::optional<uint64_t> lone_ticket;
+  if (memo.mapped && in_allowance) [[unlikely]] {
+    // A copy, so that the descriptor can stay in registers.
+    Descriptor stored = write;
+    lone_ticket = StoreIfAlone(stored);
+    write.flags = stored.flags;
+  }
   write.ticket = commons.counters[lane].Begin();
+  if (lone_ticket != write.ticket) write.flags &= ~kWriteStored;
   Publish(write);
   const uint64_t count = commons.counters[lane].End();
+  bool shown = !memo.mapped;
+  if (memo.mapped) [[unlikely]] {
+    shown = lone_ticket == write.ticket && count == write.ticket + Commons::Counter::kStep;
+    repeat_ = !shown && (write.flags & kWriteStored) != 0;
+    memo.alone_count = shown ? count : 0;
+    channel_->storing.node = 0;
+  }
   if ((write.flags & kWriteAppend) == 0) {
     const uint64_t end = DivideUp(write.offset_bytes + write.payload_bytes, kPageBytes);
     for (uint64_t page = write.offset_bytes / kPageBytes; page < end; ++page) {
@@ -122,7 +178,7 @@ bool Submitter::PublishWrite(Descriptor write) {
     PrefetchForWrite(end_->ring->bytes + (end_->tail + at) % kRingBytes);
   }
 
-  const bool certain = in_allowance && serving && !memo.mapped &&
+  const bool certain = in_allowance && serving && shown &&
                        view().header().writer_epoch.load(std::memory_order_seq_cst) == epoch;
   if (own_writes_.wanted() && certain) {
     // A thread may have filled up to two of the longest records beyond the tail, and abandoned

@@ -8,13 +8,20 @@
 // first, send one byte of any value on the session's socket (MSG_DONTWAIT | MSG_NOSIGNAL; a full
 // socket is as good). For another, ring its doorbell and FUTEX_WAKE that.
 //
-// Nothing is visible before the one store that publishes it, so a thread may be abandoned anywhere.
+// A write to a mapped file must show in its memfd when it returns. It need not wait for that if it
+// is alone in its lane, with nothing of others pending: then it stores its bytes in the pages that
+// are there, and no page comes before the write is applied, since the engine fills between two
+// bumps.
+//
+// Nothing else is visible before the one store that publishes it, so a thread may be abandoned
+// anywhere.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <utility>
 
 #include "evfs/shm/commons.h"
 #include "evfs/shm/descriptor.h"
@@ -61,6 +68,17 @@ class Submitter {
   // `time_ns`, and for an append the flag and the description. Returns true if the write can no
   // longer fail for space and nobody could tell that it is not yet applied.
   [[nodiscard]] bool PublishWrite(Descriptor write);
+
+  // Whether, after its verdict, the write must be made again: the engine has left it out of the
+  // memfd, and may have filled a page meanwhile.
+  bool TakeRepeat() { return std::exchange(repeat_, false); }
+  // Puts bytes in pages that the file's memfd has. False if one is not there.
+  using Store = bool (*)(void* owner, NodeId node, uint64_t offset_bytes,
+                         std::span<std::byte> bytes);
+  void set_store(Store store, void* owner) {
+    store_ = store;
+    store_owner_ = owner;
+  }
 
   // As OwnWrites has them.
   std::optional<size_t> ReadOwn(NodeId node, uint64_t offset_bytes, std::span<std::byte> buffer) {
@@ -133,11 +151,14 @@ class Submitter {
     NodeId node;
     uint32_t epoch = 0;
     bool mapped = false;
+    bool mapped_whole = false;
     bool near_limit = false;
     bool append_paid = false;
     uint64_t backed_prefix_bytes = 0;
     // 0 for none: a file's first cluster is paid for by the page.
     uint64_t paid_cluster = 0;
+    // Of a mapped file: its lane's count after a write that was alone, or 0.
+    uint64_t alone_count = 0;
   };
 
   struct RingEnd {
@@ -152,6 +173,7 @@ class Submitter {
   };
 
   uint32_t CostPages(const Descriptor& write);
+  std::optional<uint64_t> StoreIfAlone(Descriptor& write);
   void Publish(const Descriptor& descriptor);
   uint32_t Fill(Descriptor& descriptor, Call call, std::string_view name,
                 std::string_view other_name);
@@ -164,6 +186,9 @@ class Submitter {
   uint64_t start_ = 0;
   uint32_t serial_ = 0;
   int32_t cpu_ = 0;
+  bool repeat_ = false;
+  Store store_ = nullptr;
+  void* store_owner_ = nullptr;
   OwnWrites own_writes_;
   // Only as many are made as there are pollers, so that the rest costs no memory.
   union {

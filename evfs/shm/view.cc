@@ -14,6 +14,8 @@ ViewGeometry ViewGeometry::For(uint32_t max_inodes, uint32_t frames, uint32_t po
   // One poller may come to have most of the frames, but the indexes together must stay small.
   constexpr uint32_t kFullIndexes = 8;
   geometry.page_buckets = std::bit_ceil(frames / std::max(pollers / kFullIndexes, 1U));
+  // Pinned pages may be many more than the frames, and no count must wrap.
+  geometry.mapped_counts = std::max<uint64_t>(uint64_t{4} * geometry.page_buckets, 1 << 16);
   geometry.entry_units = max_inodes * kEntryUnitsPerInode;
 
   uint64_t end = 0;
@@ -29,6 +31,7 @@ ViewGeometry ViewGeometry::For(uint32_t max_inodes, uint32_t frames, uint32_t po
   geometry.page_buckets_offset =
       append(uint64_t{pollers} * geometry.page_buckets * sizeof(FrameId));
   geometry.extents_offset = append(uint64_t{pollers} * Extent::kPerPoller * sizeof(Extent));
+  geometry.mapped_counts_offset = append(pollers * geometry.mapped_counts * sizeof(uint16_t));
   geometry.frames_offset = append((uint64_t{frames} + 1) * sizeof(Frame));
   geometry.pages_offset = append(uint64_t{frames} * kPageBytes);
   geometry.total_bytes = end;

@@ -64,12 +64,15 @@ struct ViewGeometry {
   Sharding sharding;
   // Of each poller's index of its cached pages.
   uint32_t page_buckets = 0;
+  // Of each poller's table of its mapped pages.
+  uint64_t mapped_counts = 0;
   uint32_t entry_units = 0;
   uint64_t inodes_offset = 0;
   uint64_t name_buckets_offset = 0;
   uint64_t entries_offset = 0;
   uint64_t page_buckets_offset = 0;
   uint64_t extents_offset = 0;
+  uint64_t mapped_counts_offset = 0;
   uint64_t frames_offset = 0;
   uint64_t pages_offset = 0;
   uint64_t total_bytes = 0;
@@ -80,6 +83,8 @@ struct ViewGeometry {
 struct ViewHeader {
   ViewGeometry geometry;
   uint64_t volume_id;
+  // Whether a kMap call may have kCallPaged.
+  bool paging;
   struct {
     DeviceAccess access;
     uint64_t size_bytes;
@@ -109,6 +114,8 @@ struct ViewHeader {
     std::atomic<uint32_t> sleep;
     // Where it last was.
     Cell<int32_t> cpu;
+    // Odd while it evicts mapped pages, by the pins that it has read. See Evicting.
+    std::atomic<uint32_t> evicting;
   };
   alignas(kLinePairBytes) Poller pollers[kMaxPollers];
 
@@ -120,6 +127,10 @@ struct ViewHeader {
 
     std::atomic<uint64_t> value;
   } watermarks[kAllLanes];
+
+  // Per lane: it changes before a memfd is dropped. While it stands, one that a program has is
+  // still its file's, and stays so once the program has marked a Reference with kReferenceMapped.
+  std::atomic<uint32_t> mapping_epochs[kLanes];
 };
 
 // Typed access to a mapped view. It owns nothing, and is cheap to copy.
@@ -178,6 +189,13 @@ class View {
     return At<Extent>(geometry_.extents_offset)[sharding().OwnerOf(inode) * Extent::kPerPoller +
                                                 (MixBits(inode) + cluster) % Extent::kPerPoller];
   }
+  // Not 0 if the file's memfd has been given this page on demand. Other pages count in it too.
+  Cell<uint16_t>& mapped_count(uint32_t inode, uint32_t page) const {
+    const uint64_t counts = geometry_.mapped_counts;
+    return At<Cell<uint16_t>>(
+        geometry_.mapped_counts_offset)[sharding().OwnerOf(inode) * counts +
+                                        ((MixBits(inode) + page) & (counts - 1))];
+  }
   Frame& frame(FrameId id) const { return At<Frame>(geometry_.frames_offset)[id]; }
   std::byte* frame_bytes(FrameId id) const {
     return base_ + geometry_.pages_offset + uint64_t{id - 1} * kPageBytes;
@@ -209,6 +227,14 @@ class View {
     header().writer_epoch.fetch_add(1, std::memory_order_seq_cst);
   }
 
+  // Engine only, before it reads the references. Pairs with MappingEpoch().
+  void BumpMappingEpoch(uint32_t inode) const {
+    header().mapping_epochs[LaneOf(inode)].fetch_add(1, std::memory_order_seq_cst);
+  }
+  uint32_t MappingEpoch(uint32_t inode) const {
+    return header().mapping_epochs[LaneOf(inode)].load(std::memory_order_seq_cst);
+  }
+
  private:
   template <typename T>
   T* At(uint64_t offset) const {
@@ -217,6 +243,22 @@ class View {
 
   std::byte* base_ = nullptr;
   ViewGeometry geometry_;
+};
+
+// The file's poller has one from before it reads the pins until it has evicted. So either it sees a
+// Pin, or the program sees this, and waits for its end before it touches the pages.
+class [[nodiscard]] Evicting {
+ public:
+  Evicting(const View& view, uint32_t inode) : count_(CountOf(view, inode)) { ++count_; }
+  Evicting(const Evicting&) = delete;
+  ~Evicting() { ++count_; }
+
+  static std::atomic<uint32_t>& CountOf(const View& view, uint32_t inode) {
+    return view.header().pollers[view.sharding().OwnerOf(inode)].evicting;
+  }
+
+ private:
+  std::atomic<uint32_t>& count_;
 };
 
 }  // namespace evfs::shm

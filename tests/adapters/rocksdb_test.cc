@@ -2,7 +2,9 @@
 #include <fmt/core.h>
 #include <rocksdb/convenience.h>
 #include <rocksdb/db.h>
+#include <rocksdb/slice_transform.h>
 #include <rocksdb/statistics.h>
+#include <rocksdb/table.h>
 
 #include <algorithm>
 #include <csignal>
@@ -102,8 +104,26 @@ TEST_P(RocksDbTest, AWrongUriNamesItsCause) {
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "evfs://DEVICE", refusal("evfs"));
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "not an EvFS", refusal("evfs://" + Path("junk")));
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "evfs mkfs", refusal("evfs://" + Path("none")));
+}
+
+TEST_P(RocksDbTest, EachKindOfTableIsReadWithAllowMmapReads) {
   options_.allow_mmap_reads = true;
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "allow_mmap_reads", OpenDatabase().ToString());
+  options_.prefix_extractor.reset(rocksdb::NewNoopTransform());
+  for (const bool plain : {false, true}) {
+    options_.table_factory.reset(plain ? rocksdb::NewPlainTableFactory()
+                                       : rocksdb::NewBlockBasedTableFactory());
+    ASSERT_TRUE(Ok(OpenDatabase()));
+    for (int i = 0; i < kKeys; ++i) ASSERT_TRUE(Ok(database_->Put({}, Key(i), Value(i))));
+    ASSERT_TRUE(Ok(database_->Flush({})));
+    for (int i = 0; i < kKeys; ++i) {
+      std::string value;
+      ASSERT_TRUE(Ok(database_->Get({}, Key(i), &value)));
+      ASSERT_EQ(value, Value(i));
+    }
+    const std::string name = database_->GetName();
+    database_.reset();
+    ASSERT_TRUE(Ok(rocksdb::DestroyDB(name, options_)));
+  }
 }
 
 TEST_P(RocksDbTest, BatchesAndAsynchronousScansReadRightWithAndWithoutDirectIo) {

@@ -1,5 +1,5 @@
 /* Knowing where one's own append lands: OwnWrites against another appender, and against a truncation
- * in Rounds::ServeResizing().
+ * in Rounds::ServeBetweenBumps().
  *
  * If the writer works out the size that its append gives the file, the poller must come to the same.
  * The other appender may stop for any time. Each BREAK_ macro is a mistake that the check must catch.

@@ -170,8 +170,11 @@ TEST_F(CacheTest, AnEarlierStoreThroughAMappingLeavesATimeThatWasSet) {
   ASSERT_EQ(
       pwrite(engine_->volume().ShardOf(file.inode).files.Find(file)->mapping->fd(), "new", 3, 0),
       3);
-  call.call = {
-      .kind = CallKind::kSetAttributes, .flags = shm::kSetMtime, .other = {}, .mtime_ns = 7};
+  call.call = {.kind = CallKind::kSetAttributes,
+               .flags = shm::kSetMtime,
+               .other = {},
+               .mtime_ns = 7,
+               .claim = 0};
   ASSERT_TRUE(IsOk(client_->Do(call)));
   engine_->Wait(5 * kSecondNs);
   EXPECT_EQ(client_->Stat(file).mtime_ns, 7);

@@ -19,7 +19,7 @@ class SettingsTest : public testing::Test {
     for (const char* name :
          {"EVFS_DEVICE", "EVFS_MOUNT", "EVFS_DRIVER", "EVFS_CACHE", "EVFS_DIRTY_RATIO",
           "EVFS_POLLERS", "EVFS_CONF", "EVFS_DEVICE_CACHE_SAFE", "EVFS_CPUS", "EVFS_LOG_LEVEL",
-          "EVFS_SPIN"}) {
+          "EVFS_SPIN", "EVFS_PAGING"}) {
       unsetenv(name);
     }
   }
@@ -113,15 +113,16 @@ TEST_F(SettingsTest, ASpinIsATimeOrAlways) {
 
 TEST_F(SettingsTest, ARefusalNamesTheVariable) {
   const std::pair<const char*, const char*> cases[] = {
-      {"EVFS_CACHE", "1M"},        {"EVFS_CACHE", "5T"},
-      {"EVFS_DIRTY_RATIO", "0"},   {"EVFS_DIRTY_RATIO", "101"},
-      {"EVFS_DIRTY_RATIO", "0.2"}, {"EVFS_POLLERS", "65"},
-      {"EVFS_POLLERS", "0"},       {"EVFS_DEVICE_CACHE_SAFE", "maybe"},
-      {"EVFS_CPUS", "3-1"},        {"EVFS_CPUS", "1,"},
-      {"EVFS_CPUS", "0-64"},       {"EVFS_CPUS", "1024"},
-      {"EVFS_LOG_LEVEL", "loud"},  {"EVFS_DRIVER", "turbo"},
-      {"EVFS_SPIN", "200"},        {"EVFS_SPIN", "-1us"},
-      {"EVFS_SPIN", "1.5ms"},      {"EVFS_SPIN", "9999999999999s"}};
+      {"EVFS_CACHE", "1M"},           {"EVFS_CACHE", "5T"},
+      {"EVFS_DIRTY_RATIO", "0"},      {"EVFS_DIRTY_RATIO", "101"},
+      {"EVFS_DIRTY_RATIO", "0.2"},    {"EVFS_POLLERS", "65"},
+      {"EVFS_POLLERS", "0"},          {"EVFS_DEVICE_CACHE_SAFE", "maybe"},
+      {"EVFS_CPUS", "3-1"},           {"EVFS_CPUS", "1,"},
+      {"EVFS_CPUS", "0-64"},          {"EVFS_CPUS", "1024"},
+      {"EVFS_LOG_LEVEL", "loud"},     {"EVFS_DRIVER", "turbo"},
+      {"EVFS_PAGING", "maybe"},       {"EVFS_SPIN", "200"},
+      {"EVFS_SPIN", "-1us"},          {"EVFS_SPIN", "1.5ms"},
+      {"EVFS_SPIN", "9999999999999s"}};
   for (const auto& [name, value] : cases) {
     setenv(name, value, 1);
     const Result<Settings> settings = ReadSettings({});

@@ -36,10 +36,6 @@ class FileSystem final : public rocksdb::FileSystem {
                                unique_ptr<rocksdb::FSRandomAccessFile>* result,
                                IODebugContext*) override {
     result->reset();
-    // With this option RocksDB may read with no buffer, and expects to be given a mapping.
-    if (options.use_mmap_reads) {
-      return IOStatus::NotSupported("EvFS's backend maps no files; turn allow_mmap_reads off");
-    }
     OpenFile file;
     IOStatus opened = Open(path, options.use_direct_reads ? O_DIRECT : O_RDONLY, file);
     if (opened.ok()) *result = NewRandomReader(std::move(file));

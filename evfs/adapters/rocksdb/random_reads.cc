@@ -77,7 +77,10 @@ class RandomReader final : public rocksdb::FSRandomAccessFile {
 
   IOStatus Read(uint64_t offset, size_t bytes, const IOOptions&, rocksdb::Slice* data,
                 char* scratch, IODebugContext*) const override {
-    return file_->Read(offset, bytes, scratch, data);
+    if (scratch != nullptr || bytes == 0) return file_->Read(offset, bytes, scratch, data);
+    // With allow_mmap_reads, plain and cuckoo tables ask once for all of the file, and keep it.
+    const std::lock_guard guard(mutex_);
+    return file_->Read(offset, bytes, kept_.emplace_back(new char[bytes]).get(), data);
   }
 
   IOStatus MultiRead(FSReadRequest* requests, size_t count, const IOOptions&,
@@ -120,6 +123,8 @@ class RandomReader final : public rocksdb::FSRandomAccessFile {
 
  private:
   std::shared_ptr<const OpenFile> file_;
+  mutable std::mutex mutex_;
+  mutable std::vector<std::unique_ptr<char[]>> kept_;
 };
 
 }  // namespace

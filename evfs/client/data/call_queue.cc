@@ -56,10 +56,11 @@ Result<std::optional<CallQueue::Outcome>> CallQueue::Start(const Transfer& trans
                     .length_bytes = transfer.buffer.iov_len,
                     .buffer_offset = static_cast<uint32_t>(*first_page * kPageBytes)};
   QueuePair& queue_pair = *lease_->queue_pair;
-  if (transfer.kind == CallKind::kWriteDirect)
-    std::memcpy(queue_pair.buffer() + call.buffer_offset, transfer.buffer.iov_base,
-                call.length_bytes);
-  const Result<uint32_t> serial = queue_pair.Send(file.MakeCall(call, transfer.offset_bytes));
+  const bool copied = transfer.kind != CallKind::kWriteDirect ||
+                      shm::GuardedCopy(queue_pair.buffer() + call.buffer_offset,
+                                       transfer.buffer.iov_base, call.length_bytes);
+  const Result<uint32_t> serial =
+      copied ? queue_pair.Send(file.MakeCall(call, transfer.offset_bytes)) : Status(EFAULT);
   if (!serial.ok()) {
     if (idle()) lease_.reset();
     file.Release();
@@ -96,8 +97,10 @@ std::optional<CallQueue::Outcome> CallQueue::TakeFinished() {
     size_t bytes = transfer.buffer.iov_len;
     if (reply->error == 0 && transfer.kind == CallKind::kRead) {
       bytes = std::min(bytes, reply->value);
-      std::memcpy(transfer.buffer.iov_base, queue_pair()->buffer() + flight.first_page * kPageBytes,
-                  bytes);
+      if (!shm::GuardedCopy(transfer.buffer.iov_base,
+                            queue_pair()->buffer() + flight.first_page * kPageBytes, bytes)) {
+        reply->error = EFAULT;
+      }
     }
     MarkRoom(flight, false);
     flight.serial = 0;

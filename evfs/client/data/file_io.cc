@@ -15,8 +15,9 @@ namespace {
   const shm::Call call = {.kind = CallKind::kRead, .flags = flags, .length_bytes = bytes};
   TRY_ASSIGN(const shm::Reply reply, queue_pair->Call(file.MakeCall(call, offset_bytes)));
   bytes = std::min(bytes, reply.value);
-  cursor.Scatter(queue_pair->buffer(), bytes);
-  return bytes;
+  const size_t copied = cursor.Scatter(queue_pair->buffer(), bytes);
+  if (copied == 0 && bytes != 0) return Status(EFAULT);
+  return copied;
 }
 
 using Copied = shm::Reader::Copied;
@@ -27,12 +28,17 @@ Copied ReadFromDevice(File& file, uint64_t offset_bytes, std::span<std::byte> bu
   const auto located = attachment.reader().Locate(node.inode, offset_bytes, buffer.size());
   DeviceReader* const device = located.bytes != 0 ? attachment.device() : nullptr;
   if (device == nullptr) return {};
-  if (device->fd() >= 0 && (offset_bytes | buffer.size()) % kPageBytes != 0) return {};
+  if (device->fd() >= 0 && ((offset_bytes | buffer.size()) % kPageBytes != 0 ||
+                            (mapping_hooks.is_paged != nullptr &&
+                             mapping_hooks.is_paged(buffer.data(), buffer.size())))) {
+    return {};
+  }
   buffer = buffer.first(device->fd() >= 0 ? RoundUp(located.bytes, kPageBytes) : located.bytes);
   const bool good = device->Read(attachment.reader().view(), located.device_offset_bytes, buffer) &&
                     attachment.reader().IsStill(node, located);
   // The program must not find what is not its file's, even beyond the count.
-  std::ranges::fill(buffer.subspan(good ? located.bytes : 0), std::byte{0});
+  const std::span<std::byte> rest = buffer.subspan(good ? located.bytes : 0);
+  (void)shm::GuardedZero(rest.data(), rest.size());
   return good ? Copied{located.bytes, located.at_end} : Copied{};
 }
 
@@ -41,6 +47,28 @@ Copied ReadFromDevice(File& file, uint64_t offset_bytes, std::span<std::byte> bu
                        .TakeQueuePair(QueuePairUse::kQuick)
                        ->ReadOwn(file.node(), offset_bytes, buffer);
   return {own.value_or(0), own.has_value()};
+}
+
+// Pages that the file's memfd has are the newest, whatever is pending.
+[[gnu::noinline]] Copied ReadMapped(File& file, uint64_t offset_bytes,
+                                    std::span<std::byte> buffer) {
+  const shm::Reader& reader = file.attachment().reader();
+  const uint32_t number = file.node().inode;
+  const shm::Inode& inode = reader.view().inode(number);
+  const bool current = reader.IsCurrent(number);
+  const uint32_t seen = inode.content_version.BeginRead();
+  const uint64_t size_bytes = inode.size_bytes;
+  const uint64_t end = std::min(offset_bytes + buffer.size(), size_bytes);
+  uint64_t at = offset_bytes;
+  while (at < end && reader.AnyMapped(number, at, 1))
+    at = std::min(end, RoundUp(at + 1, kPageBytes));
+  if (at == offset_bytes || mapping_hooks.copy == nullptr ||
+      !mapping_hooks.copy(file.connection(), file.node(), offset_bytes,
+                          buffer.first(at - offset_bytes), shm::Access::kRead) ||
+      !inode.content_version.Unchanged(seen)) {
+    return {};
+  }
+  return {at - offset_bytes, current && at == size_bytes};
 }
 
 bool IsDeviceMapped(const Attachment& attachment) {
@@ -54,6 +82,10 @@ Copied ReadAlone(File& file, uint64_t offset_bytes, std::span<std::byte> buffer,
   Copied copied = reader.ReadCached(file.node().inode, offset_bytes, buffer);
   if (copied.complete || copied.bytes != 0) [[likely]] {
     return copied;
+  }
+  if ((reader.view().inode(file.node().inode).flags & shm::kInodeMapped) != 0) {
+    copied = ReadMapped(file, offset_bytes, buffer);
+    if (copied.bytes != 0) return copied;
   }
   if (IsDeviceMapped(file.attachment())) copied = ReadFromDevice(file, offset_bytes, buffer);
   if (copied.bytes != 0 || reader.IsCurrent(file.node().inode)) return copied;

@@ -31,11 +31,22 @@ Result<long> WriteToRing(File& file, Buffers buffers, uint64_t offset_bytes, int
     write.offset_bytes = offset_bytes + done;
     std::byte* payload = queue_pair->ReserveWrite(write.node, write.payload_bytes);
     if (payload == nullptr) return Status(EIO);
-    cursor.Gather(payload, write.payload_bytes);
+    const Cursor before = cursor;
+    const size_t wanted = write.payload_bytes;
+    write.payload_bytes = cursor.Gather(payload, wanted);
+    if (write.payload_bytes != wanted) [[unlikely]] {
+      buffers.bytes = done + write.payload_bytes;
+      if (buffers.bytes == 0) return Status(EFAULT);
+      if (write.payload_bytes == 0) break;
+    }
     if (!queue_pair->PublishWrite(write)) {
       const Status verdict = AwaitVerdict(*queue_pair, write.node);
       if (done == 0 && !verdict.ok()) return verdict;
       if (!verdict.ok()) break;
+      if (queue_pair->TakeRepeat()) {
+        cursor = before;
+        continue;
+      }
     }
     done += write.payload_bytes;
   }
@@ -61,7 +72,10 @@ Result<long> WriteToRing(File& file, Buffers buffers, uint64_t offset_bytes, int
   for (size_t done = 0; done < buffers.bytes; done += outgoing.call.length_bytes) {
     outgoing.offset_bytes = offset_bytes + done;
     outgoing.call.length_bytes = std::min(buffers.bytes - done, shm::kMaxTransferBytes);
-    cursor.Gather(queue_pair->buffer(), outgoing.call.length_bytes);
+    if (cursor.Gather(queue_pair->buffer(), outgoing.call.length_bytes) !=
+        outgoing.call.length_bytes) {
+      return Partly(done, Status(EFAULT));
+    }
     const Result<shm::Reply> reply = queue_pair->Call(outgoing);
     if (!reply.ok()) return Partly(done, reply.status());
     if (moves_offset) SetOffset(file, reply->value);
@@ -76,14 +90,19 @@ Result<long> WriteToRing(File& file, Buffers buffers, uint64_t offset_bytes, int
   const QueuePairLease queue_pair = file.attachment().TakeQueuePair(UseFor(outgoing.call));
   Cursor cursor(buffers);
   for (size_t done = 0; done < buffers.bytes;) {
-    const size_t bytes = std::min(buffers.bytes - done, shm::kMaxAppendBytes);
+    size_t bytes = std::min(buffers.bytes - done, shm::kMaxAppendBytes);
     shm::Reply reply;
     for (size_t sent = 0; sent < bytes; sent += outgoing.call.length_bytes) {
       outgoing.offset_bytes = sent;
-      outgoing.call.length_bytes = std::min(bytes - sent, shm::kMaxTransferBytes);
+      const size_t wanted = std::min(bytes - sent, shm::kMaxTransferBytes);
+      outgoing.call.length_bytes = cursor.Gather(queue_pair->buffer(), wanted);
+      if (outgoing.call.length_bytes != wanted) {
+        bytes = sent + outgoing.call.length_bytes;
+        buffers.bytes = done + bytes;
+        if (bytes == 0) return Partly(done, Status(EFAULT));
+      }
       const bool more = sent + outgoing.call.length_bytes < bytes;
       outgoing.call.flags = more ? shm::kCallMore : SyncCallFlags(flags);
-      cursor.Gather(queue_pair->buffer(), outgoing.call.length_bytes);
       const Result<shm::Reply> answer = queue_pair->Call(outgoing);
       if (!answer.ok()) return Partly(done, answer.status());
       reply = *answer;

@@ -21,26 +21,38 @@ class Cursor {
   }
   void Skip(size_t bytes) { used_ += bytes; }
 
-  void Gather(std::byte* to, size_t bytes) {
-    while (bytes != 0) {
-      const std::span<std::byte> run = Peek(bytes);
-      std::memcpy(to, run.data(), run.size());
-      Skip(run.size());
-      to += run.size();
-      bytes -= run.size();
-    }
+  // These give how many bytes they copied. That is fewer if the buffers run into bad memory.
+  size_t Gather(std::byte* to, size_t bytes) {
+    return Copy(bytes, [to](size_t done, std::byte* place, size_t count) {
+      return shm::GuardedCopy(to + done, place, count);
+    });
   }
-  void Scatter(const std::byte* from, size_t bytes) {
-    while (bytes != 0) {
-      const std::span<std::byte> run = Peek(bytes);
-      std::memcpy(run.data(), from, run.size());
-      Skip(run.size());
-      from += run.size();
-      bytes -= run.size();
-    }
+  size_t Scatter(const std::byte* from, size_t bytes) {
+    return Copy(bytes, [from](size_t done, std::byte* place, size_t count) {
+      return shm::GuardedCopy(place, from + done, count);
+    });
   }
 
  private:
+  template <typename CopyRun>
+  size_t Copy(size_t bytes, CopyRun copy) {
+    size_t done = 0;
+    // After a failure it goes page by page, to find where the good ones end.
+    for (bool by_page = false; done < bytes;) {
+      std::span<std::byte> run = Peek(bytes - done);
+      if (by_page) [[unlikely]] {
+        run = run.first(std::min(run.size(), kPageBytes - AsWord(run.data()) % kPageBytes));
+      }
+      if (copy(done, run.data(), run.size())) [[likely]] {
+        Skip(run.size());
+        done += run.size();
+      } else if (std::exchange(by_page, true)) {
+        break;
+      }
+    }
+    return done;
+  }
+
   const iovec* piece_;
   size_t used_ = 0;
 };

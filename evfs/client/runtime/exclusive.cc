@@ -29,7 +29,7 @@ void Mutex::unlock() {
 }
 
 SignalMask BlockSignals() {
-  const SignalMask all = UINT64_MAX;
+  const SignalMask all = ~MaskOf(SIGBUS);
   SignalMask before = 0;
   Kernel(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before, sizeof(all));
   return before;
@@ -43,15 +43,9 @@ bool WouldInterrupt(SignalMask mask) {
   SignalMask pending = 0;
   Kernel(SYS_rt_sigpending, &pending, sizeof(pending));
   for (pending &= ~mask; pending != 0; pending &= pending - 1) {
-    struct {
-      sighandler_t handler;
-      uint64_t flags;
-      void* restorer;
-      SignalMask mask;
-    } action = {};
+    SignalAction action;
     Kernel(SYS_rt_sigaction, std::countr_zero(pending) + 1, nullptr, &action, sizeof(mask));
-    const bool handled = action.handler != SIG_DFL && action.handler != SIG_IGN;
-    if (handled && (action.flags & SA_RESTART) == 0) return true;
+    if (action.has_handler() && (action.flags & SA_RESTART) == 0) return true;
   }
   return false;
 }

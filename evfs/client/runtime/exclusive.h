@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <csignal>
 #include <cstdint>
 
 namespace evfs::client {
@@ -17,7 +18,18 @@ class Mutex {
 };
 
 using SignalMask = uint64_t;
-// Blocks every signal, and returns the mask to restore.
+constexpr SignalMask MaskOf(int signal) { return SignalMask{1} << (signal - 1); }
+// As the kernel has it.
+struct SignalAction {
+  bool has_handler() const { return handler != SIG_DFL && handler != SIG_IGN; }
+
+  sighandler_t handler = nullptr;
+  uint64_t flags = 0;
+  const void* restorer = nullptr;
+  SignalMask mask = 0;
+};
+
+// Blocks every signal but SIGBUS, which fills mapped pages. Returns the mask to restore.
 SignalMask BlockSignals();
 void RestoreSignals(SignalMask mask);
 // Whether restoring the mask will run a handler that has no SA_RESTART.

@@ -37,7 +37,7 @@ class OwnDescriptors {
   // None is below this. 0 until there is one.
   shm::Cell<int> bound_{};
   // 0 for a free slot.
-  std::array<shm::Cell<int>, 32> numbers_{};
+  std::array<shm::Cell<int>, 48> numbers_{};
 };
 
 // Names one of them, whatever its number becomes. It is closed only by Close() and by exec.

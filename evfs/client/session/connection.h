@@ -6,6 +6,7 @@
 
 #include "evfs/client/runtime/memory.h"
 #include "evfs/client/runtime/own_descriptors.h"
+#include "evfs/shm/guarded.h"
 #include "evfs/shm/reader.h"
 #include "evfs/shm/session.h"
 
@@ -14,6 +15,19 @@ namespace evfs::client {
 using shm::Attributes;
 using shm::CallKind;
 using shm::NodeId;
+
+class Connection;
+
+// What the preload library adds for files that are mapped.
+struct MappingHooks {
+  // Reads or writes pages that the file's memfd has. False if one is not there, or cannot be
+  // reached.
+  bool (*copy)(Connection&, NodeId, uint64_t offset_bytes, std::span<std::byte>,
+               shm::Access) = nullptr;
+  // Whether the memory may lose its pages while a device writes to it.
+  bool (*is_paged)(const void* start, size_t bytes) = nullptr;
+};
+inline constinit MappingHooks mapping_hooks;
 
 // The memory and the socket that a process shares with one engine: the part of an Attachment that
 // its queue pairs and files need. Any thread, signal handlers included.

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "evfs/client/runtime/exclusive.h"
+#include "evfs/shm/guarded.h"
 
 namespace evfs::client {
 namespace {
@@ -67,8 +68,7 @@ void DeviceReader::MeetInterrupt() {
 
 bool DeviceReader::Read(const shm::View& view, uint64_t offset_bytes, std::span<std::byte> buffer) {
   if (mapping_.get() != nullptr) {
-    std::memcpy(buffer.data(), mapping_.get() + offset_bytes, buffer.size());
-    return true;
+    return shm::GuardedCopy(buffer.data(), mapping_.get() + offset_bytes, buffer.size());
   }
   if (reads_ <= kReadsBeforeSpinning && reads_++ == kReadsBeforeSpinning) StartSpinning();
   const int fd = fd_.get();

@@ -106,24 +106,23 @@ Result<Greeting> Greet(const VolumeSettings& settings, const shm::Hello& hello) 
   return Exchange(std::move(socket), hello);
 }
 
+Status SendDescriptor(int session_socket, shm::Hello hello, int fd) {
+  Message message(&hello, sizeof(hello));
+  message.header.msg_controllen = CMSG_SPACE(sizeof(int));
+  cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
+  rights->cmsg_len = CMSG_LEN(sizeof(int));
+  rights->cmsg_level = SOL_SOCKET;
+  rights->cmsg_type = SCM_RIGHTS;
+  std::memcpy(CMSG_DATA(rights), &fd, sizeof(int));
+  const long sent = Uninterrupted(SYS_sendmsg, session_socket, &message.header, MSG_NOSIGNAL);
+  return Status(sent < 0 ? ECONNREFUSED : 0);
+}
+
 Result<Greeting> GreetThrough(int session_socket, const shm::Hello& hello) {
   std::array<int, 2> ends{};
   TRY(TryKernel(SYS_socketpair, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()));
   KernelFd ours(ends[0]);
-  {
-    const KernelFd theirs(ends[1]);
-    char byte = 0;
-    Message message(&byte, sizeof(byte));
-    message.header.msg_controllen = CMSG_SPACE(sizeof(int));
-    cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
-    rights->cmsg_len = CMSG_LEN(sizeof(int));
-    rights->cmsg_level = SOL_SOCKET;
-    rights->cmsg_type = SCM_RIGHTS;
-    std::memcpy(CMSG_DATA(rights), &ends[1], sizeof(int));
-    if (Uninterrupted(SYS_sendmsg, session_socket, &message.header, MSG_NOSIGNAL) < 0) {
-      return Status(ECONNREFUSED);
-    }
-  }
+  TRY(SendDescriptor(session_socket, hello, KernelFd(ends[1]).get()));
   return Exchange(std::move(ours), hello);
 }
 
@@ -132,7 +131,7 @@ Status StartEngine(const VolumeSettings& settings, bool quiet) {
   int status = -1;
   // An exec makes a child visible to its parent's wait(), so that parent is a hidden child too.
   const Result<int> outer = RunHiddenChild(0, [&] {
-    const std::array<uint64_t, 4> default_action{};
+    const SignalAction default_action;
     Kernel(SYS_rt_sigaction, SIGCHLD, &default_action, nullptr, sizeof(SignalMask));
     const Result<int> inner = RunHiddenChild(0, [&] { error = BecomeStarter(settings, quiet); });
     if (inner.ok()) {

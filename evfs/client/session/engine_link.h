@@ -48,6 +48,9 @@ Result<Greeting> Greet(const VolumeSettings& settings, const shm::Hello& hello);
 // The same by way of a session's socket, for a process that has since changed its user or its root.
 Result<Greeting> GreetThrough(int session_socket, const shm::Hello& hello);
 
+// For that, and for a Hello that is not answered.
+Status SendDescriptor(int session_socket, shm::Hello hello, int fd);
+
 // Returns once an engine serves the volume. On a failure, one line has gone to standard error
 // unless `quiet`.
 Status StartEngine(const VolumeSettings& settings, bool quiet);

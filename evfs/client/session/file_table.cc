@@ -31,6 +31,8 @@ void File::Release() {
 bool File::AddMapping() {
   if (!Retain()) return false;
   if (mappings_++ == 0) ReferenceOf(*this).flags = shm::kReferenceMapped;
+  // Pairs with View::BumpMappingEpoch().
+  shm::StoreLoadFence();
   return true;
 }
 

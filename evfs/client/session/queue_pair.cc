@@ -55,6 +55,8 @@ QueuePairUse UseFor(const shm::Call& call) {
     case CallKind::kCancel:
     case CallKind::kAssignDescriptions:
     case CallKind::kAwaitNames:
+    case CallKind::kWatch:
+    case CallKind::kUnwatch:
       return QueuePairUse::kQuick;
     case CallKind::kSyncRange:
       return QueuePairUse::kDevice;
@@ -66,7 +68,15 @@ QueuePairUse UseFor(const shm::Call& call) {
 QueuePair::QueuePair(Connection& connection, uint32_t channel)
     : connection_(&connection),
       submitter_(connection.reader().view(), &connection.commons(), connection.session(), channel),
-      predictor_(submitter_, connection.lock_owner(), channel) {}
+      predictor_(submitter_, connection.lock_owner(), channel) {
+  if (mapping_hooks.copy == nullptr) return;
+  submitter_.set_store(
+      [](void* owner, NodeId node, uint64_t offset_bytes, std::span<std::byte> bytes) {
+        return mapping_hooks.copy(*static_cast<Connection*>(owner), node, offset_bytes, bytes,
+                                  shm::Access::kWrite);
+      },
+      &connection);
+}
 
 bool QueuePair::WakeEngine() {
   const bool displaced = submitter_.SharesProcessor(sched_getcpu());

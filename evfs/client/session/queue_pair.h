@@ -47,6 +47,9 @@ class alignas(kCacheLineBytes) QueuePair {
     return done;
   }
 
+  // After that: whether it must be made once more.
+  bool TakeRepeat() { return submitter_.TakeRepeat(); }
+
   // A failed reply becomes the failure.
   Result<shm::Reply> Call(OutgoingCall outgoing);
 

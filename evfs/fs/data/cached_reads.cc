@@ -136,18 +136,36 @@ Task<Result<uint64_t>> CachedReads::ReadPages(File& file, Range range, const Pag
 Task<Result<uint64_t>> CachedReads::Read(File& file, uint64_t offset_bytes,
                                          std::span<std::byte> buffer) {
   if (offset_bytes >= shm::kMaxFileBytes) co_return 0;
-  const PageSink copy = [&buffer, offset_bytes](uint64_t at, std::span<const std::byte> bytes) {
-    std::memcpy(buffer.data() + (at - offset_bytes), bytes.data(), bytes.size());
+  const auto place = [&](Range part) {
+    return buffer.subspan(part.begin - offset_bytes, part.size());
   };
-  const Range range{offset_bytes, offset_bytes + buffer.size()};
-  CO_TRY_ASSIGN(const uint64_t end, co_await ReadPages(file, range, copy));
-  if (file.mapping) {
-    for (const Range& part : file.mapping->writable().Within({offset_bytes, end})) {
-      CO_TRY(
-          file.mapping->Load(part.begin, buffer.subspan(part.begin - offset_bytes, part.size())));
-    }
+  const auto mapped = [&file](Range part) {
+    const bool ahead = (file.inode.flags & shm::kInodeMappedWritable) != 0;
+    return ahead ? file.mapping->present().First(part) : std::nullopt;
+  };
+  Status loaded;
+  const PageSink copy = [&](uint64_t at, std::span<const std::byte> bytes) {
+    const Range part{at, at + bytes.size()};
+    std::memcpy(place(part).data(), bytes.data(), bytes.size());
+    if (mapped(part) && loaded.ok()) loaded = file.mapping->Load(at, place(part));
+  };
+  co_await file.chain.Drain();
+  Range range{offset_bytes, offset_bytes + buffer.size()};
+  // What a mapping has needs no device.
+  const std::optional<Range> front = mapped(Intersection(range, {0, file.inode.size_bytes}));
+  if (front && front->begin == range.begin) {
+    CO_TRY(file.mapping->Load(front->begin, place(*front)));
+    range.begin = front->end;
   }
+  CO_TRY_ASSIGN(const uint64_t end, co_await ReadPages(file, range, copy));
+  CO_TRY(loaded);
   co_return end - offset_bytes;
+}
+
+void CachedReads::DropClean(const File& file, uint32_t first, uint32_t end) {
+  for (const FrameId frame : parts_.cache.FramesOf(file.number, first, end)) {
+    if (parts_.cache.state(frame) == State::kClean) parts_.cache.Drop(frame);
+  }
 }
 
 Status CachedReads::Advise(File& file, Range range, int advice) {
@@ -167,9 +185,7 @@ Status CachedReads::Advise(File& file, Range range, int advice) {
     case POSIX_FADV_DONTNEED: {
       const uint32_t first = DivideUp(range.begin, kPageBytes);
       const uint32_t end = range.end >= file.inode.size_bytes ? UINT32_MAX : range.end / kPageBytes;
-      for (const FrameId frame : parts_.cache.FramesOf(file.number, first, end)) {
-        if (parts_.cache.state(frame) == State::kClean) parts_.cache.Drop(frame);
-      }
+      DropClean(file, first, end);
       parts_.write_back.Start(file);
       return {};
     }

@@ -45,6 +45,8 @@ class CachedReads {
   uint32_t StartFills(File& file, uint64_t first, uint64_t end, TaskGroup& group);
   // One step towards having a valid page in the cache; look again afterwards. Hold the chain.
   Task<Status> FetchPage(File& file, uint32_t page);
+  // Takes the clean ones of the pages [first, end) out of the cache.
+  void DropClean(const File& file, uint32_t first, uint32_t end);
   // posix_fadvise().
   Status Advise(File& file, Range range, int advice);
 

@@ -14,7 +14,7 @@ using State = PageCache::State;
 
 // Why a write cannot be done now.
 struct CachedWrites::Obstacle {
-  enum Kind : uint8_t { kNone, kTooLarge, kTransfer, kMissingPage, kNoRoom, kNoSpace };
+  enum Kind : uint8_t { kNone, kTooLarge, kTransfer, kMissingPage, kNoRoom, kNoSpace, kNoMemory };
 
   Kind kind = kNone;
   // The one that is missing, or those that lack space.
@@ -96,6 +96,31 @@ CachedWrites::Obstacle CachedWrites::FindObstacle(const File& file, const Pieces
   return obstacle;
 }
 
+// The memory that a write would add to the parts of a mapping that are filled whole.
+uint64_t CachedWrites::MappedGrowth(const File& file, Range range) {
+  uint64_t bytes = 0;
+  for (const Range& part : file.mapping->present().Within(range)) {
+    for (uint64_t page = part.begin / kPageBytes; page * kPageBytes < part.end; ++page) {
+      const FrameId frame = parts_.cache.Find(file.number, page);
+      const bool has_data = parts_.layouts[file.number].IsValid(page) ||
+                            (frame != 0 && parts_.cache.state(frame) != State::kClean);
+      if (!has_data) bytes += kPageBytes;
+    }
+  }
+  return bytes;
+}
+
+void CachedWrites::PassToMapping(File& file, const Write& write) {
+  const Range range{write.offset_bytes, write.offset_bytes + write.bytes.size()};
+  Status passed = range.end > file.inode.size_bytes ? file.mapping->Resize(range.end) : Status();
+  if (write.source == Write::Source::kCallThatStored) {
+    file.mapping->NoteStored(range);
+  } else if (passed.ok()) {
+    passed = file.mapping->Store(range.begin, write.bytes);
+  }
+  if (!passed.ok()) parts_.errors.Latch(file, passed);
+}
+
 CachedWrites::Obstacle CachedWrites::Attempt(File& file, Write& write) {
   const uint64_t size_bytes = file.inode.size_bytes;
   const uint64_t offset = write.offset_bytes == Write::kAppend ? size_bytes : write.offset_bytes;
@@ -106,6 +131,10 @@ CachedWrites::Obstacle CachedWrites::Attempt(File& file, Write& write) {
   if (const Obstacle found = FindObstacle(file, pieces); found.kind != Obstacle::kNone) {
     return found;
   }
+  const bool passes_on = file.mapping && write.source != Write::Source::kMapping;
+  const uint64_t growth_bytes =
+      passes_on && file.mapping->whole() ? MappedGrowth(file, {offset, end}) : 0;
+  if (growth_bytes > file.mapping.claimed_bytes_) return {Obstacle::kNoMemory};
   const uint32_t first_page = offset / kPageBytes;
   const uint32_t end_page = DivideUp(end, kPageBytes);
   if (!write.bytes.empty() && !parts_.placement.TryBack(file, first_page, end_page, write.claim)) {
@@ -121,11 +150,8 @@ CachedWrites::Obstacle CachedWrites::Attempt(File& file, Write& write) {
   });
 
   write.offset_bytes = offset;
-  if (file.mapping && !write.from_mapping) {
-    Status mirrored = end > size_bytes ? file.mapping->Resize(end) : Status();
-    if (mirrored.ok()) mirrored = file.mapping->Store(offset, write.bytes);
-    if (!mirrored.ok()) parts_.errors.Latch(file, mirrored);
-  }
+  file.mapping.claimed_bytes_ -= growth_bytes;
+  if (passes_on) PassToMapping(file, write);
   NoteModified(file, end, write.time_ns);
   return {};
 }
@@ -135,13 +161,14 @@ bool CachedWrites::TryOverwriteDirty(File& file, Write& write) {
   const uint64_t size_bytes = file.inode.size_bytes;
   const uint64_t offset = write.offset_bytes == Write::kAppend ? size_bytes : write.offset_bytes;
   const size_t within = offset % kPageBytes;
-  if (offset > size_bytes || within + write.bytes.size() > kPageBytes || file.mapping) return false;
+  if (offset > size_bytes || within + write.bytes.size() > kPageBytes) return false;
   const uint32_t page = offset / kPageBytes;
   const FrameId frame = parts_.cache.Find(file.number, page);
   if (frame == 0 || parts_.cache.state(frame) != State::kDirty) return false;
   parts_.cache.Store(frame, within, write.bytes);
   parts_.dirty.NoteChanged(file, frame, page, within, write.bytes.size());
   write.offset_bytes = offset;
+  if (file.mapping) PassToMapping(file, write);
   NoteModified(file, offset + write.bytes.size(), write.time_ns);
   return true;
 }
@@ -218,6 +245,10 @@ Task<Status> CachedWrites::WriteInTurn(File& file, Write& write) {
       co_await file.gate.AwaitAnyEnd();
     } else if (obstacle.kind == Obstacle::kNoSpace) {
       CO_TRY(co_await parts_.placement.Back(file, obstacle.page, obstacle.end_page, write.claim));
+    } else if (obstacle.kind == Obstacle::kNoMemory) {
+      CO_TRY(co_await parts_.mapped_memory.Ask(
+          [](MappedMemory& memory) { return memory.Claim(shm::kMaxWriteBytes); }));
+      file.mapping.claimed_bytes_ += shm::kMaxWriteBytes;
     } else if (obstacle.kind == Obstacle::kNoRoom) {
       CO_TRY(co_await parts_.write_back.WaitForRoom());
     } else {

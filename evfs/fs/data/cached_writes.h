@@ -9,6 +9,7 @@
 #include "evfs/fs/data/file.h"
 #include "evfs/fs/data/write_back.h"
 #include "evfs/fs/data/write_errors.h"
+#include "evfs/fs/maps/mapped_memory.h"
 #include "evfs/fs/space/layouts.h"
 #include "evfs/fs/space/placement.h"
 #include "evfs/shm/view.h"
@@ -25,8 +26,9 @@ struct Write {
   // Or kKeepTimes.
   int64_t time_ns = 0;
   Space::Claim claim = Space::Claim::kNew;
-  // The bytes come from the file's mapping, so they are not passed on to it.
-  bool from_mapping = false;
+  // With all but the first, the file's mapping has the bytes already.
+  enum class Source : uint8_t { kCall, kCallThatStored, kMapping };
+  Source source = Source::kCall;
 };
 
 // Writes to files through the cache. Success means cached, with space set aside; not durable.
@@ -44,6 +46,7 @@ class CachedWrites {
     Placement& placement;
     WriteBack& write_back;
     CachedReads& reads;
+    OnFirstPoller<MappedMemory> mapped_memory;
   };
 
   explicit CachedWrites(const Parts& parts) : parts_(parts) {}
@@ -67,6 +70,8 @@ class CachedWrites {
 
   void Put(File& file, uint32_t page, size_t within, std::span<const std::byte> bytes);
   Obstacle FindObstacle(const File& file, const Pieces& pieces);
+  uint64_t MappedGrowth(const File& file, Range range);
+  void PassToMapping(File& file, const Write& write);
   Obstacle Attempt(File& file, Write& write);
   bool TryOverwriteDirty(File& file, Write& write);
   void Prefetch(File& file, const Write& write);

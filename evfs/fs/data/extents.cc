@@ -141,7 +141,7 @@ Task<Status> Allocate(Shard& shard, File& file, uint32_t mode, Range range, int6
 Task<Result<uint64_t>> Seek(Shard& shard, File& file, uint64_t offset_bytes, int whence) {
   if (whence != SEEK_DATA && whence != SEEK_HOLE) co_return Status(EINVAL);
   co_await file.chain.Drain();
-  if (file.mapping) CO_TRY(co_await shard.mappings.Scan(file));
+  if (file.mapping) CO_TRY(co_await shard.stores.Scan(file));
   const uint64_t size_bytes = file.inode.size_bytes;
   if (offset_bytes >= size_bytes) co_return Status(ENXIO);
   uint64_t page = offset_bytes / kPageBytes;

@@ -83,6 +83,17 @@ class FileDoomed {
 // Leads to the file's Mapping, if it has one.
 class FileMapping {
  public:
+  // Keeps it from being dropped, for one who suspends and does not hold the chain.
+  class [[nodiscard]] Use {
+   public:
+    explicit Use(FileMapping& mapping) : mapping_(mapping) { ++mapping.users_; }
+    Use(const Use&) = delete;
+    ~Use() { --mapping_.users_; }
+
+   private:
+    FileMapping& mapping_;
+  };
+
   explicit operator bool() const { return memfd_ != nullptr; }
   Mapping* operator->() const { return memfd_.get(); }
   Mapping& operator*() const { return *memfd_; }
@@ -91,10 +102,21 @@ class FileMapping {
   friend class Mappings;
   std::unique_ptr<Mapping> memfd_;
   Mutex lock_;
+  uint32_t users_ = 0;
   // Some program had or wanted a mapping when they were last reviewed, or since.
   bool wanted_ = false;
+  uint32_t idle_reviews_ = 0;
+
+  friend class MappedStores;
   // Its lane's count of unmaps when the last whole scan began.
   uint32_t unmaps_seen_ = 0;
+
+  friend class Pager;
+  Range last_fault_;
+
+  friend class CachedWrites;
+  // What writes may still add to the parts that are filled whole, without asking.
+  uint64_t claimed_bytes_ = 0;
 };
 
 // Locks are taken in this order: the mapping's, `chain`, the Reclaimer's, `flush`. Nobody waits for
@@ -108,6 +130,21 @@ class File {
   bool in_use() const { return users_ != 0; }
   // Gives how often this has been called since the file was last asked for.
   uint32_t CountIdleTick() { return ++idle_ticks_; }
+
+  // Brings the inode's flags in line with `mapping`.
+  void ShowMapping() {
+    uint32_t flags =
+        inode.flags & ~(shm::kInodeMapped | shm::kInodeMappedWritable | shm::kInodeMappedWhole);
+    if (mapping) {
+      // A scan that holds the chain may be at the last suspects.
+      const bool scanning = !chain.idle() && (inode.flags & shm::kInodeMappedWritable) != 0;
+      flags |= shm::kInodeMapped | (mapping->whole() ? shm::kInodeMappedWhole : 0) |
+               (mapping->stores().any() || scanning ? shm::kInodeMappedWritable : 0);
+    }
+    if (flags == inode.flags) return;
+    const shm::Version::Change change(inode.content_version);
+    inode.flags = flags;
+  }
 
   const uint32_t number;
   shm::Inode& inode;

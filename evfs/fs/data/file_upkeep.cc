@@ -37,6 +37,7 @@ void FileUpkeep::Tick(int64_t now_ns) {
     const bool scan = now_ns >= next_scan_ns_;
     if (scan) next_scan_ns_ = now_ns + kScanIntervalNs;
     parts_.mappings.Review(scan, parts_.background);
+    parts_.pager.Review();
     RetireIdleFiles();
     parts_.quota.Tick();
     parts_.journal.Tick();
@@ -47,6 +48,7 @@ void FileUpkeep::Tick(int64_t now_ns) {
     parts_.reclaimer.TellLater([](Reclaimer& reclaimer) { reclaimer.ReapOrphans(); });
   }
   parts_.reaper.Tick();
+  parts_.pager.Tick();
   parts_.trade.Tick();
   parts_.write_back.Pump();
 }

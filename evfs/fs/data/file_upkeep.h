@@ -3,8 +3,9 @@
 #include <cstdint>
 
 #include "evfs/cache/frame_trade.h"
-#include "evfs/fs/data/mappings.h"
 #include "evfs/fs/data/reaper.h"
+#include "evfs/fs/maps/mappings.h"
+#include "evfs/fs/maps/pager.h"
 #include "evfs/fs/upkeep_timer.h"
 
 namespace evfs::fs {
@@ -23,6 +24,7 @@ class FileUpkeep {
     Quota& quota;
     Placement& placement;
     WriteBack& write_back;
+    Pager& pager;
     Mappings& mappings;
     Reaper& reaper;
     OnFirstPoller<Reclaimer> reclaimer;

@@ -10,6 +10,7 @@ bool Reaper::TryFree(shm::NodeId node) {
       if (!std::exchange(file->doomed.doomed_, true)) parts_.cache.room().WakeAll();
       return false;
     }
+    if (file->mapping) file->mapping->Discard();
     parts_.files.Erase(*file);
   }
   parts_.view.inode(node.inode).flags = shm::kInodeGone;

@@ -21,7 +21,7 @@ bool OnlyOverwritesOneRun(Shard& shard, const File& file) {
 
 Task<Status> WriteFileBack(Shard& shard, FileUse file) {
   co_await file->chain.Drain();
-  const Status scanned = co_await shard.mappings.Scan(*file);
+  const Status scanned = co_await shard.stores.Scan(*file);
   const Mutex::Guard held = co_await file->flush.Lock();
   CO_TRY(co_await shard.write_back.Run(*file));
   co_return scanned;
@@ -29,9 +29,9 @@ Task<Status> WriteFileBack(Shard& shard, FileUse file) {
 
 }  // namespace
 
-Task<Status> Persist(Shard& shard, File& file, SyncScope scope) {
+Task<Status> Persist(Shard& shard, File& file, SyncScope scope, Range stores) {
   co_await file.chain.Drain();
-  if (file.mapping) CO_TRY(co_await shard.mappings.Scan(file));
+  if (file.mapping) CO_TRY(co_await shard.stores.Scan(file, stores));
   const Mutex::Guard held = co_await file.flush.Lock();
   if (const bool overwrites = OnlyOverwritesOneRun(shard, file);
       overwrites || !shard.dirty.FitsInJournal(file)) {
@@ -61,12 +61,12 @@ Task<Status> AwaitChanges(Shard& shard, shm::NodeId node) {
   if (active == nullptr) co_return Status();
   const FileUse file(*active);
   co_await file->chain.Drain();
-  co_return co_await shard.mappings.Scan(*file);
+  co_return co_await shard.stores.Scan(*file);
 }
 
-Task<Status> SyncFile(Shard& shard, File& file, SyncScope scope) {
+Task<Status> SyncFile(Shard& shard, File& file, SyncScope scope, Range stores) {
   shard.journal.NoteSynced(file);
-  Status status = co_await Persist(shard, file, scope);
+  Status status = co_await Persist(shard, file, scope, stores);
   if (status.ok()) status = co_await shard.journal.Commit();
   Status latched = WriteErrors::Take(file);
   co_return status.ok() ? latched : status;

@@ -11,10 +11,10 @@ enum class SyncScope : uint8_t { kData, kDataAndTimes };
 
 // Once this succeeds, the next commit makes durable all that had been written to the file. A record
 // that must not outrun that data needs Journal::NoteDataExposed() as well.
-Task<Status> Persist(Shard& shard, File& file, SyncScope scope);
+Task<Status> Persist(Shard& shard, File& file, SyncScope scope, Range stores = kEverything);
 
 // fsync() and fdatasync(). They report a latched failure, once.
-Task<Status> SyncFile(Shard& shard, File& file, SyncScope scope);
+Task<Status> SyncFile(Shard& shard, File& file, SyncScope scope, Range stores = kEverything);
 
 // sync_file_range(), for the whole file. As on Linux, it makes nothing durable.
 Task<Status> SyncRange(Shard& shard, File& file, uint32_t flags);

@@ -4,6 +4,7 @@
 
 #include "evfs/client/data/storage.h"
 #include "evfs/posix/calls/calls.h"
+#include "evfs/posix/maps/mappings.h"
 
 namespace evfs::posix {
 namespace {
@@ -68,11 +69,14 @@ Result<bool> AioContext::StartDirect(File& file, const iocb& routed) {
       (file.flags() & (O_DIRECT | O_APPEND)) != O_DIRECT || file.set_id() ||
       routed.aio_rw_flags != 0 || (routed.aio_flags & IOCB_FLAG_RESFD) != 0 ||
       buffer.iov_len == 0 || buffer.iov_len > shm::kMaxTransferBytes ||
-      offset_bytes + buffer.iov_len > limit || !CheckBuffer(buffer.iov_base).ok() ||
+      offset_bytes + buffer.iov_len > limit || !Readable(buffer.iov_base) ||
       !client::AlignedForDirect({&buffer, buffer.iov_len}, offset_bytes)) {
     return false;
   }
-  if (!writes && device_reads_.Start(id_, file, routed)) return true;
+  if (!writes && !mappings.AnyPaged(buffer.iov_base, buffer.iov_len) &&
+      device_reads_.Start(id_, file, routed)) {
+    return true;
+  }
   while (true) {
     const auto started =
         queue_.Start({&file,

@@ -43,6 +43,7 @@ Outcome ChangeOwner(RoutedSyscall& routed, uid_t uid, gid_t gid, int flags) {
 }
 
 Outcome ChangeTimes(RoutedSyscall& routed, const timespec* times, int flags) {
+  if (times != nullptr) TRY(CheckInput(times, 2 * sizeof(*times)));
   if (times != nullptr && times[0].tv_nsec == UTIME_OMIT && times[1].tv_nsec == UTIME_OMIT)
     return 0;
   if (routed.path.text() == nullptr && routed.path.dirfd() != AT_FDCWD) {
@@ -57,6 +58,7 @@ Outcome ChangeTimes(RoutedSyscall& routed, const timespec* times, int flags) {
 
 Outcome ChangeMicrosecondTimes(RoutedSyscall& routed, const timeval* times) {
   if (times == nullptr) return ChangeTimes(routed, nullptr, 0);
+  TRY(CheckInput(times, 2 * sizeof(*times)));
   std::array<timespec, 2> exact{};
   for (size_t i = 0; i < exact.size(); ++i) {
     if (times[i].tv_usec < 0 || times[i].tv_usec >= kSecondNs / kMicrosecondNs)
@@ -68,6 +70,7 @@ Outcome ChangeMicrosecondTimes(RoutedSyscall& routed, const timeval* times) {
 
 Outcome ChangeSecondTimes(RoutedSyscall& routed, const utimbuf* times) {
   if (times == nullptr) return ChangeTimes(routed, nullptr, 0);
+  TRY(CheckInput(times));
   const timespec exact[] = {{times->actime, 0}, {times->modtime, 0}};
   return ChangeTimes(routed, exact, 0);
 }
@@ -88,7 +91,7 @@ Outcome GetXattr(RoutedSyscall& routed) {
   TRY(FindTarget(routed, kFlags, path_end));
   char* value = routed[2];
   const size_t bytes = routed[3];
-  TRY(CheckBuffer(value, bytes));
+  TRY(CheckOutput(value, std::min<size_t>(bytes, XATTR_SIZE_MAX)));
   return client::GetXattr(*path_end.attachment, path_end.target, Caller::Current(), name,
                           {value, bytes});
 }
@@ -101,7 +104,7 @@ Outcome SetXattr(RoutedSyscall& routed) {
   const char* value = routed[2];
   const size_t bytes = routed[3];
   if (bytes > XATTR_SIZE_MAX) return Status(E2BIG);
-  TRY(CheckBuffer(value, bytes));
+  TRY(CheckInput(value, bytes));
   PathEnd path_end;
   TRY(FindTarget(routed, kFlags, path_end));
   return Done(client::SetXattr(*path_end.attachment, path_end.target, Caller::Current(), name,
@@ -114,7 +117,7 @@ Outcome ListXattrs(RoutedSyscall& routed) {
   TRY(FindTarget(routed, kFlags, path_end));
   char* list = routed[1];
   const size_t bytes = routed[2];
-  TRY(CheckBuffer(list, bytes));
+  TRY(CheckOutput(list, std::min<size_t>(bytes, XATTR_LIST_MAX)));
   return client::ListXattrs(*path_end.attachment, path_end.target, Caller::Current(),
                             {list, bytes});
 }

@@ -39,9 +39,19 @@ Outcome WriteVector(File& file, const iovec* pieces, long count, int64_t offset_
 // EFBIG and SIGXFSZ if RLIMIT_FSIZE forbids a file to grow to this size.
 Status CheckGrowth(uint64_t old_bytes, uint64_t new_bytes);
 
-// Catches the null pointer and its neighbours. Other bad pointers fault, as they would in libc.
-inline Status CheckBuffer(const void* buffer, size_t bytes = 1) {
-  return bytes != 0 && reinterpret_cast<uintptr_t>(buffer) < kPageBytes ? Status(EFAULT) : Status();
+// For a call on the pages that its first two arguments name.
+Verdict ScreenMapped(const Route& route, Syscall& call);
+// The rest of an mlock() that the kernel has allowed.
+Status LockPages(uintptr_t start, size_t bytes, bool on_fault);
+
+// EFAULT unless the memory can be read; or written, which may change it.
+template <typename T>
+Status CheckInput(const T* start, size_t bytes = sizeof(T)) {
+  return Status(shm::Probe(start, bytes, shm::Access::kRead) ? 0 : EFAULT);
+}
+template <typename T>
+Status CheckOutput(T* start, size_t bytes = sizeof(T)) {
+  return Status(shm::Probe(start, bytes, shm::Access::kWrite) ? 0 : EFAULT);
 }
 
 }  // namespace evfs::posix

@@ -20,11 +20,10 @@ constexpr int kNoAppend = 0x20;
 
 Result<Buffers> Measure(const iovec* pieces, long count) {
   if (count < 0 || count > IOV_MAX) return Status(EINVAL);
-  TRY(CheckBuffer(pieces, count));
+  TRY(CheckInput(pieces, count * sizeof(iovec)));
   size_t total = 0;
   for (const iovec& piece : std::span(pieces, count)) {
     if (piece.iov_len > SSIZE_MAX) return Status(EINVAL);
-    TRY(CheckBuffer(piece.iov_base, piece.iov_len));
     total = std::min(total + piece.iov_len, client::kMaxIoBytes);
   }
   return Buffers{pieces, total};
@@ -166,14 +165,12 @@ Status CheckGrowth(uint64_t old_bytes, uint64_t new_bytes) {
 }
 
 Outcome Read(File& file, void* buffer, size_t bytes, int64_t offset_bytes) {
-  TRY(CheckBuffer(buffer, bytes));
   const iovec piece = {buffer, bytes};
   return client::Read(file, {&piece, std::min(bytes, client::kMaxIoBytes)}, offset_bytes,
                       file.flags());
 }
 
 Outcome Write(File& file, const void* buffer, size_t bytes, int64_t offset_bytes) {
-  TRY(CheckBuffer(buffer, bytes));
   const iovec piece = {const_cast<void*>(buffer), bytes};
   return WriteBuffers(file, {&piece, std::min(bytes, client::kMaxIoBytes)}, offset_bytes,
                       file.flags());

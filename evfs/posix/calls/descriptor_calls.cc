@@ -10,6 +10,7 @@
 #include "evfs/client/data/locks.h"
 #include "evfs/client/names/names.h"
 #include "evfs/posix/calls/calls.h"
+#include "evfs/posix/maps/maps_file.h"
 #include "evfs/posix/process/stand_ins.h"
 
 namespace evfs::posix {
@@ -26,7 +27,7 @@ Verdict ScreenOpen(const Route& route, Syscall& call) {
 
 Outcome OpenHow(Path& path, const open_how* how, size_t bytes) {
   if (bytes < sizeof(open_how)) return Status(EINVAL);
-  TRY(CheckBuffer(how));
+  TRY(CheckInput(how));
   if (how->resolve == 0) return Open(path, static_cast<int>(how->flags), how->mode);
   // The kernel must be the one to apply such limits. Programs fall back on openat() after ENOSYS.
   PathEnd path_end;
@@ -80,7 +81,7 @@ Outcome CloseRange(uint32_t first, uint32_t last, uint32_t flags) {
 
 Outcome Lock(File& file, LockKind kind, const struct flock* range, bool wait) {
   if (file.path_only()) return Status(EBADF);
-  TRY(CheckBuffer(range));
+  TRY(CheckInput(range));
   if (!wait) return Done(client::Lock(file, kind, *range, 0));
   // A wait for a record lock is a cancellation point, so a thread comes up now and then to look.
   constexpr int64_t kCancelCheckNs = 370 * kMillisecondNs;
@@ -93,7 +94,7 @@ Outcome Lock(File& file, LockKind kind, const struct flock* range, bool wait) {
 }
 
 Outcome TestLock(File& file, LockKind kind, struct flock* range) {
-  TRY(CheckBuffer(range));
+  TRY(CheckOutput(range));
   return Done(client::TestLock(file, kind, *range));
 }
 
@@ -149,11 +150,11 @@ Outcome ControlDevice(File& file, int fd, uint32_t command, int* value) {
     case FIONCLEX:
       return TryKernel(SYS_fcntl, fd, F_SETFD, command == FIOCLEX ? FD_CLOEXEC : 0);
     case FIONBIO:
-      TRY(CheckBuffer(value));
+      TRY(CheckInput(value));
       return SetFlags(file, *value != 0 ? file.flags() | O_NONBLOCK : file.flags() & ~O_NONBLOCK);
     case FIONREAD: {
       if (!file.regular()) return Status(ENOTTY);
-      TRY(CheckBuffer(value));
+      TRY(CheckOutput(value));
       TRY_ASSIGN(const uint64_t size_bytes, client::SizeOf(file));
       TRY_ASSIGN(const long offset_bytes, client::Seek(file, 0, SEEK_CUR));
       *value = static_cast<int>(size_bytes - offset_bytes);
@@ -206,7 +207,9 @@ Outcome Open(Path& path, int flags, mode_t mode) {
   Process& process = *Process::current;
   while (true) {
     PathEnd path_end;
-    TRY(path.Find(client::EndingForOpen(flags), path_end));
+    const Status found = path.Find(client::EndingForOpen(flags), path_end);
+    if (found.code() == kOutside && !path.entered()) return OpenMapsFile(path.text(), flags);
+    TRY(found);
     if (path_end.error != 0 && (flags & O_CREAT) == 0) return Status(path_end.error);
     if (path_end.error == 0 && S_ISFIFO(path_end.target.mode) && (flags & O_PATH) == 0) {
       TRY(client::MayOpen(path_end, Caller::Current(), flags));

@@ -71,13 +71,13 @@ Outcome GetDirectory(char* buffer, size_t bytes) {
   const size_t needed = cursor.rest().size() + 1;
   if (needed > PATH_MAX) return Status(ENAMETOOLONG);
   if (needed > bytes) return Status(ERANGE);
-  TRY(CheckBuffer(buffer));
+  TRY(CheckOutput(buffer, needed));
   std::memcpy(buffer, cursor.rest().data(), needed);
   return static_cast<long>(needed);
 }
 
 Outcome List(File& file, std::byte* records, uint32_t bytes) {
-  TRY(CheckBuffer(records, bytes));
+  TRY(CheckOutput(records, std::min<size_t>(bytes, shm::kMaxTransferBytes)));
   return client::List(file, {records, bytes});
 }
 

@@ -9,7 +9,8 @@
 #include "evfs/client/runtime/exclusive.h"
 #include "evfs/posix/calls/aio_calls.h"
 #include "evfs/posix/calls/route.h"
-#include "evfs/posix/process/mappings.h"
+#include "evfs/posix/maps/fault_signals.h"
+#include "evfs/posix/maps/paging.h"
 
 namespace evfs::posix {
 namespace {
@@ -98,7 +99,7 @@ void RecountFiles(Attachment& attachment, shm::SessionMemory& session) {
   });
   // These two change only under Exclusive, so they cannot be late.
   if (File* directory = process.directory) late(*directory);
-  (void)mappings.ForEachIn(0, SIZE_MAX, [&](Mapping& mapping, uint64_t, size_t) {
+  (void)mappings.ForEachIn(0, SIZE_MAX, [&](const Mapping& mapping) {
     late(*mapping.file);
     return Status();
   });
@@ -124,6 +125,7 @@ void BecomeForkChild(Fork& fork) {
       volume.set_current(nullptr);
     }
   }
+  InheritMappings();
 }
 
 Outcome BeginVfork() {
@@ -147,6 +149,7 @@ Outcome BeginVfork() {
   child->max_file_bytes = parent.max_file_bytes;
   child->placeholder = parent.placeholder;
   child->stand_ins = parent.stand_ins;
+  child->signals = parent.signals;
   child->parent = &parent;
   child->exec_memory = &child->memory;
   child->own = *OwnDescriptors::current;
@@ -191,6 +194,8 @@ Routes ForkRoutes() { return kRoutes; }
 
 extern "C" [[gnu::used]] Verdict FinishSyscall(Syscall* call) {
   const bool in_child = call->result == 0;
+  // clone3() may have cleared the handlers.
+  if (in_child && mappings.any_paged()) CatchFaults();
   if (fork_under_way != nullptr) {
     if (in_child) BecomeForkChild(*fork_under_way);
     EndFork();

@@ -73,6 +73,7 @@ Outcome Link(Path& from_path, Path& to_path, int flags) {
 }
 
 Outcome CopyOut(std::string_view text, std::span<char> out) {
+  TRY(CheckOutput(out.data(), std::min(text.size(), out.size())));
   return static_cast<long>(text.copy(out.data(), out.size()));
 }
 
@@ -90,7 +91,6 @@ Outcome ReadFileLink(const File& file, std::span<char> out) {
 
 Outcome ReadLink(Path& path, char* buffer, int bytes) {
   if (bytes <= 0) return Status(EINVAL);
-  TRY(CheckBuffer(buffer));
   const std::span out(buffer, bytes);
   PathEnd path_end;
   const Status found = path.FindExisting(AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH, path_end);
@@ -102,6 +102,7 @@ Outcome ReadLink(Path& path, char* buffer, int bytes) {
   }
   TRY(found);
   if (!S_ISLNK(path_end.target.mode)) return Status(path.empty() ? ENOENT : EINVAL);
+  TRY(CheckOutput(buffer, std::min<uint64_t>(bytes, path_end.target.size_bytes)));
   size_t length = 0;
   TRY(path_end.attachment->OwnText(path_end.target.node, out, length));
   return static_cast<long>(std::min(length, out.size()));

@@ -114,6 +114,8 @@ Routes MappingRoutes();
 Routes NameRoutes();
 Routes PollRoutes();
 Routes RefusedRoutes();
+Routes ResidencyRoutes();
+Routes SignalRoutes();
 Routes SocketRoutes();
 Routes StatusRoutes();
 Routes TransferRoutes();

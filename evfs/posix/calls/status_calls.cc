@@ -40,7 +40,7 @@ Outcome StatExtended(Path& path, int flags, uint32_t mask, struct statx* out) {
   }
   PathEnd path_end;
   TRY(FindForStat(path, flags, path_end));
-  TRY(CheckBuffer(out));
+  TRY(CheckOutput(out));
   const shm::Attributes& node = path_end.target;
   struct stat basic = {};
   client::FillStat(*path_end.attachment, node, basic);
@@ -71,7 +71,7 @@ Outcome StatExtended(Path& path, int flags, uint32_t mask, struct statx* out) {
 }
 
 Outcome StatVolume(Attachment& attachment, struct statfs* out) {
-  TRY(CheckBuffer(out));
+  TRY(CheckOutput(out));
   return Done(client::StatVolume(attachment, *out));
 }
 
@@ -115,14 +115,14 @@ Routes StatusRoutes() { return kRoutes; }
 Outcome Stat(Path& path, struct stat* out, int flags) {
   PathEnd path_end;
   TRY(FindForStat(path, flags, path_end));
-  TRY(CheckBuffer(out));
+  TRY(CheckOutput(out));
   client::FillStat(*path_end.attachment, path_end.target, *out);
   return 0;
 }
 
 Outcome StatFile(File& file, struct stat* out) {
   TRY(file.attachment().CheckAlive());
-  TRY(CheckBuffer(out));
+  TRY(CheckOutput(out));
   shm::Attributes attributes;
   TRY(file.attachment().ReadCurrentAttributes(file.node(), attributes));
   client::FillStat(file.attachment(), attributes, *out);

@@ -13,6 +13,7 @@ constexpr size_t kBufferBytes = 128 * kKiB;
 // One side of a transfer: a file of a mount, or a descriptor of the kernel's.
 struct End {
   static Result<End> Of(int fd, int64_t* offset) {
+    if (offset != nullptr) TRY(CheckOutput(offset));
     End end = {.fd = fd, .offset = offset};
     TRY_ASSIGN(end.file, UsableFile(fd));
     struct stat info = {};

@@ -5,6 +5,7 @@
 #include "evfs/client/names/names.h"
 #include "evfs/posix/calls/calls.h"
 #include "evfs/posix/exec/hand_over.h"
+#include "evfs/posix/maps/fault_signals.h"
 #include "evfs/posix/process/environment.h"
 
 namespace evfs::posix {
@@ -170,6 +171,7 @@ Status Exec::Run() {
       HandOverNeeded(variables_)) {
     TRY_ASSIGN(variables_, bequest.Prepare(variables_, executable_.view(), farm_, room_));
   }
+  const ProgramsSignals signals;
   if (dirfd_ == AT_FDCWD && flags_ == 0) {
     return TryKernel(SYS_execve, path_, arguments_, variables_).status();
   }
@@ -196,7 +198,9 @@ Verdict ScreenExec(const Route& route, Syscall& call) {
     if (volume.current() != nullptr) return Verdict::kServe;
   }
   char** variables = call.Arg<char**>(route.path.text + 2);
-  if (LooksForLibrariesInside(variables) || IsCleared(variables)) return Verdict::kServe;
+  if (LooksForLibrariesInside(variables) || IsCleared(variables) || ProgramsSignals::Differ()) {
+    return Verdict::kServe;
+  }
   return Process::current->uses_mounts() ? Verdict::kServe : ScreenPaths(route, call);
 }
 

@@ -4,6 +4,8 @@
 #include <sys/single_threaded.h>
 
 #include "evfs/posix/calls/route.h"
+#include "evfs/posix/maps/kernel_buffers.h"
+#include "evfs/posix/maps/mappings.h"
 
 namespace evfs::posix {
 namespace {
@@ -82,6 +84,41 @@ Outcome Serve(RoutedSyscall& routed) {
   return routed.route.serve(routed);
 }
 
+Verdict Screen(Syscall& call) {
+  const Route* route = RouteOf(call.number);
+  return route != nullptr ? route->screen(*route, call) : Verdict::kPass;
+}
+
+[[gnu::always_inline]] inline Verdict ServeScreened(Syscall* call) {
+  const Route& route = *routes[call->number];
+  RoutedSyscall routed = {
+      .route = route,
+      .call = *call,
+      .path = {DirfdOf(*call, route.path), TextOf(*call, route.path)},
+      .second_path = {DirfdOf(*call, route.second_path), TextOf(*call, route.second_path)}};
+  const Outcome outcome = Serve(routed);
+  if (outcome.code() == kWatch) return Verdict::kWatch;
+  if (!outcome.ok() && KernelsFailureStands(routed)) return Verdict::kDone;
+  if (outcome.code() != kOutside) {
+    call->result = outcome.ok() ? *outcome : -outcome.code();
+  } else if (const std::array<long, 6> args = KernelArguments(routed); args != call->args) {
+    call->result = EnterInPlaceOf(*call, args);
+  } else if (call->result >= 0) {
+    return Verdict::kPass;
+  }
+  return Verdict::kDone;
+}
+
+// In Syscall::result, for a call that has not been screened.
+constexpr long kNeedsPages = LONG_MAX;
+
+long RunUnscreened(Syscall& call) {
+  call.result = 0;
+  Verdict verdict = Screen(call);
+  if (verdict == Verdict::kServe) verdict = ServeScreened(&call);
+  return verdict == Verdict::kDone ? call.result : EnterInPlaceOf(call, call.args);
+}
+
 }  // namespace
 
 Outcome RoutedSyscall::RunInKernel() const {
@@ -112,34 +149,30 @@ const char* StartDispatching() {
   for (const Routes some :
        {AioRoutes(), AttributeRoutes(), DataRoutes(), DescriptorRoutes(), DirectoryRoutes(),
         ExecRoutes(), ForkRoutes(), IdentityRoutes(), MappingRoutes(), NameRoutes(), PollRoutes(),
-        RefusedRoutes(), SocketRoutes(), StatusRoutes(), TransferRoutes()}) {
+        RefusedRoutes(), ResidencyRoutes(), SignalRoutes(), SocketRoutes(), StatusRoutes(),
+        TransferRoutes()}) {
     for (const Route& route : some) routes[route.number] = &route;
   }
-  return InterceptSystemCalls([](long number) { return RouteOf(number) != nullptr; });
+  return InterceptSystemCalls([](long number) {
+    return RouteOf(number) != nullptr ? Wanted::kAlways
+           : MayTakeBuffers(number)   ? Wanted::kIfPossible
+                                      : Wanted::kNever;
+  });
 }
 
 extern "C" [[gnu::used]] Verdict ScreenSyscall(Syscall* call) {
-  const Route* route = RouteOf(call->number);
-  return route != nullptr ? route->screen(*route, *call) : Verdict::kPass;
+  if (!mappings.any_paged() || !NeedsPages(*call)) [[likely]] {
+    return Screen(*call);
+  }
+  call->result = kNeedsPages;
+  return Verdict::kServe;
 }
 
 extern "C" [[gnu::used]] Verdict ServeSyscall(Syscall* call) {
-  const Route& route = *routes[call->number];
-  RoutedSyscall routed = {
-      .route = route,
-      .call = *call,
-      .path = {DirfdOf(*call, route.path), TextOf(*call, route.path)},
-      .second_path = {DirfdOf(*call, route.second_path), TextOf(*call, route.second_path)}};
-  const Outcome outcome = Serve(routed);
-  if (outcome.code() == kWatch) return Verdict::kWatch;
-  if (!outcome.ok() && KernelsFailureStands(routed)) return Verdict::kDone;
-  if (outcome.code() != kOutside) {
-    call->result = outcome.ok() ? *outcome : -outcome.code();
-  } else if (const std::array<long, 6> args = KernelArguments(routed); args != call->args) {
-    call->result = EnterInPlaceOf(*call, args);
-  } else if (call->result >= 0) {
-    return Verdict::kPass;
+  if (call->result != kNeedsPages) [[likely]] {
+    return ServeScreened(call);
   }
+  call->result = RunWithPages(*call, RunUnscreened);
   return Verdict::kDone;
 }
 

@@ -12,6 +12,7 @@
 #include <cstdio>
 
 #include "evfs/posix/calls/calls.h"
+#include "evfs/posix/maps/mappings.h"
 
 namespace evfs::posix {
 namespace {
@@ -25,6 +26,9 @@ constinit decltype(kFunction) next = nullptr;
 // Whether they are all libc's. Then nobody can tell if a call goes straight to the kernel, which
 // saves it the dispatcher.
 constinit bool libc_is_next = false;
+
+// The dispatcher must fill the pages of a buffer that lies in a mapping.
+bool MayGoStraight() { return libc_is_next && !mappings.any_paged(); }
 
 template <auto kFunction>
 void FindNext(const char* name, const dl_find_object& libc) {
@@ -63,7 +67,7 @@ void CancellationPoint() {
 template <auto kFunction, long kNumber, typename... Arguments>
 [[gnu::always_inline]] inline long PassOn(int fd, Arguments... arguments) {
   const bool cancellable = kNumber != SYS_lseek && __libc_single_threaded == 0;
-  if (!libc_is_next || cancellable || Concerns(fd)) return next<kFunction>(fd, arguments...);
+  if (!MayGoStraight() || cancellable || Concerns(fd)) return next<kFunction>(fd, arguments...);
   return ReturnKernels(Kernel(kNumber, fd, arguments...));
 }
 
@@ -136,7 +140,7 @@ int StatPath(int dirfd, const char* text, struct stat* out, int flags, Pass pass
     const int result = StatInside(dirfd, text, out, flags);
     return result != -kOutside ? result : pass();
   }
-  if (!libc_is_next || setup->mount_hides_something) return pass();
+  if (!MayGoStraight() || setup->mount_hides_something) return pass();
   const long result = Kernel(SYS_newfstatat, dirfd, text, out, flags);
   if (MountMayExplain(result)) return StatAgain(dirfd, text, out, flags, result);
   return static_cast<int>(ReturnKernels(result));

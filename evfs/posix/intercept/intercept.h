@@ -31,10 +31,12 @@ enum class Verdict : uint32_t {
   kServe,  // ServeSyscall() decides.
 };
 
-// Rewrites the places where libc and the loader enter the kernel, so that each call for which
-// `wanted` is true comes to ScreenSyscall(). Others may come too. Call it once, before there are
+enum class Wanted : uint8_t { kNever, kIfPossible, kAlways };
+
+// Rewrites the places where libc and the loader enter the kernel, so that each call that is
+// `wanted` comes to ScreenSyscall(). Others may come too. Call it once, before there are
 // threads. Returns null, or what could not be done.
-const char* InterceptSystemCalls(bool (*wanted)(long number));
+const char* InterceptSystemCalls(Wanted (*wanted)(long number));
 
 // Whether the call, as given to ScreenSyscall() or ServeSyscall(), is from the one site that libc's
 // cancellable calls share from glibc 2.41. A cancellation interrupts it there and nowhere else.

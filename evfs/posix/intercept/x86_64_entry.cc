@@ -9,7 +9,7 @@
 namespace evfs {
 
 static_assert(sizeof(Syscall) == 64 && offsetof(Syscall, result) == 56);
-static_assert(kStubBytes == 64 && kMaxStubs == 512 && kExitBytes == 5);
+static_assert(kStubBytes == 64 && kMaxStubs == 768 && kExitBytes == 5);
 static_assert(static_cast<int>(Verdict::kDone) == 0 && static_cast<int>(Verdict::kServe) == 3);
 
 // The frame, from rbp: the red zone at 16, the stub's exits at 8, the flags at -8, a Syscall at
@@ -127,6 +127,14 @@ evfs_vector_save:
   EVFS_CALL_SAVING_ALL FinishSyscall
   EVFS_RESTORE_AND_EXIT
   .size evfs_finish, . - evfs_finish
+
+  # Unwinders and debuggers know it by these very bytes, if no unwind entry covers the one before.
+  nop
+  .globl evfs_sigaction_return
+  .hidden evfs_sigaction_return
+evfs_sigaction_return:
+  movq $15, %rax
+  syscall
   .popsection
 
   # The stubs are filled in at load. They lie inside the library so that this one unwind entry can
@@ -144,7 +152,7 @@ evfs_stubs:
   # const1u 63; or; lit3; minus; dup; deref_size 4; const1u 32; shl; const1u 32; shra; plus.
   .cfi_escape 0x16, 0x10, 17, 0x80, 0, 0x08, 63, 0x21, 0x33, 0x1c, 0x12, 0x94, 4
   .cfi_escape 0x08, 32, 0x24, 0x08, 32, 0x26, 0x22
-  .fill 64 * 512, 1, 0xcc
+  .fill 64 * 768, 1, 0xcc
   .cfi_endproc
   .size evfs_stubs, . - evfs_stubs
   .popsection

@@ -19,7 +19,7 @@
 namespace evfs {
 
 inline constexpr size_t kStubBytes = 64;
-inline constexpr size_t kMaxStubs = 512;
+inline constexpr size_t kMaxStubs = 768;
 inline constexpr size_t kExitBytes = 5;
 
 enum class VectorSave : uint8_t { kFxsave, kXsave, kXsavec };
@@ -31,6 +31,8 @@ extern "C" {
 [[gnu::visibility("hidden")]] extern uint8_t evfs_stubs[];
 [[gnu::visibility("hidden")]] extern const uint8_t evfs_enter[];
 [[gnu::visibility("hidden")]] extern const uint8_t evfs_finish[];
+// Where a signal handler returns to.
+[[gnu::visibility("hidden")]] extern const uint8_t evfs_sigaction_return[];
 [[gnu::visibility("hidden")]] extern evfs::VectorSave evfs_vector_save;
 }
 // NOLINTEND(readability-identifier-naming)

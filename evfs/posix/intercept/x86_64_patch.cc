@@ -131,7 +131,7 @@ bool SetWritable(std::span<uint8_t> code, bool writable) {
 
 class Patcher {
  public:
-  const char* Run(bool (*wanted)(long)) {
+  const char* Run(Wanted (*wanted)(long)) {
     wanted_ = wanted;
     const std::span stubs(evfs_stubs, kMaxStubs * kStubBytes);
     if (!SetWritable(stubs, true)) return kForbidden;
@@ -196,7 +196,7 @@ class Patcher {
     return nullptr;
   }
 
-  bool (*wanted_)(long) = nullptr;
+  Wanted (*wanted_)(long) = nullptr;
   size_t stubs_ = 0;
   int libraries_ = 0;
   Text<256> problem_;
@@ -204,7 +204,7 @@ class Patcher {
 
 }  // namespace
 
-const char* InterceptSystemCalls(bool (*wanted)(long number)) {
+const char* InterceptSystemCalls(Wanted (*wanted)(long number)) {
   evfs_vector_save = CPU_FEATURE_ACTIVE(XSAVEC)     ? VectorSave::kXsavec
                      : CPU_FEATURE_PRESENT(OSXSAVE) ? VectorSave::kXsave
                                                     : VectorSave::kFxsave;

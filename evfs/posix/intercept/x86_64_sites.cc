@@ -103,7 +103,7 @@ struct SiteFinder::Effects {
   uint8_t* displacement = nullptr;
 };
 
-SiteFinder::SiteFinder(std::span<uint8_t> text, const uint8_t* unwind_index, bool (*wanted)(long))
+SiteFinder::SiteFinder(std::span<uint8_t> text, const uint8_t* unwind_index, Wanted (*wanted)(long))
     : text_(text),
       unwind_index_(unwind_index),
       wanted_(wanted),
@@ -117,7 +117,9 @@ SiteFinder::SiteFinder(std::span<uint8_t> text, const uint8_t* unwind_index, boo
 
 std::optional<Site> SiteFinder::Next() {
   while (uint8_t* syscall = NextCandidate()) {
-    if (const auto number = NumberByBytes(syscall); number && !wanted_(*number)) continue;
+    if (const auto number = NumberByBytes(syscall); number && wanted_(*number) == Wanted::kNever) {
+      continue;
+    }
     if (!EnterFunctionAt(syscall)) return Fail(syscall);
     std::optional<Site> site = RecognizeByBytes(syscall);
     if (!site) {
@@ -125,8 +127,9 @@ std::optional<Site> SiteFinder::Next() {
       if (!starts) return Fail(syscall);
       if ((*starts & 1) == 0) continue;
       const std::optional<long> number = ConstantNumber(syscall, *starts);
-      if (number && !wanted_(*number)) continue;
-      site = MakeRoom(syscall, *starts);
+      const Wanted wanted = number ? wanted_(*number) : Wanted::kAlways;
+      if (wanted != Wanted::kNever) site = MakeRoom(syscall, *starts);
+      if (!site && wanted != Wanted::kAlways) continue;
       if (!site) return Fail(syscall);
     }
     taken_end_ = std::max(site->end, syscall + kSyscallBytes);

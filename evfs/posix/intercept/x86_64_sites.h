@@ -11,6 +11,8 @@
 #include <optional>
 #include <span>
 
+#include "evfs/posix/intercept/intercept.h"
+
 namespace evfs {
 
 inline constexpr size_t kJumpBytes = 5;
@@ -34,7 +36,7 @@ class SiteFinder {
  public:
   // `unwind_index` is the library's .eh_frame_hdr, which tells where its functions start. Change
   // nothing in `text` until the last site has been found.
-  SiteFinder(std::span<uint8_t> text, const uint8_t* unwind_index, bool (*wanted)(long number));
+  SiteFinder(std::span<uint8_t> text, const uint8_t* unwind_index, Wanted (*wanted)(long number));
 
   // The next site whose number is wanted or is not constant. Nothing at the end, or on a failure.
   std::optional<Site> Next();
@@ -60,7 +62,7 @@ class SiteFinder {
 
   std::span<uint8_t> text_;
   const uint8_t* unwind_index_ = nullptr;
-  bool (*wanted_)(long) = nullptr;
+  Wanted (*wanted_)(long) = nullptr;
   bool has_avx2_ = false;
   ZydisDecoder lengths_{};
   ZydisDecoder operands_{};

@@ -2,6 +2,7 @@
 
 #include "evfs/client/names/names.h"
 #include "evfs/client/runtime/exclusive.h"
+#include "evfs/posix/maps/mappings.h"
 
 namespace evfs::posix {
 namespace {
@@ -9,18 +10,27 @@ namespace {
 // Pages that have been found readable, each as its last address.
 constinit std::array<shm::Cell<uintptr_t>, 256> readable_pages{};
 
-}  // namespace
-
-bool Readable(const void* address) {
-  const uintptr_t page = reinterpret_cast<uintptr_t>(address) | (kPageBytes - 1);
-  shm::Cell<uintptr_t>& known = readable_pages[page / kPageBytes % readable_pages.size()];
-  if (known == page) return true;
+// A probe alone would kill a thread that has blocked SIGSEGV, for a call that is the kernel's.
+bool PageIsReadable(uintptr_t last_byte) {
+  shm::Cell<uintptr_t>& known = readable_pages[last_byte / kPageBytes % readable_pages.size()];
+  const auto* const address = reinterpret_cast<const void*>(last_byte);
+  if (known == last_byte) return shm::Probe(address, 1, shm::Access::kRead);
   // The kernel reads the mask before it finds that it was asked for nothing.
   constexpr size_t kMaskBytes = sizeof(client::SignalMask);
-  if (Kernel(SYS_rt_sigprocmask, -1, page + 1 - kMaskBytes, nullptr, kMaskBytes) == -EFAULT) {
-    return false;
+  if (Kernel(SYS_rt_sigprocmask, -1, last_byte + 1 - kMaskBytes, nullptr, kMaskBytes) == -EFAULT) {
+    return mappings.AnyPaged(address, 1) && shm::Probe(address, 1, shm::Access::kRead);
   }
-  known = page;
+  known = last_byte;
+  return true;
+}
+
+}  // namespace
+
+bool Readable(const void* address, size_t bytes) {
+  const auto start = reinterpret_cast<uintptr_t>(address);
+  for (uintptr_t at = start; at - start < bytes; at = (at | (kPageBytes - 1)) + 1) {
+    if (!PageIsReadable(at | (kPageBytes - 1))) return false;
+  }
   return true;
 }
 

@@ -24,8 +24,7 @@ inline const char* After(const char* path, const char* prefix) {
   return path;
 }
 
-// Whether the first byte can be read.
-bool Readable(const void* address);
+bool Readable(const void* address, size_t bytes = 1);
 // Whether the path plainly starts in a mount. One that gets there some other way fails in the
 // kernel, where the mount does not exist. Null counts as empty.
 bool StartsInside(int dirfd, const char* path);

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <span>
 
+#include "evfs/client/runtime/exclusive.h"
 #include "evfs/client/session/volume.h"
 
 namespace evfs::posix {
@@ -111,6 +112,13 @@ struct Process {
   // What placeholders are copies of, and the folder of the stand-ins. Made under Exclusive.
   client::OwnFd placeholder;
   client::OwnFd stand_ins;
+  // What the program has set, where the kernel has been told otherwise. Under Exclusive.
+  struct {
+    // For SIGSEGV and SIGBUS.
+    std::array<client::SignalAction, 2> on_fault;
+    // The signals whose handlers are to block SIGBUS.
+    client::SignalMask blocking_bus = 0;
+  } signals;
   // Of a vfork child: its parent, and memory that the parent frees once the child has gone.
   Process* parent = nullptr;
   client::Pages* exec_memory = nullptr;

@@ -8,6 +8,9 @@
 #include "evfs/posix/calls/route.h"
 #include "evfs/posix/exec/hand_over.h"
 #include "evfs/posix/intercept/exports.h"
+#include "evfs/posix/maps/fault_signals.h"
+#include "evfs/posix/maps/mappings.h"
+#include "evfs/posix/maps/memfds.h"
 #include "evfs/posix/process/environment.h"
 #include "evfs/posix/process/file_mounts.h"
 
@@ -146,6 +149,11 @@ void ReadSetup(char** variables, Setup& fresh) {
   process.LoadLimits();
   setup = &fresh;
 
+  client::mapping_hooks = {CopyThroughMemfd, [](const void* start, size_t bytes) {
+                             return mappings.AnyPaged(start, bytes);
+                           }};
+  CatchFaults();
+  UnblockBus();
   FindNextDefinitions();
   if (const char* problem = StartDispatching()) {
     RefuseToStart("cannot intercept system calls: ", problem,

@@ -41,7 +41,8 @@ int Main(const std::string& folder, const std::vector<std::string>& wanted) {
       {"data", DataScenarios()},        {"locks", LockScenarios()},
       {"mappings", MappingScenarios()}, {"processes", ProcessScenarios()},
       {"threads", ThreadScenarios()},   {"async", AsyncScenarios()},
-      {"races", RaceScenarios()},       {"limits", LimitScenarios()}};
+      {"races", RaceScenarios()},       {"limits", LimitScenarios()},
+      {"paging", PagingScenarios()},    {"faults", FaultScenarios()}};
   int failures = 0;
   for (const std::string& word : wanted) {
     bool found = false;

@@ -1,24 +1,13 @@
 // Mapped files.
-#include <sys/mman.h>
-
 #include <csignal>
 #include <cstring>
 
-#include "tests/programs/scenarios/scenario.h"
+#include "tests/programs/scenarios/mapped_file.h"
 
 namespace evfs::scenario {
 namespace {
 
 using std::string;
-
-constexpr size_t kPage = 4096;
-constexpr int kBoth = PROT_READ | PROT_WRITE;
-
-char* Map(int fd, size_t bytes, int protection, int sharing, off_t offset = 0) {
-  void* start = mmap(nullptr, bytes, protection, sharing, fd, offset);
-  CHECK(start != MAP_FAILED);
-  return static_cast<char*>(start);
-}
 
 void ProcessesAgreeOnASharedMapping() {
   const int fd = Create("file", string(3 * kPage, '.'));

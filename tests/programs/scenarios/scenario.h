@@ -24,6 +24,8 @@ Scenarios PermissionScenarios();
 Scenarios DataScenarios();
 Scenarios LockScenarios();
 Scenarios MappingScenarios();
+Scenarios PagingScenarios();
+Scenarios FaultScenarios();
 Scenarios ProcessScenarios();
 Scenarios ThreadScenarios();
 Scenarios AsyncScenarios();

@@ -151,8 +151,12 @@ Status Workload::StoreThroughMapping(NodeId file, Range range) {
   if (range.end > history_.content(file).size_bytes()) return Status(EFAULT);
   const uint32_t reference = client_.Hold(file, shm::kReferenceMapped);
   SimClient::Call map = SimClient::On(file, CallKind::kMap, range.begin, range.size());
-  map.call.flags = shm::kCallWritable;
+  const bool paged = moment_.started % 4 != 0;
+  map.call.flags = shm::kCallWritable | (paged ? shm::kCallPaged : 0);
   Status status = client_.Do(map);
+  if (status.ok() && paged) {
+    status = client_.Do(SimClient::On(file, CallKind::kFault, range.begin, range.size()));
+  }
   if (status.ok()) {
     const int memfd = engine_.volume().ShardOf(file.inode).files.Find(file)->mapping->fd();
     EVFS_CHECK(pwrite(memfd, Pattern(moment_.started, range).data(), range.size(), range.begin) >

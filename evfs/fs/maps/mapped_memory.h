@@ -7,7 +7,7 @@
 
 namespace evfs::fs {
 
-// The limit on the memory that the mappings of all shards hold. First poller only.
+// The limit on the memory that the mappings of all shards hold beyond the cache. First poller only.
 class MappedMemory {
  public:
   MappedMemory(const ShardServices& shards, uint64_t max_bytes)
