@@ -16,8 +16,7 @@ namespace {
 
 using client::SignalMask;
 
-// Any argument is taken for the address of a path, or of a structure of at most that size. These
-// say what else a call has.
+// Any argument is taken for the address of a path or a structure. These say what else a call has.
 struct Shape {
   enum Kind : uint8_t {
     kPlain,
@@ -41,6 +40,8 @@ struct Shape {
   Flow flow = kOther;
   // The argument that has a signal mask for the length of the call, or -1.
   int8_t mask = -1;
+  // Those after this many name no memory. Their registers may hold any old address.
+  uint8_t arguments = 6;
 };
 
 constexpr auto kShapes = [] {
@@ -88,6 +89,10 @@ constexpr auto kShapes = [] {
                             SYS_tgkill,
                             SYS_close,
                             SYS_lseek,
+                            SYS_fsync,
+                            SYS_fdatasync,
+                            SYS_ftruncate,
+                            SYS_flock,
                             SYS_pause});
   set({Shape::kArray, 1, 2, 1, Shape::kReceives}, {SYS_read, SYS_pread64, SYS_recvfrom});
   set({Shape::kArray, 1, 2, 1, Shape::kSends}, {SYS_write, SYS_pwrite64, SYS_sendto});
@@ -114,6 +119,16 @@ constexpr auto kShapes = [] {
   set({Shape::kStrings, 2}, {SYS_execveat});
   set({Shape::kFutexes, 0, 1, sizeof(futex_waitv)}, {SYS_futex_waitv});
   set({Shape::kRequests, 2, 1, sizeof(iocb*)}, {SYS_io_submit});
+  const auto limit = [&](uint8_t arguments, std::initializer_list<int> numbers) {
+    for (const int number : numbers) shapes[number].arguments = arguments;
+  };
+  limit(1, {SYS_poll, SYS_open, SYS_access, SYS_unlink, SYS_mkdir, SYS_getrandom});
+  limit(2, {SYS_read, SYS_write, SYS_pread64, SYS_pwrite64, SYS_readv, SYS_writev, SYS_preadv,
+            SYS_pwritev, SYS_sendmsg, SYS_recvmsg, SYS_epoll_wait, SYS_openat, SYS_stat, SYS_fstat,
+            SYS_rename, SYS_nanosleep, SYS_clock_gettime, SYS_getrusage, SYS_getdents64});
+  limit(3, {SYS_fcntl, SYS_ioctl, SYS_newfstatat, SYS_rt_sigprocmask, SYS_rt_sigaction, SYS_accept,
+            SYS_accept4});
+  limit(4, {SYS_epoll_ctl, SYS_clock_nanosleep, SYS_wait4});
   shapes[SYS_rt_sigsuspend].mask = 0;
   shapes[SYS_ppoll].mask = 3;
   shapes[SYS_epoll_pwait].mask = shapes[SYS_epoll_pwait2].mask = 4;
@@ -169,10 +184,16 @@ void ForEachBuffer(const Syscall& call, Visit visit) {
   const Shape shape = ShapeOf(call.number);
   const void* const start = call.Arg<const void*>(shape.address);
   const size_t count = std::min<size_t>(call.Arg<size_t>(shape.count), INT32_MAX);
-  for (size_t index = 0; index < call.args.size(); ++index) {
+  for (size_t index = 0; index < shape.arguments; ++index) {
     const bool counted = shape.address != shape.count && index == shape.address &&
                          shape.kind != Shape::kMessage && shape.kind != Shape::kStrings;
-    visit(call.Arg<const void*>(index), counted ? count * shape.element_bytes : PATH_MAX);
+    const void* const argument = call.Arg<const void*>(index);
+    // No mapping is this low, and most arguments are small numbers.
+    if (AsWord(argument) <= UINT16_MAX) continue;
+    // A thread's stack often ends just below a mapping, and what is on it does not reach across.
+    if (counted || mappings.AnyPaged(argument, 1)) {
+      visit(argument, counted ? count * shape.element_bytes : PATH_MAX);
+    }
   }
   if (shape.kind == Shape::kVector) VisitVector(start, count, visit);
   for (const msghdr& message : ArrayAt<msghdr>(start, shape.kind == Shape::kMessage ? 1 : 0)) {
@@ -319,8 +340,7 @@ bool NeedsPages(const Syscall& call) {
   }
   bool found = FindBlockingMask(call) != nullptr;
   ForEachBuffer(call, [&](const void* buffer, size_t bytes) {
-    // No mapping is this low, and most arguments are small numbers.
-    found = found || (AsWord(buffer) > UINT16_MAX && mappings.AnyPaged(buffer, bytes));
+    found = found || mappings.AnyPaged(buffer, bytes);
   });
   return found;
 }
