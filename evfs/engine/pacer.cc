@@ -100,6 +100,7 @@ bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t now_ns) {
   if (answers.journalled)
     answers.journalled = work.calls == 0 && now_ns - called_ns_ >= kSlowSyncNs;
   follower_.Note(work, answers, now_ns);
+  if (answers.mapped) visit_expected_ns_ = now_ns + kSocketCheckNs;
   if (spin_ns_) {
     if (answers.count + work.calls + work.writes != 0 || std::exchange(got_message_, false)) {
       used_ns_ = now_ns;
@@ -175,7 +176,8 @@ void Pacer::Step() {
     mailbox_.AnnounceAwake();
   } else if (!busy) {
     AnnounceSleep();
-  } else if (listener_ != nullptr && now_ns >= next_socket_check_ns_) {
+  } else if (listener_ != nullptr &&
+             (now_ns >= next_socket_check_ns_ || now_ns < visit_expected_ns_)) {
     next_socket_check_ns_ = now_ns + kSocketCheckNs;
     listener_->Poll(0);
   } else if (work.writes != 0 && work.calls == 0 && !work.calls_left &&

@@ -61,6 +61,8 @@ class Pacer {
   bool got_message_ = false;
   uint32_t doorbell_count_ = 0;
   int64_t next_socket_check_ns_ = 0;
+  // Until then it checks at every step.
+  int64_t visit_expected_ns_ = 0;
   uint32_t sleeps_ = 0;
   // Programs have been told that the poller sleeps, and one more round will show if it may.
   bool announced_ = false;

@@ -51,6 +51,8 @@ class Rounds {
     // The latest had kCallBlocks; it was a sync that the journal alone served.
     bool blocked = false;
     bool journalled = false;
+    // Its thread may come to the socket next, for a memfd.
+    bool mapped = false;
   };
 
   // `context` is the first poller's. `on_broken` is called when a session's ring turns out to hold

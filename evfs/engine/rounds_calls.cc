@@ -39,7 +39,8 @@ Task<Status> Rounds::Serve(IncomingCall incoming) {
     channel.consumer.Answer(incoming.call.slot, incoming.call.serial, reply);
   }
   answers_ = {answers_.count + 1, answers_.afar || IsAfar(channel), incoming.has(shm::kCallBlocks),
-              kind == shm::CallKind::kSync && shard_.counters.pages_written_back == pages_written};
+              kind == shm::CallKind::kSync && shard_.counters.pages_written_back == pages_written,
+              kind == shm::CallKind::kMap};
   channel.consumer.WakeIfAsleep();
   --channel.calls_in_flight;
   --incoming.rings->users;
