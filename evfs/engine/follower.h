@@ -22,6 +22,8 @@ class Follower {
   void Note(const Rounds::Work& work, const Rounds::Answers& answers, int64_t now_ns);
   // Whether it would sleep on its caller's processor.
   bool has_leader() const { return streak_ >= kStreak && !hurried_; }
+  // Whether that caller is on this processor, and likely to call again at once.
+  bool takes_turns() const { return has_leader() && came_soon_ && pinned_cpu_ == leader_cpu_; }
   // Before each sleep.
   void Follow();
   void NoteWake(int64_t now_ns) { awake_since_ns_ = now_ns; }

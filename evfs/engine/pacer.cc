@@ -24,6 +24,8 @@ constexpr int64_t kPredictionBytes = 4 * kKiB;
 constexpr int64_t kSlowSyncNs = 40 * kMicrosecondNs;
 // Another poller that has asked for something, such as a commit, is likely to ask again.
 constexpr int64_t kMessageSpinNs = 100 * kMicrosecondNs;
+// Yielding to a caller costs a third of a sleep and a wake-up.
+constexpr int64_t kTurnNs = 100 * kMicrosecondNs;
 // A futex cannot wait for the device too.
 constexpr int64_t kDeviceCheckNs = 100 * kMicrosecondNs;
 constexpr int64_t kSocketCheckNs = 100 * kMicrosecondNs;
@@ -94,7 +96,7 @@ void Pacer::Sleep(int64_t now_ns) {
   follower_.NoteWake(counted_ns_);
 }
 
-// A thread on this processor cannot go on until the poller sleeps, so only the others count.
+// A thread on this processor cannot go on until the poller sleeps or yields.
 bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t now_ns) {
   Rounds::Answers answers = poller_.TakeAnswers();
   if (answers.journalled)
@@ -116,6 +118,7 @@ bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t now_ns) {
   } else if (answers.afar) {
     calls_until_ns_ = now_ns + kSpinNs;
   }
+  if (answers.count != 0) turns_until_ns_ = follower_.takes_turns() ? now_ns + kTurnNs : 0;
   if (work.calls != 0 || got_message_) called_ns_ = now_ns;
   if (work.calls != 0) caller_blocked_ = work.caller_blocked;
   if (std::exchange(got_message_, false)) {
@@ -129,6 +132,11 @@ bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t now_ns) {
     writes_until_ns_ = std::min(writes_until_ns_, now_ns + kStreamSpinNs);
   }
   if (now_ns < writes_until_ns_) return true;
+  if (now_ns < turns_until_ns_ && device_.in_flight() == 0) {
+    sched_yield();
+    counted_ns_ = MonotonicNs();
+    return true;
+  }
   if (mailbox_.questions() != 0) return now_ns - called_ns_ < kSpinNs;
   if (device_.in_flight() == 0 || now_ns - called_ns_ > kSpinNs) return now_ns < calls_until_ns_;
   awaited_device_ = true;

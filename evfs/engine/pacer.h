@@ -45,6 +45,8 @@ class Pacer {
   // Until when the latest calls, and the latest writes, are worth a spin for more.
   int64_t calls_until_ns_ = 0;
   int64_t writes_until_ns_ = 0;
+  // The same for a caller on this processor, to which it yields.
+  int64_t turns_until_ns_ = 0;
   int64_t worked_ns_ = 0;
   // When the latest call or message came, and whether the device has been waited for since.
   int64_t called_ns_ = 0;
