@@ -97,6 +97,10 @@ class Device {
     co_return Status(ENOTSUP);
   }
 
+  // Whether the poller has nothing to do but wait for such a write. A quick device may then hold
+  // it, which saves the kernel a change of threads.
+  virtual void SetMayWait(bool /*may_wait*/) {}
+
   // See RegisteredMemory.
   virtual bool pins_memory() const { return false; }
   virtual void RegisterMemory(std::span<std::byte>) {}

@@ -29,6 +29,7 @@ class ForwardingDevice : public Device {
     return device_->Write(offset_bytes, buffers);
   }
   Task<Status> Flush() override { return device_->Flush(); }
+  void SetMayWait(bool may_wait) override { device_->SetMayWait(may_wait); }
 
   bool pins_memory() const override { return device_->pins_memory(); }
   void RegisterMemory(std::span<std::byte> bytes) override { device_->RegisterMemory(bytes); }

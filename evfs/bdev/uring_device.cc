@@ -5,7 +5,9 @@
 
 #include <vector>
 
+#include "evfs/base/clock.h"
 #include "evfs/base/log.h"
+#include "evfs/base/spin_limit.h"
 #include "evfs/base/sync.h"
 #include "evfs/bdev/io_buffers.h"
 
@@ -77,8 +79,17 @@ class UringDevice final : public Device {
   bool writes_durably() const override { return true; }
   Task<Status> WriteDurably(uint64_t offset_bytes, std::span<const iovec> buffers) override {
     ++traffic_->flushes;
-    return Transfer(IoDirection::kWrite, offset_bytes, buffers, RWF_DSYNC);
+    const int64_t start_ns = MonotonicNs();
+    Status status;
+    if (may_wait_ && in_flight() == 0 && durable_limit_.ns() != 0) {
+      status = WriteAndWait(offset_bytes, buffers);
+    } else {
+      status = co_await Transfer(IoDirection::kWrite, offset_bytes, buffers, RWF_DSYNC);
+    }
+    durable_limit_.Note(MonotonicNs() - start_ns);
+    co_return status;
   }
+  void SetMayWait(bool may_wait) override { may_wait_ = may_wait; }
 
   Task<Status> Flush() override {
     Channel& channel = **channels_;
@@ -125,6 +136,17 @@ class UringDevice final : public Device {
     }
   }
 
+  Status WriteAndWait(uint64_t offset_bytes, std::span<const iovec> buffers) {
+    if (!IsValidTransfer(offset_bytes, buffers, size_bytes_)) return Status(EINVAL);
+    CountTransfer(IoDirection::kWrite, buffers, *traffic_);
+    if (write_allowed_ && !write_allowed_(offset_bytes)) return Status(ECANCELED);
+    const ssize_t written = pwritev2(file_.get(), buffers.data(), static_cast<int>(buffers.size()),
+                                     static_cast<off_t>(offset_bytes), RWF_DSYNC);
+    if (written < 0) return Explain(errno);
+    // Only a full disk cuts such a write short.
+    return static_cast<uint64_t>(written) == TotalBytes(buffers) ? Status() : Explain(ENOSPC);
+  }
+
   Task<Status> Transfer(IoDirection direction, uint64_t offset_bytes,
                         std::span<const iovec> buffers, int rw_flags = 0) {
     if (!IsValidTransfer(offset_bytes, buffers, size_bytes_)) co_return Status(EINVAL);
@@ -159,6 +181,9 @@ class UringDevice final : public Device {
   UniqueFd file_;
   uint64_t size_bytes_;
   PerPoller<std::unique_ptr<Channel>> channels_;
+  // The first poller's.
+  bool may_wait_ = false;
+  SpinLimit durable_limit_;
 };
 
 }  // namespace

@@ -29,19 +29,14 @@ void Follower::Note(const Rounds::Work& work, const Rounds::Answers& answers, in
   if (work.calls != 0) {
     came_soon_ = now_ns - answered_ns_ < kQuickGapNs;
     const bool same = std::exchange(leader_, work.caller) == work.caller;
-    streak_ = same ? std::min(streak_ + 1, kLongStreak) : 1;
+    streak_ = same ? std::min(streak_ + 1, kStreak) : 1;
     leader_cpu_ = work.caller_cpu;
   }
   if (answers.count != 0) {
-    haste_ = came_soon_ && !answers.journalled ? std::min(haste_ + 1, kMaxHaste)
-                                               : haste_ - std::min(haste_, kQuickPerOther);
+    haste_ = came_soon_ && !answers.waited ? std::min(haste_ + 1, kMaxHaste)
+                                           : haste_ - std::min(haste_, kQuickPerOther);
     hurried_ = hurried_ ? haste_ != 0 : haste_ == kMaxHaste;
     answered_ns_ = awake_since_ns_ = now_ns;
-    if (has_busy_leader()) {
-      if (answers.blocked) PinNearDrive();
-      // A thread leaves the hint out now and then, so one call without it means nothing.
-      if (std::exchange(was_blocked_, answers.blocked) || answers.blocked) return;
-    }
     both_busy = hurried_;
   }
   // It was woken for a ring that is filling.
@@ -56,20 +51,9 @@ void Follower::Note(const Rounds::Work& work, const Rounds::Answers& answers, in
 }
 
 void Follower::Follow() {
-  // It is near the drive, and may only be sleeping for a late answer.
-  if (has_busy_leader() && was_blocked_) return;
   if (has_leader() && pinned_cpu_ == leader_cpu_) return;
   if (pinned_cpu_ >= 0) Unpin(false);
   if (has_leader() && sched_getaffinity(0, sizeof(allowed_), &allowed_) == 0) Pin(leader_cpu_);
-}
-
-void Follower::PinNearDrive() {
-  if (pinned_cpu_ >= 0 && !CPU_ISSET(pinned_cpu_, &far_)) return;
-  if (pinned_cpu_ >= 0) Unpin(false);
-  if (sched_getaffinity(0, sizeof(allowed_), &allowed_) != 0) return;
-  int32_t cpu = CPU_ISSET(sched_getcpu(), &far_) ? 0 : sched_getcpu();
-  while (cpu < CPU_SETSIZE && (CPU_ISSET(cpu, &far_) || !CPU_ISSET(cpu, &allowed_))) ++cpu;
-  Pin(cpu);
 }
 
 void Follower::Pin(int32_t cpu) {

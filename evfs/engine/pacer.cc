@@ -20,8 +20,8 @@ constexpr int64_t kStreamBytesPerMicrosecond = 400;
 constexpr int64_t kStreamSpinNs = 40 * kMicrosecondNs;
 // A prediction counts as a write of this much.
 constexpr int64_t kPredictionBytes = 4 * kKiB;
-// Beside a quicker sync, as on persistent memory, changing threads on one processor would show.
-constexpr int64_t kSlowSyncNs = 40 * kMicrosecondNs;
+// Beside a quicker answer, as from persistent memory, changing threads on one processor would show.
+constexpr int64_t kSlowWaitNs = 20 * kMicrosecondNs;
 // Another poller that has asked for something, such as a commit, is likely to ask again.
 constexpr int64_t kMessageSpinNs = 100 * kMicrosecondNs;
 // Yielding to a caller costs a third of a sleep and a wake-up.
@@ -44,7 +44,6 @@ Pacer::Pacer(Engine& engine, Listener* listener, Device& device, Driver& driver,
       device_(device),
       driver_(driver),
       spin_ns_(spin_ns),
-      follower_(view_.header().device.far_processors),
       counted_ns_(MonotonicNs()) {
   mailbox_.SetWaker([listener, &doorbell = doorbell_] {
     listener != nullptr ? listener->Wake() : shm::WakeByDoorbell(doorbell);
@@ -97,10 +96,9 @@ void Pacer::Sleep(int64_t now_ns) {
 }
 
 // A thread on this processor cannot go on until the poller sleeps or yields.
-bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t now_ns) {
+bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t start_ns, int64_t now_ns) {
   Rounds::Answers answers = poller_.TakeAnswers();
-  if (answers.journalled)
-    answers.journalled = work.calls == 0 && now_ns - called_ns_ >= kSlowSyncNs;
+  answers.waited &= now_ns - (work.calls != 0 ? start_ns : called_ns_) >= kSlowWaitNs;
   follower_.Note(work, answers, now_ns);
   if (answers.mapped) visit_expected_ns_ = now_ns + kSocketCheckNs;
   if (spin_ns_) {
@@ -112,8 +110,7 @@ bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t now_ns) {
   if (answers.count != 0 && std::exchange(awaited_device_, false)) {
     device_limit_.Note(now_ns - called_ns_);
   }
-  // Such a sync takes fewer requests than the kernel's, so it needs no spin to keep up.
-  if (answers.journalled && follower_.has_leader()) {
+  if (answers.waited && follower_.has_leader()) {
     calls_until_ns_ = 0;
   } else if (answers.afar) {
     calls_until_ns_ = now_ns + kSpinNs;
@@ -157,6 +154,8 @@ Rounds::Work Pacer::PollRings() {
 void Pacer::Step() {
   shm::Cell<int32_t>& cpu = view_.header().pollers[id_].cpu;
   if (const int32_t here = sched_getcpu(); here != cpu) cpu = here;
+  const int64_t start_ns = counted_ns_;
+  if (listener_ != nullptr) device_.SetMayWait(follower_.takes_turns() && mailbox_.pollers() == 1);
   const Rounds::Work work = PollRings();
   const bool device_busy = RunTasks();
   const int64_t now_ns = MonotonicNs();
@@ -175,7 +174,7 @@ void Pacer::Step() {
     sched_yield();
     counted_ns_ = MonotonicNs();
   }
-  const bool busy = ShouldSpin(work, now_ns) || work.calls_left || device_busy ||
+  const bool busy = ShouldSpin(work, start_ns, now_ns) || work.calls_left || device_busy ||
                     poller_.owes_round() || RunTasks() || mailbox_.has_undelivered() ||
                     !driver_.idle();
   if (std::exchange(announced_, false)) {

@@ -27,7 +27,7 @@ class Pacer {
  private:
   Rounds::Work PollRings();
   bool RunTasks();
-  bool ShouldSpin(const Rounds::Work& work, int64_t now_ns);
+  bool ShouldSpin(const Rounds::Work& work, int64_t start_ns, int64_t now_ns);
   void LetWritesGather();
   void AnnounceSleep();
   void Sleep(int64_t now_ns);

@@ -48,9 +48,8 @@ class Rounds {
     uint32_t count = 0;
     // Some thread was on another processor.
     bool afar = false;
-    // The latest had kCallBlocks; it was a sync that the journal alone served.
-    bool blocked = false;
-    bool journalled = false;
+    // The latest was for a thread that waited for the device.
+    bool waited = false;
     // Its thread may come to the socket next, for a memfd.
     bool mapped = false;
   };

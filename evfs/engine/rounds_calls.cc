@@ -27,7 +27,6 @@ Task<Status> Rounds::ServeBetweenBumps(const IncomingCall& incoming, shm::Reply&
 Task<Status> Rounds::Serve(IncomingCall incoming) {
   shm::Reply reply;
   const shm::CallKind kind = incoming.call.kind;
-  const uint64_t pages_written = shard_.counters.pages_written_back;
   Task<Status> serve = shm::ExcludesLoneWriter(kind) ? ServeBetweenBumps(incoming, reply)
                        : shm::IsFileCall(kind)
                            ? ServeFileCall(shard_, context_.volume, incoming, reply)
@@ -38,8 +37,8 @@ Task<Status> Rounds::Serve(IncomingCall incoming) {
   if (!incoming.has(shm::kCallNoReply)) {
     channel.consumer.Answer(incoming.call.slot, incoming.call.serial, reply);
   }
-  answers_ = {answers_.count + 1, answers_.afar || IsAfar(channel), incoming.has(shm::kCallBlocks),
-              kind == shm::CallKind::kSync && shard_.counters.pages_written_back == pages_written,
+  answers_ = {answers_.count + 1, answers_.afar || IsAfar(channel),
+              incoming.has(shm::kCallBlocks) || kind == shm::CallKind::kSync,
               kind == shm::CallKind::kMap};
   channel.consumer.WakeIfAsleep();
   --channel.calls_in_flight;

@@ -5,17 +5,13 @@
 namespace evfs::engine {
 namespace {
 
-// The test's own thread stands in for the poller. The drive interrupts only `near_`.
+// The test's own thread stands in for the poller.
 class FollowerTest : public testing::Test {
  protected:
   void SetUp() override {
     ASSERT_EQ(sched_getaffinity(0, sizeof(all_), &all_), 0);
     if (CPU_COUNT(&all_) < 2) GTEST_SKIP() << "needs two processors";
-    while (!CPU_ISSET(near_, &all_)) ++near_;
-    far_ = all_;
-    CPU_CLR(near_, &far_);
-    while (!CPU_ISSET(caller_cpu_, &far_)) ++caller_cpu_;
-    follower_.emplace(far_);
+    while (!CPU_ISSET(caller_cpu_, &all_)) ++caller_cpu_;
   }
   void TearDown() override { sched_setaffinity(0, sizeof(all_), &all_); }
 
@@ -25,9 +21,9 @@ class FollowerTest : public testing::Test {
     answers.count = 1;
     for (size_t call = 0; call < 100; ++call) {
       const Rounds::Work work = {
-          .calls = 1, .caller = &callers_.at(call / 4 % threads), .caller_cpu = caller_cpu_};
-      follower_->Note(work, answers, now_ns_ += gap_ns);
-      follower_->Follow();
+          .calls = 1, .caller = &callers_.at(call % threads), .caller_cpu = caller_cpu_};
+      follower_.Note(work, answers, now_ns_ += gap_ns);
+      follower_.Follow();
     }
     cpu_set_t set;
     EXPECT_EQ(sched_getaffinity(0, sizeof(set), &set), 0);
@@ -35,22 +31,21 @@ class FollowerTest : public testing::Test {
   }
 
   cpu_set_t all_{};
-  cpu_set_t far_{};
-  int near_ = 0;
   int caller_cpu_ = 0;
-  std::optional<Follower> follower_;
+  Follower follower_;
   std::array<char, 2> callers_{};
   int64_t now_ns_ = 0;
 };
 
-TEST_F(FollowerTest, ItSpinsNearTheDriveOnlyForOneThreadThatKeepsWaitingForIt) {
+TEST_F(FollowerTest, ItJoinsOnlyALoneThreadThatPausesOrWaitsForTheDevice) {
   constexpr int64_t kQuickNs = 50 * kMicrosecondNs;
-  EXPECT_EQ(After({.blocked = true}, kQuickNs), near_);
+  EXPECT_EQ(After({.waited = true}, kQuickNs), caller_cpu_);
+  EXPECT_TRUE(follower_.takes_turns());
   EXPECT_EQ(After({}, kQuickNs), -1);
-  EXPECT_EQ(After({.blocked = true}, kQuickNs), near_);
-  EXPECT_EQ(After({.blocked = true}, kQuickNs, 2), -1);
-  EXPECT_EQ(After({.blocked = true}, 3 * kMillisecondNs), caller_cpu_);
-  EXPECT_EQ(After({.blocked = true, .journalled = true}, kQuickNs), caller_cpu_);
+  EXPECT_EQ(After({.waited = true}, kQuickNs, 2), -1);
+  EXPECT_FALSE(follower_.takes_turns());
+  EXPECT_EQ(After({}, 3 * kMillisecondNs), caller_cpu_);
+  EXPECT_FALSE(follower_.takes_turns());
 }
 
 }  // namespace
