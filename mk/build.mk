@@ -31,7 +31,8 @@ sources_in = $(call buildable,$(sort $(wildcard $(1:=/*.cc) $(1:=/*/*.cc))))
 objects = $(patsubst %,$(BUILD)/obj/%.o,$1)
 
 ENGINE_SOURCES := $(call sources_in,$(addprefix evfs/,base shm bdev blob cache fs engine))
-CLI_SOURCES := $(call sources_in,evfs/cli)
+STARTER_SOURCE := evfs/cli/exec/main.cc
+CLI_SOURCES := $(filter-out $(STARTER_SOURCE),$(call sources_in,evfs/cli))
 PRELOAD_DIRS := evfs/posix evfs/client evfs/shm
 PRELOAD_SOURCES := $(filter-out evfs/client/api/%,$(call sources_in,$(PRELOAD_DIRS))) \
   $(wildcard $(PRELOAD_DIRS:=/*.S)) evfs/base/ini.cc evfs/base/settings_file.cc
@@ -51,7 +52,7 @@ CHOSEN_SOURCES := $(sort $(UNIT) $(if $(WITH), \
 
 # Products
 
-PRODUCT := $(BUILD)/evfs $(BUILD)/libevfs.so
+PRODUCT := $(BUILD)/evfs $(BUILD)/libevfs.so $(BUILD)/evfs-exec
 ENGINE_ARCHIVE := $(BUILD)/obj/engine.a
 UNIT_TESTS := $(BUILD)/tests/unit_tests
 E2E_TESTS := $(BUILD)/tests/e2e_tests
@@ -134,6 +135,12 @@ $(BUILD)/libevfs.so: $(PRELOAD_OBJECTS) evfs/posix/exports.map $(call stamp,link
 	@echo "LINK $@"
 	$(Q)$(stamp_preload) $(PRELOAD_LDFLAGS) $(LDFLAGS) $(PRELOAD_OBJECTS) $(PRELOAD_LIBS) -o $@
 
+# It must leave the addresses of static programs free, and load no library that it does not need.
+$(BUILD)/evfs-exec: $(BUILD)/pic/$(STARTER_SOURCE).o
+	@echo "LINK $@"
+	$(Q)$(stamp_preload) -pie -Wl,--as-needed $(LDFLAGS) $< -o $@
+$(BUILD)/libevfs.so: | $(BUILD)/evfs-exec
+
 $(UNIT_TESTS): $(call objects,$(UNIT_SOURCES)) $(ENGINE_ARCHIVE)
 	$(call link,$(GTEST_LIBS) $(ENGINE_LIBS))
 
@@ -189,7 +196,7 @@ endif
 # clang-tidy. tidy/FILE checks one file.
 
 TIDY_SOURCES := $(sort $(filter %.cc,$(ENGINE_SOURCES) $(CLI_SOURCES) $(PRELOAD_SOURCES) \
-  $(UNIT_SOURCES) $(E2E_SOURCES) $(BENCH_SOURCES) $(PROGRAM_SOURCES) $(FUZZ_SOURCES) \
+  $(STARTER_SOURCE) $(UNIT_SOURCES) $(E2E_SOURCES) $(BENCH_SOURCES) $(PROGRAM_SOURCES) $(FUZZ_SOURCES) \
   $(API_SOURCES) $(ADAPTER_SOURCES) $(ADAPTER_TEST_SOURCES) $(STORE_SOURCES) $(YCSB_SOURCES)))
 
 .PHONY: tidy $(TIDY_SOURCES:%=tidy/%)

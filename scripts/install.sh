@@ -32,6 +32,7 @@ wanted() { [[ $action == uninstall || -e $BUILD/$1 ]]; }
 # These look for each other in their own folder.
 program evfs "$LIBDIR/evfs"
 program libevfs.so "$LIBDIR/evfs"
+program evfs-exec "$LIBDIR/evfs"
 ! wanted evfs-fuse || program evfs-fuse "$LIBDIR/evfs"
 place "$PREFIX/bin/evfs" ln -sr "$DESTDIR$LIBDIR/evfs/evfs"
 

@@ -15,17 +15,16 @@ constexpr int kExitCannotRun = 126;
 constexpr int kExitNotFound = 127;
 constexpr int kExitSignalBase = 128;
 
-[[noreturn]] void Exec(const std::vector<std::string>& command) {
-  std::vector<char*> argv;
-  for (const std::string& word : command) argv.push_back(const_cast<char*>(word.c_str()));
+[[noreturn]] void Exec(const std::string& starter, const std::vector<std::string>& command) {
+  std::vector<const char*> argv = {"evfs-exec", "--"};
+  for (const std::string& word : command) argv.push_back(word.c_str());
   argv.push_back(nullptr);
-  execvp(argv[0], argv.data());
+  auto* const* const words = const_cast<char* const*>(argv.data());
+  execv(starter.c_str(), words);
+  Log("cannot run {}: {}; static programs need it in the same folder as evfs", starter,
+      strerror(errno));
+  execvp(words[2], words + 2);
   const int error = errno;
-  // The path may lead into the mount, which only a program with the library can see.
-  if (error == ENOENT && command[0].starts_with('/') && command[0].find('=') == std::string::npos) {
-    argv.insert(argv.begin(), const_cast<char*>("env"));
-    execv("/usr/bin/env", argv.data());
-  }
   Log("cannot run {:?}: {}; check the command's name and PATH", command[0], strerror(error));
   _exit(error == ENOENT ? kExitNotFound : kExitCannotRun);
 }
@@ -37,7 +36,7 @@ bool FromTerminal(const siginfo_t& info) {
 
 }  // namespace
 
-Result<int> RunChild(const std::vector<std::string>& command) {
+Result<int> RunChild(const std::string& starter, const std::vector<std::string>& command) {
   sigset_t watched;
   sigset_t inherited_mask;
   sigemptyset(&watched);
@@ -53,7 +52,7 @@ Result<int> RunChild(const std::vector<std::string>& command) {
   if (child == 0) {
     signal(SIGCHLD, inherited_action);
     sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
-    Exec(command);
+    Exec(starter, command);
   }
 
   int status = 0;

@@ -117,8 +117,16 @@ Result<int> RunCommand(const SettingFlags& flags, const std::vector<std::string>
   ExportFlags(resolved);
   for (const Settings& settings : engines) TRY(StartEngine(settings));
 
+  for (const MountSetting& mount : mounts) {
+    std::error_code error;
+    if (std::filesystem::is_empty(mount.path, error) || error) continue;
+    Log("the kernel has files at {}, which the mount hides; a program without the library may have "
+        "left them",
+        mount.path);
+  }
   ExportLibrary(library);
-  TRY_ASSIGN(const int status, RunChild(command));
+  TRY_ASSIGN(const int status,
+             RunChild(library.substr(0, library.rfind('/')) + "/evfs-exec", command));
   bool durable = true;
   for (const Settings& settings : engines) {
     const Status synced = Sync(settings.device);

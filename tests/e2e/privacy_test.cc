@@ -48,7 +48,7 @@ class PrivacyTest : public VolumeTest {
     VolumeTest::SetUp();
     if (IsSkipped() || HasFailure()) return;
     fs::permissions(Path(""), fs::perms(0755));
-    for (const char* name : {"evfs", "libevfs.so"}) {
+    for (const char* name : {"evfs", "evfs-exec", "libevfs.so"}) {
       fs::copy_file(BuildDirectory() + "/" + name, Path(name));
       fs::permissions(Path(name), fs::perms(0755));
     }

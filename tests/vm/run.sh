@@ -19,7 +19,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 root=$work/root
 mkdir -p "$root"/{bin,dev,etc,proc,sys,tmp,var/tmp,mnt}
-programs=("$build/evfs" "$build/libevfs.so" "$(command -v fio)" /sbin/mke2fs)
+programs=("$build/evfs" "$build/evfs-exec" "$build/libevfs.so" "$(command -v fio)" /sbin/mke2fs)
 cp "${programs[@]}" "$(command -v busybox)" "$root/bin"
 ldd "${programs[@]}" | grep -o '[[:space:]]/[^ ]*' | tr -d '[:blank:]' | sort -u |
   xargs cp -L --parents -t "$root"

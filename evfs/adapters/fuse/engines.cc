@@ -106,12 +106,13 @@ void Engines::Explain(client::Attachment& attachment, pid_t thread) {
     const auto path = std::filesystem::path(address->sun_path).replace_extension(".log");
     log = UniqueFd(open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600));
   }
-  const int usual_fd = std::exchange(complaint_fd, log.valid() ? log.get() : complaint_fd);
+  const int usual_fd =
+      std::exchange(ThisThread(complaint_fd), log.valid() ? log.get() : ThisThread(complaint_fd));
   Complain("the engine for ", attachment.settings().device.view(), " has stopped, and process ",
            thread,
            " has lost its locks; it cannot change the volume until it has closed the files that "
            "held them");
-  complaint_fd = usual_fd;
+  ThisThread(complaint_fd) = usual_fd;
 }
 
 Status Engines::MayChange(client::Attachment& attachment, pid_t thread) {

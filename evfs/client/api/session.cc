@@ -67,9 +67,9 @@ Status SharedAttachment::Start(client::SettingText& message) {
   TRY_ASSIGN(const KernelFd complaints, client::DuplicateHigh(memory.get()));
   client::Volume volume;
   volume.Configure(settings_);
-  const int usual_fd = std::exchange(complaint_fd, complaints.get());
+  const int usual_fd = std::exchange(ThisThread(complaint_fd), complaints.get());
   const Result<client::Attachment*> attachment = volume.Attach();
-  complaint_fd = usual_fd;
+  ThisThread(complaint_fd) = usual_fd;
   if (!attachment.ok()) {
     ReadComplaint(complaints.get(), message);
     return attachment.status();

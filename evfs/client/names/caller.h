@@ -16,11 +16,12 @@ class Caller {
  public:
   // The calling thread's file-system ids, remembered until Forget().
   static const Caller& Current() {
-    if (!current.known_) current.Load();
-    return current;
+    Caller& caller = ThisThread(current);
+    if (!caller.known_) caller.Load();
+    return caller;
   }
   // Call it when the thread's ids, groups or capabilities change.
-  static void Forget() { current.known_ = false; }
+  static void Forget() { ThisThread(current).known_ = false; }
   // With the real ids, as access() uses.
   static Caller Real();
   // On behalf of another process, with no further groups. Bit N is capability N.

@@ -14,7 +14,7 @@ template <typename... Pieces>
 [[gnu::cold, gnu::noinline]] void Complain(const Pieces&... pieces) {
   Text<1536> line;
   ((line << "evfs: ") << ... << pieces) << "\n";
-  Kernel(SYS_write, complaint_fd, line.c_str(), line.size());
+  Kernel(SYS_write, ThisThread(complaint_fd), line.c_str(), line.size());
 }
 
 // The same, and it ends the program.

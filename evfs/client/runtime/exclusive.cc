@@ -10,6 +10,8 @@
 namespace evfs::client {
 namespace {
 
+[[gnu::used, gnu::retain, gnu::section(EVFS_CLIENT_SECTION)]] const char kMark = 1;
+
 constinit Mutex process_mutex;
 constinit thread_local uint32_t depth = 0;
 constinit thread_local SignalMask outer_mask = 0;
@@ -51,17 +53,17 @@ bool WouldInterrupt(SignalMask mask) {
 }
 
 [[gnu::noinline]] void Exclusive::Enter() {
-  if (depth == 0) {
-    outer_mask = BlockSignals();
+  if (ThisThread(depth) == 0) {
+    ThisThread(outer_mask) = BlockSignals();
     process_mutex.lock();
   }
-  ++depth;
+  ++ThisThread(depth);
 }
 
 [[gnu::noinline]] void Exclusive::Leave() {
-  if (--depth != 0) return;
+  if (--ThisThread(depth) != 0) return;
   process_mutex.unlock();
-  RestoreSignals(outer_mask);
+  RestoreSignals(ThisThread(outer_mask));
 }
 
 }  // namespace evfs::client

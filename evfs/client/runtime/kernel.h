@@ -11,7 +11,11 @@
 #include "evfs/base/clock.h"
 #include "evfs/base/result.h"
 #include "evfs/base/units.h"
+#include "evfs/client/runtime/this_thread.h"
 #include "evfs/client/runtime/x86_64.h"
+
+// A file with this section has the client in it, whose own system calls are never intercepted.
+#define EVFS_CLIENT_SECTION ".evfs_client"
 
 namespace evfs {
 

@@ -11,7 +11,7 @@ constinit OwnDescriptors process_descriptors;
 
 }  // namespace
 
-constinit thread_local OwnDescriptors* OwnDescriptors::current = &process_descriptors;
+constinit thread_local OwnDescriptors* OwnDescriptors::of_thread = &process_descriptors;
 
 Result<KernelFd> DuplicateHigh(int fd) {
   // Above the 255 that shells take, and low enough to keep the kernel's table small.
@@ -23,7 +23,7 @@ Result<KernelFd> DuplicateHigh(int fd) {
   return Status(EMFILE);
 }
 
-Status OwnDescriptors::PathEnd(shm::Cell<int>& slot, int fd) {
+Status OwnDescriptors::Place(shm::Cell<int>& slot, int fd) {
   TRY_ASSIGN(KernelFd copy, DuplicateHigh(fd));
   if (bound_ == 0 || copy.get() < bound_) bound_ = copy.get();
   slot = copy.Release();
@@ -34,7 +34,7 @@ Status OwnDescriptors::MoveAside(int fd) {
   const Exclusive exclusive;
   for (shm::Cell<int>& slot : numbers_) {
     if (slot != fd) continue;
-    TRY(PathEnd(slot, fd));
+    TRY(Place(slot, fd));
     Kernel(SYS_close, fd);
   }
   return {};
@@ -42,12 +42,12 @@ Status OwnDescriptors::MoveAside(int fd) {
 
 [[gnu::noinline]] Result<OwnFd> OwnFd::Keep(KernelFd fd) {
   const Exclusive exclusive;
-  OwnDescriptors& table = *OwnDescriptors::current;
+  OwnDescriptors& table = *OwnDescriptors::current();
   OwnFd kept;
   for (shm::Cell<int>& slot : table.numbers_) {
     ++kept.slot_;
     if (slot != 0) continue;
-    TRY(table.PathEnd(slot, fd.get()));
+    TRY(table.Place(slot, fd.get()));
     return kept;
   }
   return Status(EMFILE);
@@ -56,7 +56,7 @@ Status OwnDescriptors::MoveAside(int fd) {
 void OwnFd::Close() {
   if (!valid()) return;
   const KernelFd closing(get());
-  OwnDescriptors::current->numbers_[std::exchange(slot_, 0) - 1] = 0;
+  OwnDescriptors::current()->numbers_[std::exchange(slot_, 0) - 1] = 0;
 }
 
 }  // namespace evfs::client

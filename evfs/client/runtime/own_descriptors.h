@@ -15,7 +15,7 @@ class OwnDescriptors {
  public:
   // The table of the calling thread. A vfork child, which has its own descriptors in its parent's
   // memory, points this at a copy.
-  static constinit thread_local OwnDescriptors* current;
+  static OwnDescriptors*& current() { return ThisThread(of_thread); }
 
   bool Contains(int fd) const { return bound_ != 0 && fd >= bound_ && NextFrom(fd) == fd; }
   // The lowest that is at least `fd`, or INT_MAX.
@@ -32,7 +32,9 @@ class OwnDescriptors {
  private:
   friend class OwnFd;
 
-  Status PathEnd(shm::Cell<int>& slot, int fd);
+  static constinit thread_local OwnDescriptors* of_thread;
+
+  Status Place(shm::Cell<int>& slot, int fd);
 
   // None is below this. 0 until there is one.
   shm::Cell<int> bound_{};
@@ -46,7 +48,7 @@ class OwnFd {
   static Result<OwnFd> Keep(KernelFd fd);
 
   bool valid() const { return slot_ != 0; }
-  int get() const { return valid() ? OwnDescriptors::current->numbers_[slot_ - 1].get() : -1; }
+  int get() const { return valid() ? OwnDescriptors::current()->numbers_[slot_ - 1].get() : -1; }
   void Close();
 
  private:

@@ -3,6 +3,8 @@
 
 #include <sys/syscall.h>
 
+#include <cstdint>
+
 #if !defined(__x86_64__)
 #error "EvFS runs on x86-64 only"
 #endif
@@ -21,6 +23,13 @@ inline long EnterKernel(long number, long a0 = 0, long a1 = 0, long a2 = 0, long
                : "D"(a0), "S"(a1), "d"(a2), "r"(r10), "r"(r8), "r"(r9)
                : "rcx", "r11", "memory");
   return number;
+}
+
+// The word at the base of GS, which is its own address.
+inline uintptr_t ForeignThreadPointer() {
+  uintptr_t pointer = 0;
+  asm volatile("mov %%gs:0, %0" : "=r"(pointer));
+  return pointer;
 }
 
 // clone(), also without libc. The child runs `function` on the stack that ends at `stack_end`,

@@ -55,8 +55,9 @@ bool DeviceReader::IsTimeToSleep(const shm::View& view) {
   constexpr uint32_t kTries = 16;
   constexpr uint32_t kSoon = 3;
   constexpr uint32_t kSeldom = 128;
-  static constinit thread_local uint32_t far_waits = 0;
-  far_waits = CPU_ISSET(sched_getcpu(), &view.header().device.far_processors) ? far_waits + 1 : 0;
+  static constinit thread_local uint32_t threads_far_waits = 0;
+  uint32_t& far_waits = ThisThread(threads_far_waits);
+  far_waits = CPU_ISSET(ThisProcessor(), &view.header().device.far_processors) ? far_waits + 1 : 0;
   return far_waits != 0 && far_waits % (far_waits <= kTries * kSoon ? kSoon : kSeldom) == 0;
 }
 

@@ -69,7 +69,7 @@ int BecomeStarter(const VolumeSettings& settings, bool quiet) {
   const std::array<const char*, 5> arguments = {"evfs", "serve", "--background",
                                                 settings.device.c_str(), nullptr};
   Kernel(SYS_chdir, "/");
-  Kernel(SYS_dup2, complaint_fd, 2);
+  Kernel(SYS_dup2, ThisThread(complaint_fd), 2);
   Kernel(SYS_close_range, 3, UINT_MAX, 0);
   const long null = Kernel(SYS_open, "/dev/null", O_RDWR);
   for (int fd = 0; fd <= 2; ++fd) {

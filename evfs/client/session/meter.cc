@@ -17,8 +17,9 @@ constinit std::atomic<uint32_t> tallies_claimed = 0;
 }  // namespace
 
 Activity::Tally& Meter::ClaimTally(Activity& activity) {
-  if (tally_offset == 0) {
-    tally_offset = (1 + tallies_claimed++ % (Activity::kTallies - 1)) * sizeof(Activity::Tally);
+  if (ThisThread(tally_offset) == 0) {
+    ThisThread(tally_offset) =
+        (1 + tallies_claimed++ % (Activity::kTallies - 1)) * sizeof(Activity::Tally);
   }
   return TallyIn(activity);
 }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "evfs/client/runtime/this_thread.h"
 #include "evfs/shm/activity.h"
 
 namespace evfs::client {
@@ -35,7 +36,7 @@ class Meter {
 
   static shm::Activity::Tally& TallyIn(shm::Activity& activity) {
     return *reinterpret_cast<shm::Activity::Tally*>(reinterpret_cast<char*>(activity.tallies) +
-                                                    tally_offset);
+                                                    ThisThread(tally_offset));
   }
   static shm::Activity::Tally& ClaimTally(shm::Activity& activity);
   void Start(shm::Activity& activity, shm::Operation operation);

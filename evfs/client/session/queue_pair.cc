@@ -79,7 +79,7 @@ QueuePair::QueuePair(Connection& connection, uint32_t channel)
 }
 
 bool QueuePair::WakeEngine() {
-  const bool displaced = submitter_.SharesProcessor(sched_getcpu());
+  const bool displaced = submitter_.SharesProcessor(ThisProcessor());
   if (!submitter_.MustWakeEngine()) return displaced;
   connection_->Wake(submitter_.poller());
   return true;
@@ -88,7 +88,7 @@ bool QueuePair::WakeEngine() {
 // With its poller, on one of the few processors that a quick drive interrupts.
 bool QueuePair::IsBestPlaced() {
   const cpu_set_t& far = connection_->reader().view().header().device.far_processors;
-  const int cpu = sched_getcpu();
+  const int cpu = ThisProcessor();
   return device_limit_.ns() != 0 && submitter_.SharesProcessor(cpu) && !CPU_ISSET(cpu, &far) &&
          CPU_COUNT(&far) != 0;
 }
@@ -220,7 +220,7 @@ QueuePairPool::Slot* QueuePairPool::FindAbandoned(uintptr_t depth) {
   // Less than the frame that the kernel pushes for a handler.
   constexpr uintptr_t kSlackBytes = 768;
   for (Slot& slot : slots_) {
-    if (slot.made && slot.holder == ThisThread() && slot.depth <= depth + kSlackBytes) return &slot;
+    if (slot.made && slot.holder == Holder() && slot.depth <= depth + kSlackBytes) return &slot;
   }
   return nullptr;
 }
@@ -245,12 +245,12 @@ QueuePairPool::Slot* QueuePairPool::TakeFree(Connection& connection, QueuePairUs
                                                                   uintptr_t depth) {
   while (true) {
     if (Slot* slot = TakeFree(connection, use)) {
-      favourite = slot - slots_;
+      ThisThread(favourite) = slot - slots_;
       return *slot;
     }
     if (Slot* slot = FindAbandoned(depth)) {
       slot->depth = depth;
-      favourite = slot - slots_;
+      ThisThread(favourite) = slot - slots_;
       // Abandoned calls must not pile up, since the engine takes too many for garbage.
       slot->queue_pair.Drain();
       return *slot;
@@ -266,7 +266,7 @@ void QueuePairPool::Reset() {
     slot.made = false;
     slot.holder = 0;
   }
-  favourite = 0;
+  ThisThread(favourite) = 0;
 }
 
 }  // namespace evfs::client

@@ -139,7 +139,7 @@ class QueuePairPool {
   QueuePairPool() {}
 
   Slot& Take(Connection& connection, QueuePairUse use) {
-    const uint32_t index = favourite;
+    const uint32_t index = ThisThread(favourite);
     const bool usable =
         index < static_cast<uint32_t>(use) && !connection.borrows() && slots_[index].made;
     return usable && TryTake(slots_[index]) ? slots_[index]
@@ -153,7 +153,7 @@ class QueuePairPool {
  private:
   static constinit thread_local inline uint32_t favourite = 0;
 
-  static uintptr_t ThisThread() { return reinterpret_cast<uintptr_t>(&favourite); }
+  static uintptr_t Holder() { return reinterpret_cast<uintptr_t>(&ThisThread(favourite)); }
   [[gnu::always_inline]] static uintptr_t StackDepth() {
     return reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
   }
@@ -161,7 +161,7 @@ class QueuePairPool {
     uintptr_t none = 0;
     // Pairs with the release in ~QueuePairLease(): the last holder's changes to the queue pair are
     // visible.
-    if (!slot.holder.compare_exchange_strong(none, ThisThread(), std::memory_order_acquire)) {
+    if (!slot.holder.compare_exchange_strong(none, Holder(), std::memory_order_acquire)) {
       return false;
     }
     slot.depth = StackDepth();

@@ -4,7 +4,6 @@
 #include "evfs/posix/calls/aio_calls.h"
 
 #include <linux/aio_abi.h>
-#include <sys/single_threaded.h>
 
 #include <new>
 
@@ -87,7 +86,7 @@ Outcome GetEvents(aio_context_t id, long least, long most, io_event* out, const 
     if (taken.ok()) got += static_cast<long>(*taken);
     if (got == most) return got;
     // With no other thread to submit, the kernel has all that can come.
-    const bool last = now_ns == 0 && !taken.ok() && __libc_single_threaded != 0;
+    const bool last = now_ns == 0 && !taken.ok() && !MayHaveThreads();
     const timespec wait = ToTimespec(taken.ok() ? 0 : until_ns - now_ns);
     const Outcome kernels = TryKernel(SYS_io_getevents, id, last ? least : 1, most - got, out + got,
                                       last ? timeout : &wait);
@@ -122,7 +121,7 @@ Outcome Destroy(aio_context_t id) {
 
 Verdict ScreenSubmit(const Route&, Syscall& call) {
   iocb** requests = call.Arg<iocb**>(2);
-  if (Process::current->descriptors.end() == 0) return Verdict::kPass;
+  if (Process::current()->descriptors.end() == 0) return Verdict::kPass;
   for (long i = 0; i < call.args[1] && Readable(requests + i) && Readable(requests[i]); ++i) {
     if (Concerns(static_cast<int>(requests[i]->aio_fildes))) return Verdict::kServe;
   }
@@ -135,7 +134,7 @@ Verdict ScreenContext(const Route&, Syscall& call) {
 
 // Another thread may make the context's first request on a mount while this one waits.
 Verdict ScreenWait(const Route& route, Syscall& call) {
-  const bool may_wait = call.args[0] != 0 && call.args[1] > 0 && __libc_single_threaded == 0;
+  const bool may_wait = call.args[0] != 0 && call.args[1] > 0 && MayHaveThreads();
   return may_wait ? Verdict::kServe : ScreenContext(route, call);
 }
 

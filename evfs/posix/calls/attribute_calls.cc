@@ -27,7 +27,7 @@ Outcome ChangeMode(RoutedSyscall& routed, uint32_t mode, int flags) {
   TRY(FindTarget(routed, flags, path_end));
   TRY(client::ChangeMode(*path_end.attachment, path_end.target, Caller::Current(), mode));
   if ((mode & (S_ISUID | S_ISGID)) == 0) return 0;
-  Process::current->descriptors.ForEach([&](int, File& file) {
+  Process::current()->descriptors.ForEach([&](int, File& file) {
     if (&file.attachment() == path_end.attachment && file.node() == path_end.target.node) {
       file.NoteMode(path_end.target.mode | (mode & ALLPERMS));
     }

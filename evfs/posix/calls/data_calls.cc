@@ -51,11 +51,11 @@ Result<int> FlagsForCall(const File& file, int rw_flags) {
     TRY_ASSIGN(offset_bytes, client::Seek(file, 0, SEEK_CUR));
   }
   TRY(CheckGrowth(0, static_cast<uint64_t>(offset_bytes) + 1));
-  return std::min<size_t>(bytes, Process::current->max_file_bytes - offset_bytes);
+  return std::min<size_t>(bytes, Process::current()->max_file_bytes - offset_bytes);
 }
 
 Outcome WriteBuffers(File& file, Buffers buffers, int64_t offset_bytes, int flags) {
-  if (Process::current->max_file_bytes != RLIM_INFINITY) [[unlikely]] {
+  if (Process::current()->max_file_bytes != RLIM_INFINITY) [[unlikely]] {
     TRY_ASSIGN(buffers.bytes, BytesWithinLimit(file, buffers.bytes, offset_bytes, flags));
   }
   return client::Write(file, buffers, offset_bytes, flags);
@@ -72,7 +72,7 @@ constexpr Route OnFileAt(long number, Route::Serve serve) {
 }
 
 Outcome Resize(Attachment& attachment, shm::NodeId node, uint64_t size_bytes) {
-  if (size_bytes > Process::current->max_file_bytes) {
+  if (size_bytes > Process::current()->max_file_bytes) {
     shm::Attributes attributes;
     TRY(attachment.ReadWrittenAttributes(node, attributes));
     TRY(CheckGrowth(attributes.size_bytes, size_bytes));
@@ -97,7 +97,7 @@ Outcome TruncateFile(File& file, int64_t size_bytes) {
 
 Outcome AllocateRange(File& file, uint32_t mode, int64_t offset_bytes, int64_t length_bytes) {
   if ((mode & FALLOC_FL_KEEP_SIZE) == 0 && offset_bytes >= 0 && length_bytes > 0 &&
-      file.writable() && Process::current->max_file_bytes != RLIM_INFINITY) {
+      file.writable() && Process::current()->max_file_bytes != RLIM_INFINITY) {
     TRY_ASSIGN(const uint64_t size_bytes, client::SizeOf(file));
     TRY(CheckGrowth(size_bytes, static_cast<uint64_t>(offset_bytes) + length_bytes));
   }
@@ -112,7 +112,7 @@ Outcome ReadAhead(File& file, int64_t offset_bytes, int64_t length_bytes) {
 
 Outcome SyncEverything(RoutedSyscall&) {
   for (size_t index = 0; index < setup->mount_count; ++index) {
-    const Result<Attachment*> attachment = Process::current->volumes[index].AttachIfServed();
+    const Result<Attachment*> attachment = Process::current()->volumes[index].AttachIfServed();
     // sync() has no way to report a failure.
     if (attachment.ok()) (void)client::SyncVolume(**attachment);
   }
@@ -159,7 +159,7 @@ constexpr Route kRoutes[] = {
 Routes DataRoutes() { return kRoutes; }
 
 Status CheckGrowth(uint64_t old_bytes, uint64_t new_bytes) {
-  if (new_bytes <= old_bytes || new_bytes <= Process::current->max_file_bytes) return {};
+  if (new_bytes <= old_bytes || new_bytes <= Process::current()->max_file_bytes) return {};
   Kernel(SYS_tgkill, Kernel(SYS_getpid), Kernel(SYS_gettid), SIGXFSZ);
   return Status(EFBIG);
 }

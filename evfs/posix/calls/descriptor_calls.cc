@@ -5,7 +5,6 @@
 #include <pthread.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
-#include <sys/single_threaded.h>
 
 #include "evfs/client/data/locks.h"
 #include "evfs/client/names/names.h"
@@ -38,8 +37,8 @@ Outcome OpenHow(Path& path, const open_how* how, size_t bytes) {
 
 // Has the kernel copy the first argument, and makes the copy stand for the same file.
 Outcome Duplicate(RoutedSyscall& routed) {
-  Process& process = *Process::current;
-  if (OwnDescriptors::current->Contains(routed[0])) return Status(EBADF);
+  Process& process = *Process::current();
+  if (OwnDescriptors::current()->Contains(routed[0])) return Status(EBADF);
   File* file = process.descriptors.Find(routed[0]);
   if (file != nullptr && !file->Retain()) return Status(EBADF);
   Outcome copy = routed.RunInKernel();
@@ -56,23 +55,23 @@ Outcome Duplicate(RoutedSyscall& routed) {
 }
 
 Outcome DuplicateOnto(RoutedSyscall& routed) {
-  if (OwnDescriptors::current->Contains(routed[0])) return Status(EBADF);
-  if (OwnDescriptors::current->Contains(routed[1])) {
-    TRY(OwnDescriptors::current->MoveAside(routed[1]));
+  if (OwnDescriptors::current()->Contains(routed[0])) return Status(EBADF);
+  if (OwnDescriptors::current()->Contains(routed[1])) {
+    TRY(OwnDescriptors::current()->MoveAside(routed[1]));
   }
   return Duplicate(routed);
 }
 
 Outcome CloseRange(uint32_t first, uint32_t last, uint32_t flags) {
   if (first > last || (flags & ~CLOSE_RANGE_UNSHARE) != 0) return Outside();
-  Process& process = *Process::current;
+  Process& process = *Process::current();
   // Asks for nothing but whether the kernel has the call, and for the unsharing.
   TRY(TryKernel(SYS_close_range, UINT32_MAX, UINT32_MAX, flags));
   for (uint32_t fd = first; fd <= last && fd < process.descriptors.end(); ++fd) {
     process.Install(static_cast<int>(fd), nullptr);
   }
   while (first <= std::min<uint32_t>(last, INT_MAX)) {
-    const uint32_t own = OwnDescriptors::current->NextFrom(static_cast<int>(first));
+    const uint32_t own = OwnDescriptors::current()->NextFrom(static_cast<int>(first));
     if (own > first) Kernel(SYS_close_range, first, std::min(own - 1, last), 0);
     first = own + 1;
   }
@@ -85,7 +84,7 @@ Outcome Lock(File& file, LockKind kind, const struct flock* range, bool wait) {
   if (!wait) return Done(client::Lock(file, kind, *range, 0));
   // A wait for a record lock is a cancellation point, so a thread comes up now and then to look.
   constexpr int64_t kCancelCheckNs = 370 * kMillisecondNs;
-  const bool cancellable = __libc_single_threaded == 0 && kind != LockKind::kFlock;
+  const bool cancellable = MayBeCancelled() && kind != LockKind::kFlock;
   while (true) {
     Status taken = client::Lock(file, kind, *range, cancellable ? kCancelCheckNs : INT64_MAX);
     if (taken.code() != ETIMEDOUT) return Done(taken);
@@ -204,7 +203,7 @@ Routes DescriptorRoutes() { return kRoutes; }
 
 Outcome Open(Path& path, int flags, mode_t mode) {
   TRY_ASSIGN(flags, client::CheckOpenFlags(flags));
-  Process& process = *Process::current;
+  Process& process = *Process::current();
   while (true) {
     PathEnd path_end;
     const Status found = path.Find(client::EndingForOpen(flags), path_end);
@@ -236,7 +235,7 @@ Outcome SetLock(File& file, int command, const struct flock* range) {
 }
 
 Outcome Close(int fd) {
-  Process& process = *Process::current;
+  Process& process = *Process::current();
   // The entry goes first: once the kernel frees the number, another thread may be given it.
   File* file = process.descriptors.Exchange(fd, nullptr);
   if (file == nullptr) return Status(EBADF);

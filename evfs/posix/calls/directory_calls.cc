@@ -26,7 +26,7 @@ Status ParkKernelDirectory(const Attachment& attachment) {
 }
 
 void SetDirectory(File* directory) {
-  if (File* old = Process::current->directory.exchange(directory)) old->Release();
+  if (File* old = Process::current()->directory.exchange(directory)) old->Release();
 }
 
 Outcome Enter(RoutedSyscall& routed, Status found, const PathEnd& path_end) {
@@ -41,7 +41,7 @@ Outcome Enter(RoutedSyscall& routed, Status found, const PathEnd& path_end) {
   TRY(Caller::Current().Check(path_end.target, X_OK));
   TRY_ASSIGN(File * directory,
              client::OpenUnchecked(*path_end.attachment, path_end.target.node, O_PATH));
-  if (Process::current->directory == nullptr) {
+  if (Process::current()->directory == nullptr) {
     if (Status parked = ParkKernelDirectory(*path_end.attachment); !parked.ok()) {
       directory->Release();
       return parked;
@@ -81,7 +81,7 @@ Outcome List(File& file, std::byte* records, uint32_t bytes) {
   return client::List(file, {records, bytes});
 }
 
-bool WorksInMount() { return Process::current->directory != nullptr; }
+bool WorksInMount() { return Process::current()->directory != nullptr; }
 
 constexpr Route kRoutes[] = {
     OnFile(SYS_getdents64, [](RoutedSyscall& r) { return List(*r.file, r[1], r[2]); }),

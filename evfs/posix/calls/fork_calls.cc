@@ -1,16 +1,19 @@
-// New processes. The child of a fork gets sessions of its own, made before it exists so that its
-// files are never without a reference. A vfork child borrows its parent's, with its own tables.
+// New processes and threads. The child of a fork gets sessions of its own, made before it exists so
+// that its files are never without a reference. A vfork child borrows its parent's, with its own
+// tables.
 
+#include <asm/prctl.h>
 #include <linux/sched.h>
-#include <sys/single_threaded.h>
 
 #include <new>
 
+#include "evfs/client/runtime/complaints.h"
 #include "evfs/client/runtime/exclusive.h"
 #include "evfs/posix/calls/aio_calls.h"
 #include "evfs/posix/calls/route.h"
 #include "evfs/posix/maps/fault_signals.h"
 #include "evfs/posix/maps/paging.h"
+#include "evfs/posix/process/foreign_threads.h"
 
 namespace evfs::posix {
 namespace {
@@ -46,16 +49,19 @@ uint64_t CloneFlags(const Syscall& call) {
   return Readable(arguments) ? arguments->flags : CLONE_VM;
 }
 
+// A child that shares memory and runs beside its parent is a thread, as far as the tables go.
+bool MakesThread(uint64_t flags) {
+  return (flags & CLONE_VM) != 0 &&
+         (flags & (CLONE_VFORK | CLONE_FILES | CLONE_SETTLS)) != CLONE_VFORK;
+}
+
 Verdict ScreenClone(const Route&, Syscall& call) {
-  const uint64_t flags = CloneFlags(call);
-  // A child that shares memory and runs beside its parent is a thread, as far as the tables go.
-  return ServeIf((flags & CLONE_VM) == 0 ||
-                 (flags & (CLONE_VFORK | CLONE_FILES | CLONE_SETTLS)) == CLONE_VFORK);
+  return ServeIf(threads_are_foreign || !MakesThread(CloneFlags(call)));
 }
 
 Status MakeHeirs(Fork& fork, uint64_t flags) {
   for (size_t index = 0; index < setup->mount_count; ++index) {
-    Attachment* attachment = Process::current->volumes[index].current();
+    Attachment* attachment = Process::current()->volumes[index].current();
     if (attachment == nullptr || !attachment->alive()) continue;
     // Two processes cannot keep one table of descriptors in two memories.
     if ((flags & CLONE_FILES) != 0) return Status(EOPNOTSUPP);
@@ -73,21 +79,21 @@ Status MakeHeirs(Fork& fork, uint64_t flags) {
 }
 
 void EndFork() {
-  std::exchange(fork_under_way, nullptr)->~Fork();
+  std::exchange(ThisThread(fork_under_way), nullptr)->~Fork();
   Exclusive::Leave();
 }
 
 Outcome BeginFork(uint64_t flags) {
   Exclusive::Enter();
-  fork_under_way = new (fork_storage) Fork;
-  Status made = MakeHeirs(*fork_under_way, flags);
+  ThisThread(fork_under_way) = new (fork_storage) Fork;
+  Status made = MakeHeirs(*ThisThread(fork_under_way), flags);
   if (made.ok()) return Status(kWatch);
   EndFork();
   return made;
 }
 
 void RecountFiles(Attachment& attachment, shm::SessionMemory& session) {
-  Process& process = *Process::current;
+  Process& process = *Process::current();
   const auto late = [&](File& file) {
     return &file.attachment() == &attachment && !FileTable::Recount(file, session);
   };
@@ -107,12 +113,13 @@ void RecountFiles(Attachment& attachment, shm::SessionMemory& session) {
 }
 
 void BecomeForkChild(Fork& fork) {
-  Process::current->parent = nullptr;
+  Process::current()->parent = nullptr;
+  KeepOwnThread();
   // Then the counts are right, and a child that leaves them alone copies fewer pages.
-  const bool alone = !ForgetAioContexts() && __libc_single_threaded != 0;
+  const bool alone = !ForgetAioContexts() && !MayHaveThreads();
   FileTable::BecomeAnotherProcess();
   for (size_t index = 0; index < setup->mount_count; ++index) {
-    client::Volume& volume = Process::current->volumes[index];
+    client::Volume& volume = Process::current()->volumes[index];
     Attachment* attachment = volume.current();
     if (attachment == nullptr) continue;
     const Result<shm::SessionMemory*> session =
@@ -131,7 +138,7 @@ void BecomeForkChild(Fork& fork) {
 Outcome BeginVfork() {
   TRY_ASSIGN(client::Pages pages,
              client::Pages::Allocate(sizeof(VforkChild) + VforkChild::kTableBytes));
-  Process& parent = *Process::current;
+  Process& parent = *Process::current();
   parent.StopBorrowing();
   auto* child = new (pages.Release()) VforkChild;
   // Until the two have parted, a handler would not know which of them it is in.
@@ -152,17 +159,18 @@ Outcome BeginVfork() {
   child->signals = parent.signals;
   child->parent = &parent;
   child->exec_memory = &child->memory;
-  child->own = *OwnDescriptors::current;
-  child->parents_own = std::exchange(OwnDescriptors::current, &child->own);
-  Process::current = child;
+  child->own = *OwnDescriptors::current();
+  child->parents_own = std::exchange(OwnDescriptors::current(), &child->own);
+  Process::current() = child;
   return Status(kWatch);
 }
 
 // In the parent, once the child has called exec or ended.
 void EndVfork(VforkChild* child) {
-  Process::current = child->parent;
-  OwnDescriptors::current = child->parents_own;
+  Process::current() = child->parent;
+  OwnDescriptors::current() = child->parents_own;
   Caller::Forget();
+  ReleaseStackOf(child->exec_call);
   const auto release = [child](File& file) {
     const client::Volume& volume = child->volumes[setup->IndexOf(file.attachment())];
     if (!volume.owns_current() || volume.current() != &file.attachment()) file.Release();
@@ -178,7 +186,19 @@ void EndVfork(VforkChild* child) {
 
 Outcome Clone(RoutedSyscall& routed) {
   const uint64_t flags = CloneFlags(routed.call);
+  if (MakesThread(flags)) return Status(BeginThread().ok() ? kWatch : EAGAIN);
   return (flags & CLONE_VM) != 0 ? BeginVfork() : BeginFork(flags);
+}
+
+// Go without cgo takes the thread pointer even where libc has been loaded.
+Outcome SetThreadPointer(RoutedSyscall& routed) {
+  const int command = routed[0];
+  if (command == ARCH_SET_FS && !MayHaveThreads()) ExpectForeignThreads();
+  if (command != ARCH_SET_GS || !threads_are_foreign) return Outside();
+  Complain(
+      "this program wants the GS register, which the library uses; run it without the "
+      "library, and use 'evfs mount'");
+  return Status(EPERM);
 }
 
 constexpr Route kRoutes[] = {
@@ -186,6 +206,7 @@ constexpr Route kRoutes[] = {
     {SYS_vfork, ScreenClone, Clone},
     {SYS_clone, ScreenClone, Clone},
     {SYS_clone3, ScreenClone, Clone},
+    {SYS_arch_prctl, ScreenNothing, SetThreadPointer},
 };
 
 }  // namespace
@@ -193,15 +214,16 @@ constexpr Route kRoutes[] = {
 Routes ForkRoutes() { return kRoutes; }
 
 extern "C" [[gnu::used]] Verdict FinishSyscall(Syscall* call) {
+  if (FinishThread(call->result)) return Verdict::kDone;
   const bool in_child = call->result == 0;
   // clone3() may have cleared the handlers.
   if (in_child && mappings.any_paged()) CatchFaults();
-  if (fork_under_way != nullptr) {
-    if (in_child) BecomeForkChild(*fork_under_way);
+  if (ThisThread(fork_under_way) != nullptr) {
+    if (in_child) BecomeForkChild(*ThisThread(fork_under_way));
     EndFork();
     return Verdict::kDone;
   }
-  auto* child = static_cast<VforkChild*>(Process::current);
+  auto* child = static_cast<VforkChild*>(Process::current());
   const client::SignalMask mask = child->mask;
   if (!in_child) EndVfork(child);
   client::RestoreSignals(mask);

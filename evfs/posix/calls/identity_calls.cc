@@ -19,7 +19,7 @@ Verdict ScreenIds(const Route&, Syscall& call) {
 Outcome ChangeUser(RoutedSyscall& routed) {
   for (size_t index = 0; index < setup->mount_count; ++index) {
     if (Kernel(SYS_geteuid) != setup->mounts()[index].settings.user) continue;
-    const Result<Attachment*> attachment = Process::current->volumes[index].AttachIfServed();
+    const Result<Attachment*> attachment = Process::current()->volumes[index].AttachIfServed();
     // Without the folder only FIFOs and sockets fail, and they do so when they are used.
     if (attachment.ok()) (void)OpenStandIns(**attachment);
   }
@@ -29,7 +29,7 @@ Outcome ChangeUser(RoutedSyscall& routed) {
 }
 
 Verdict ScreenUmask(const Route&, Syscall& call) {
-  Process::current->umask = call.Arg<mode_t>(0) & ACCESSPERMS;
+  Process::current()->umask = call.Arg<mode_t>(0) & ACCESSPERMS;
   return Verdict::kPass;
 }
 
@@ -37,24 +37,24 @@ template <int kResourceArgument>
 Verdict ScreenLimit(const Route&, Syscall& call) {
   const bool sets = call.args[kResourceArgument + 1] != 0;
   return ServeIf(call.Arg<int>(kResourceArgument) == RLIMIT_FSIZE ||
-                 (sets && Process::current->borrows()));
+                 (sets && Process::current()->borrows()));
 }
 
 Verdict ScreenFilter(const Route&, Syscall& call) {
   const bool filters = call.number == SYS_seccomp || call.Arg<int>(0) == PR_SET_SECCOMP;
-  return ServeIf(filters && Process::current->borrows());
+  return ServeIf(filters && Process::current()->borrows());
 }
 
 // Afterwards it might be too late to make a session.
 Outcome SetFilter(RoutedSyscall& /*routed*/) {
-  Process::current->StopBorrowing();
+  Process::current()->StopBorrowing();
   return Outside();
 }
 
 Outcome SetLimit(RoutedSyscall& routed) {
-  Process::current->StopBorrowing();
+  Process::current()->StopBorrowing();
   Outcome set = routed.RunInKernel();
-  Process::current->LoadLimits();
+  Process::current()->LoadLimits();
   return set;
 }
 

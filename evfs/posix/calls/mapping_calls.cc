@@ -4,6 +4,7 @@
 #include "evfs/client/data/pins.h"
 #include "evfs/client/runtime/exclusive.h"
 #include "evfs/posix/calls/calls.h"
+#include "evfs/posix/intercept/code.h"
 #include "evfs/posix/maps/fault_signals.h"
 #include "evfs/posix/maps/memfds.h"
 #include "evfs/posix/maps/paging.h"
@@ -154,6 +155,20 @@ Outcome Map(RoutedSyscall& routed) {
   return finished.ok() ? start : finished;
 }
 
+bool MapsCode(const Syscall& call) {
+  return (call.Arg<int>(2) & PROT_EXEC) != 0 &&
+         (call.Arg<int>(3) & (MAP_TYPE | MAP_ANONYMOUS)) == MAP_PRIVATE;
+}
+
+Outcome MapAndIntercept(RoutedSyscall& routed) {
+  TRY_ASSIGN(const long start, Map(routed));
+  if (!MapsCode(routed.call)) return start;
+  const Exclusive exclusive;
+  const std::span bytes(reinterpret_cast<uint8_t*>(start), routed.call.Arg<size_t>(1));
+  InterceptMappedCode({bytes, routed[5], routed[2]}, routed[4]);
+  return start;
+}
+
 Outcome Protect(RoutedSyscall& routed) {
   const uintptr_t start = routed[0];
   const Exclusive exclusive;
@@ -251,6 +266,7 @@ Outcome SyncMapped(RoutedSyscall& routed) {
 
 Verdict ScreenMap(const Route& route, Syscall& call) {
   const int flags = call.Arg<int>(3);
+  if (MapsCode(call)) return Verdict::kServe;
   if ((flags & MAP_ANONYMOUS) == 0 && Concerns(call.Arg<int>(4))) return Verdict::kServe;
   return (flags & MAP_FIXED) != 0 ? ScreenMapped(route, call) : Verdict::kPass;
 }
@@ -269,7 +285,7 @@ Verdict ScreenRemap(const Route& route, Syscall& call) {
 }
 
 constexpr Route kRoutes[] = {
-    {SYS_mmap, ScreenMap, Map},
+    {SYS_mmap, ScreenMap, MapAndIntercept},
     {SYS_munmap, ScreenMapped, [](RoutedSyscall& r) { return UnmapRange(r[0], r[1]); }},
     {SYS_mprotect, ScreenProtect, Protect},
     {SYS_pkey_mprotect, ScreenProtect, Protect},

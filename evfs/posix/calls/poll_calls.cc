@@ -9,7 +9,7 @@ namespace evfs::posix {
 namespace {
 
 bool IsFile(int fd) {
-  const File* file = Process::current->descriptors.Find(fd);
+  const File* file = Process::current()->descriptors.Find(fd);
   return file != nullptr && !file->path_only();
 }
 
@@ -19,7 +19,7 @@ std::span<pollfd> WatchesOf(const Syscall& call) {
 
 Verdict ScreenPoll(const Route&, Syscall& call) {
   const std::span<pollfd> watches = WatchesOf(call);
-  if (Process::current->descriptors.end() == 0 || watches.empty() || !Readable(watches.data()) ||
+  if (Process::current()->descriptors.end() == 0 || watches.empty() || !Readable(watches.data()) ||
       !Readable(&watches.back())) {
     return Verdict::kPass;
   }
@@ -61,7 +61,7 @@ class Sets {
   // Visits each file in each set, with the word and the bit that it has there.
   template <typename Visit>
   void ForEachFile(Visit visit) const {
-    const int end = std::min<int>(call_.Arg<int>(0), Process::current->descriptors.end());
+    const int end = std::min<int>(call_.Arg<int>(0), Process::current()->descriptors.end());
     for (int set = 0; set < kCount && end > 0; ++set) {
       auto* words = call_.Arg<uint64_t*>(1 + set);
       if (words == nullptr || !Readable(words)) continue;
@@ -87,7 +87,7 @@ Outcome Select(RoutedSyscall& routed) {
     uint64_t* word;
     uint64_t bit;
   };
-  const size_t room = Sets::kCount * Process::current->descriptors.end();
+  const size_t room = Sets::kCount * Process::current()->descriptors.end();
   TRY_ASSIGN(const client::Pages pages, client::Pages::Allocate(room * sizeof(Ready)));
   Ready* ready = pages.get<Ready>();
   size_t count = 0;

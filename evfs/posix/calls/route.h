@@ -69,8 +69,8 @@ struct Route {
 
 // Whether the descriptor stands for a file of a mount, or is one of the library's own.
 inline bool Concerns(int fd) {
-  return Process::current->descriptors.Find(fd) != nullptr ||
-         client::OwnDescriptors::current->Contains(fd);
+  return Process::current()->descriptors.Find(fd) != nullptr ||
+         client::OwnDescriptors::current()->Contains(fd);
 }
 inline Verdict ServeIf(bool condition) { return condition ? Verdict::kServe : Verdict::kPass; }
 
@@ -120,8 +120,9 @@ Routes SocketRoutes();
 Routes StatusRoutes();
 Routes TransferRoutes();
 
-// Sends the calls of libc and the loader through the routes. Returns null, or what went wrong.
-const char* StartDispatching();
+// At the start, before any code is rewritten.
+void ListRoutes();
+Wanted WantsCall(long number);
 
 // Not an errno either: the kernel gets the call, and FinishSyscall() runs after it.
 inline constexpr int kWatch = kOutside + 1;

@@ -30,7 +30,7 @@ Outcome CallWithPath(const RoutedSyscall& routed, std::string_view path) {
 Outcome Bind(const RoutedSyscall& routed, const PathEnd& path_end) {
   const Caller& caller = Caller::Current();
   const Result<shm::NodeId> node =
-      client::Make(path_end, caller, S_IFSOCK | (ACCESSPERMS & ~Process::current->umask));
+      client::Make(path_end, caller, S_IFSOCK | (ACCESSPERMS & ~Process::current()->umask));
   if (!node.ok()) return node.code() == EEXIST ? Status(EADDRINUSE) : node.status();
   const Result<StandInPath> path = FindStandIn(*path_end.attachment, *node);
   Outcome bound = path.ok() ? CallWithPath(routed, path->view()) : path.status();
@@ -71,7 +71,7 @@ Outcome UseAddress(RoutedSyscall& routed) {
 // The receiver would get only the placeholder.
 Verdict ScreenRights(const Route&, Syscall& call) {
   auto* message = call.Arg<msghdr*>(1);
-  if (Process::current->descriptors.end() == 0 || !Readable(message) ||
+  if (Process::current()->descriptors.end() == 0 || !Readable(message) ||
       message->msg_controllen == 0 || !Readable(message->msg_control)) {
     return Verdict::kPass;
   }

@@ -26,9 +26,16 @@ bool NeedsSession(const Attachment& attachment) {
 
 char* Append(char* out, std::string_view text) { return out + text.copy(out, text.size()); }
 
+bool Preloads(char** variables) {
+  const std::string_view library = setup->library.view();
+  return variables != nullptr &&
+         GetVariable(variables, kPreload).find(library.substr(library.rfind('/') + 1)) !=
+             library.npos;
+}
+
 // Lists the files that the next program gets from the attachment, and copies their references.
 void AddEntries(Record& record, Attachment& attachment, shm::SessionMemory& heir, size_t room) {
-  const Process& process = *Process::current;
+  const Process& process = *Process::current();
   const auto mount = static_cast<uint32_t>(setup->IndexOf(attachment));
   const FileTable::HandOver copier(attachment.files());
   const auto add = [&](int fd, const File& file) {
@@ -47,7 +54,7 @@ void AddEntries(Record& record, Attachment& attachment, shm::SessionMemory& heir
 
 // The next program must be kept from changing the volume too, for as long as it has these.
 void AddLostLocks(Record& record, size_t room) {
-  const Process& process = *Process::current;
+  const Process& process = *Process::current();
   process.descriptors.ForEach([&](int fd, const File& file) {
     const Attachment& attachment = file.attachment();
     const auto mount = static_cast<uint32_t>(setup->IndexOf(attachment));
@@ -71,14 +78,16 @@ bool IsCleared(char** variables) {
 }
 
 bool HandOverNeeded(char** variables) {
-  const Process& process = *Process::current;
-  bool needed = process.directory != nullptr || IsCleared(variables);
+  const Process& process = *Process::current();
+  bool needed = process.directory != nullptr || setup->hides_preload || IsCleared(variables);
   process.descriptors.ForEach([&](int fd, File&) { needed = needed || Survives(fd); });
   for (const client::Volume& volume : process.volumes) {
     needed = needed || (volume.current() != nullptr && NeedsSession(*volume.current()));
   }
   return needed;
 }
+
+bool PassesLibrary(char** variables) { return Preloads(variables) || HandOverNeeded(variables); }
 
 size_t Bequest::BytesFor(char** variables) {
   constexpr size_t kLongestVariableBytes = 128 * kKiB;
@@ -87,15 +96,15 @@ size_t Bequest::BytesFor(char** variables) {
          kLongestVariableBytes + 2 * kPageBytes;
 }
 
-Result<int> Bequest::Keep(const KernelFd& fd) {
-  TRY_ASSIGN(kept_[count_], client::DuplicateHigh(fd.get()));
+Result<int> Bequest::Keep(int fd) {
+  TRY_ASSIGN(kept_[count_], client::DuplicateHigh(fd));
   TRY(TryKernel(SYS_fcntl, kept_[count_].get(), F_SETFD, 0));
   return kept_[count_++].get();
 }
 
-Result<char**> Bequest::Prepare(char** variables, std::string_view executable, SymlinkFarm& farm,
+Result<char**> Bequest::Prepare(char** variables, const NextProgram& program, SymlinkFarm& farm,
                                 std::byte* room) {
-  const Process& process = *Process::current;
+  const Process& process = *Process::current();
   auto** list = reinterpret_cast<char**>(room);
   const size_t count = CountOf(variables);
   std::copy_n(variables, count, list);
@@ -104,7 +113,10 @@ Result<char**> Bequest::Prepare(char** variables, std::string_view executable, S
 
   Record& record = *new (list + count + kAddedSlots) Record;
   record.libraries = farm.libraries();
-  record.executable << executable;
+  record.program = program;
+  if (program.to_load >= 0) {
+    TRY_ASSIGN(record.program.to_load, Keep(program.to_load));
+  }
   record.mount_count = setup->mount_count;
   std::ranges::copy(setup->mounts(), record.mounts());
   // If the working directory cannot be found again, relative paths go on failing.
@@ -121,9 +133,9 @@ Result<char**> Bequest::Prepare(char** variables, std::string_view executable, S
     Record::HeirSession& session = record.sessions[index];
     session.present = true;
     session.welcome = heir->greeting.welcome;
-    TRY_ASSIGN(session.socket, Keep(heir->greeting.socket));
+    TRY_ASSIGN(session.socket, Keep(heir->greeting.socket.get()));
     for (size_t i = 0; i < session.regions.size(); ++i) {
-      TRY_ASSIGN(session.regions[i], Keep(heir->greeting.regions[i]));
+      TRY_ASSIGN(session.regions[i], Keep(heir->greeting.regions[i].get()));
     }
   }
 
@@ -131,13 +143,13 @@ Result<char**> Bequest::Prepare(char** variables, std::string_view executable, S
 
   char* text = reinterpret_cast<char*>(&record) + record.bytes();
   const std::string_view library = setup->library.view();
-  if (!GetVariable(list, kPreload).ends_with(library) &&
-      GetVariable(list, kPreload).find(library.substr(library.rfind('/') + 1)) == library.npos) {
+  if (!Preloads(list)) {
     char** entry = FindVariable(list, kPreload);
     const std::string_view before = *entry != nullptr ? *entry : "";
     if (before.size() > 128 * kKiB) return Status(E2BIG);
     record.preload_bytes =
         *entry != nullptr ? static_cast<long>(before.size()) : Record::kPreloadAdded;
+    if (setup->hides_preload) record.preload_bytes = Record::kPreloadUntouched;
     *entry = text;
     text = before.empty() ? Append(Append(text, kPreload), "=") : Append(Append(text, before), ":");
     text = Append(text, {library.data(), library.size() + 1});
@@ -146,7 +158,7 @@ Result<char**> Bequest::Prepare(char** variables, std::string_view executable, S
   TRY_ASSIGN(const KernelFd memory, OpenKernel(SYS_memfd_create, "evfs-hand-over", MFD_CLOEXEC));
   TRY_ASSIGN(const long written, TryKernel(SYS_write, memory.get(), &record, record.bytes()));
   if (static_cast<size_t>(written) != record.bytes()) return Status(ENOMEM);
-  TRY_ASSIGN(const int fd, Keep(memory));
+  TRY_ASSIGN(const int fd, Keep(memory.get()));
   Text<64> variable;
   variable << kVariable << "=" << Kernel(SYS_getpid) << ":" << fd;
   *FindVariable(list, kVariable) = text;

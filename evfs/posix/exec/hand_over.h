@@ -13,6 +13,19 @@ bool IsCleared(char** variables);
 // Whether the program that an exec starts would miss anything without a hand-over.
 bool HandOverNeeded(char** variables);
 
+// Whether a program that gets these variables is meant to have the library.
+bool PassesLibrary(char** variables);
+
+// What the next program cannot learn of itself from the kernel. Plain bytes.
+struct NextProgram {
+  // Where it is, and what the exec called it. Empty if the kernel runs the file itself.
+  client::SettingText executable;
+  client::SettingText name;
+  // Its file, if the kernel runs evfs-exec in its place.
+  int to_load = -1;
+  bool has_loader = false;
+};
+
 // The kernel descriptors of a hand-over. They stay open through an exec, and close if it fails.
 class Bequest {
  public:
@@ -20,19 +33,24 @@ class Bequest {
   static size_t BytesFor(char** variables);
 
   // Gives the variables to run the exec with, built in `room`. They load the library, whether or
-  // not `variables` do. `executable` is the program's path if it is in a mount.
-  Result<char**> Prepare(char** variables, std::string_view executable, SymlinkFarm& farm,
+  // not `variables` do.
+  Result<char**> Prepare(char** variables, const NextProgram& program, SymlinkFarm& farm,
                          std::byte* room);
 
  private:
-  Result<int> Keep(const KernelFd& fd);
+  Result<int> Keep(int fd);
 
-  std::array<KernelFd, 4 * kMaxMounts + 1> kept_;
+  std::array<KernelFd, 4 * kMaxMounts + 2> kept_;
   size_t count_ = 0;
 };
 
 // At start: takes what the last program handed over, if anything, adding to the mounts that
 // `variables` gave. It removes from `variables` what Prepare() added.
-void TakeHandOver(char** variables, Setup& fresh);
+struct Inheritance {
+  NextProgram program;
+  // Its copies are still open.
+  FarmLibraries libraries;
+};
+void TakeHandOver(char** variables, Setup& fresh, Inheritance& inheritance);
 
 }  // namespace evfs::posix

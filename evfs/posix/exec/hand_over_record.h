@@ -1,7 +1,7 @@
 // What the memfd of a hand-over holds.
 #pragma once
 
-#include "evfs/posix/exec/symlink_farm.h"
+#include "evfs/posix/exec/hand_over.h"
 #include "evfs/posix/process/path.h"
 
 namespace evfs::posix::hand_over {
@@ -13,7 +13,7 @@ inline constexpr std::string_view kPreload = "LD_PRELOAD";
 struct Record {
   // Changes with the layout, since the next program may load another build of the library.
   static constexpr uint64_t kMagic =
-      0x4576'0000'1000'0000 + (uint64_t{shm::kProtocolVersion} << 20) + sizeof(Mount);
+      0x4576'0000'2000'0000 + (uint64_t{shm::kProtocolVersion} << 20) + sizeof(Mount);
   static constexpr long kPreloadUntouched = -2;
   static constexpr long kPreloadAdded = -1;
 
@@ -45,7 +45,7 @@ struct Record {
   // Or else how long LD_PRELOAD's entry was before the library was put at its end.
   long preload_bytes = kPreloadUntouched;
   std::array<HeirSession, kMaxMounts> sessions;
-  client::SettingText executable;
+  NextProgram program;
   FarmLibraries libraries;
 };
 

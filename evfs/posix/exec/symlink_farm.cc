@@ -65,7 +65,7 @@ bool LooksForLibrariesInside(char** variables) {
         const char* rest = After(at, mount.path.c_str());
         if (rest != nullptr && (*rest == '/' || *rest == ':' || *rest == '\0')) return true;
       }
-      if (*at != '/' && Process::current->directory != nullptr) return true;
+      if (*at != '/' && Process::current()->directory != nullptr) return true;
     }
   }
   return false;
@@ -80,9 +80,11 @@ void FarmLibraries::Dismantle(char** variables) const {
   }
 }
 
-SymlinkFarm::~SymlinkFarm() {
+void SymlinkFarm::Clear() {
   for (const int copy : std::span(libraries_.copies).first(libraries_.count))
     Kernel(SYS_close, copy);
+  libraries_.count = 0;
+  libraries_.folder.Clear();
 }
 
 // Adds `path_`, by its real name if it is in a mount.

@@ -7,7 +7,7 @@
 // data.
 #pragma once
 
-#include "evfs/posix/exec/elf_file.h"
+#include "evfs/posix/intercept/elf_file.h"
 #include "evfs/posix/process/process.h"
 
 namespace evfs::posix {
@@ -15,7 +15,7 @@ namespace evfs::posix {
 // A memfd with the file's content.
 Result<KernelFd> CopyToMemory(File& file);
 
-// Whether LD_LIBRARY_PATH plainly names a folder in a mount. ScreenSyscall() may use it.
+// Whether LD_LIBRARY_PATH plainly names a folder in a mount.
 bool LooksForLibrariesInside(char** variables);
 
 // What the next program must know of its farm. Plain bytes.
@@ -34,10 +34,11 @@ class SymlinkFarm {
  public:
   SymlinkFarm() {}
   SymlinkFarm(const SymlinkFarm&) = delete;
-  ~SymlinkFarm();
+  ~SymlinkFarm() { Clear(); }
 
   // `program` is a kernel descriptor, and `path` its absolute path if that is in a mount.
   Status Build(int program, std::string_view path, char** variables);
+  void Clear();
   const FarmLibraries& libraries() const { return libraries_; }
   // Sends the loader to the farm, if there is one. `variables` has room for one more.
   void Announce(char** variables);

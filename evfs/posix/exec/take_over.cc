@@ -45,12 +45,12 @@ Attachment* TakeSession(const Record::HeirSession& session, size_t index, const 
              attachment.status().message(), "; check 'ulimit -a'");
     return nullptr;
   }
-  Process::current->volumes[index].set_current(*attachment);
+  Process::current()->volumes[index].set_current(*attachment);
   return *attachment;
 }
 
 void TakeEntries(Record& record, uint32_t mount, Attachment& attachment) {
-  Process& process = *Process::current;
+  Process& process = *Process::current();
   const std::span entries(record.entries(), record.entry_count);
   for (const Record::Entry& entry : entries) {
     if (entry.mount != mount || entry.lost_locks != 0) continue;
@@ -77,7 +77,7 @@ void TakeLostLocks(Record& record, uint32_t mount, const client::VolumeSettings&
       lost = *made;
     }
     const Result<File*> file = lost->files().InheritLost(*lost, entry.node, entry.lost_locks);
-    if (file.ok()) Process::current->descriptors.Exchange(entry.fd, *file);
+    if (file.ok()) Process::current()->descriptors.Exchange(entry.fd, *file);
   }
 }
 
@@ -92,7 +92,7 @@ void RestorePreload(char** variables, long preload_bytes) {
 
 }  // namespace
 
-void TakeHandOver(char** variables, Setup& fresh) {
+void TakeHandOver(char** variables, Setup& fresh, Inheritance& inheritance) {
   const std::string_view value = GetVariable(variables, kVariable);
   if (value.empty()) return;
   RemoveVariable(variables, kVariable);
@@ -111,12 +111,12 @@ void TakeHandOver(char** variables, Setup& fresh) {
   Record& record = *pages->get<Record>();
 
   RestorePreload(variables, record.preload_bytes);
-  record.libraries.Dismantle(variables);
+  inheritance = {record.program, record.libraries};
   fresh.farm = record.libraries.folder;
-  if (!record.executable.empty()) {
-    fresh.executable = record.executable;
-    Kernel(SYS_prctl, PR_SET_NAME,
-           record.executable.c_str() + record.executable.view().rfind('/') + 1);
+  fresh.executable = record.program.executable;
+  fresh.hides_preload = record.program.to_load >= 0 && record.program.has_loader;
+  if (const client::SettingText& name = record.program.name; !name.empty()) {
+    Kernel(SYS_prctl, PR_SET_NAME, name.c_str() + (name.view().rfind('/') + 1));
   }
   for (uint32_t mount = 0; mount < record.mount_count; ++mount) {
     const size_t index = AddMount(record.mounts()[mount], fresh);
@@ -125,7 +125,7 @@ void TakeHandOver(char** variables, Setup& fresh) {
     }
     if (index != kMaxMounts) TakeLostLocks(record, mount, fresh.mounts()[index].settings);
   }
-  Process& process = *Process::current;
+  Process& process = *Process::current();
   process.descriptors.ForEach([&](int fd, File&) {
     const long flags = Kernel(SYS_fcntl, fd, F_GETFL);
     if (flags < 0 || (flags & O_PATH) == 0) process.Install(fd, nullptr);

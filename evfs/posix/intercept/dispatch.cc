@@ -1,7 +1,6 @@
 // The way of every intercepted system call: screened, and then served or left to the kernel.
 
 #include <pthread.h>
-#include <sys/single_threaded.h>
 
 #include "evfs/posix/calls/route.h"
 #include "evfs/posix/maps/kernel_buffers.h"
@@ -10,7 +9,7 @@
 namespace evfs::posix {
 namespace {
 
-constinit std::array<const Route*, 512> routes{};
+constinit std::array<const Route*, kSyscallLimit> routes{};
 
 const Route* RouteOf(long number) {
   return static_cast<size_t>(number) < routes.size() ? routes[number] : nullptr;
@@ -20,7 +19,7 @@ const Route* RouteOf(long number) {
 class CancelType {
  public:
   explicit CancelType(int type) {
-    if (__libc_single_threaded == 0) pthread_setcanceltype(type, &before_);
+    if (MayBeCancelled()) pthread_setcanceltype(type, &before_);
   }
   ~CancelType() {
     if (before_ >= 0) pthread_setcanceltype(before_, nullptr);
@@ -75,7 +74,7 @@ bool KernelsFailureStands(const RoutedSyscall& routed) {
 
 Outcome Serve(RoutedSyscall& routed) {
   if (routed.route.needs != Route::Needs::kNothing) {
-    routed.file = Process::current->descriptors.Find(routed[0]);
+    routed.file = Process::current()->descriptors.Find(routed[0]);
     if (routed.file == nullptr) return Concerns(routed[0]) ? Status(EBADF) : Outside();
     if (routed.route.needs == Route::Needs::kUsableFile) TRY(CheckUsable(*routed.file));
   }
@@ -145,7 +144,7 @@ Verdict ScreenNewPath(const Route& route, Syscall& call) {
   return EndsLikeMount(TextOf(call, last)) ? Verdict::kServe : ScreenPaths(route, call);
 }
 
-const char* StartDispatching() {
+void ListRoutes() {
   for (const Routes some :
        {AioRoutes(), AttributeRoutes(), DataRoutes(), DescriptorRoutes(), DirectoryRoutes(),
         ExecRoutes(), ForkRoutes(), IdentityRoutes(), MappingRoutes(), NameRoutes(), PollRoutes(),
@@ -153,11 +152,11 @@ const char* StartDispatching() {
         TransferRoutes()}) {
     for (const Route& route : some) routes[route.number] = &route;
   }
-  return InterceptSystemCalls([](long number) {
-    return RouteOf(number) != nullptr ? Wanted::kAlways
-           : MayTakeBuffers(number)   ? Wanted::kIfPossible
-                                      : Wanted::kNever;
-  });
+}
+
+Wanted WantsCall(long number) {
+  if (RouteOf(number) != nullptr) return Wanted::kAlways;
+  return MayTakeBuffers(number) ? Wanted::kIfPossible : Wanted::kNever;
 }
 
 extern "C" [[gnu::used]] Verdict ScreenSyscall(Syscall* call) {

@@ -6,7 +6,6 @@
 #include <dlfcn.h>
 #include <gnu/libc-version.h>
 #include <pthread.h>
-#include <sys/single_threaded.h>
 
 #include <cstdarg>
 #include <cstdio>
@@ -54,19 +53,19 @@ long Return(const Outcome& outcome) {
 
 // Null if the descriptor is the kernel's, or has something wrong that the dispatcher will report.
 File* ReadyFile(int fd) {
-  File* file = Process::current->descriptors.Find(fd);
+  File* file = Process::current()->descriptors.Find(fd);
   return file != nullptr && CheckUsable(*file).ok() ? file : nullptr;
 }
 
 void CancellationPoint() {
-  if (__libc_single_threaded == 0) pthread_testcancel();
+  if (MayBeCancelled()) pthread_testcancel();
 }
 
 // For a descriptor that is no ready file. With other threads, libc must make the call, since they
 // could cancel it.
 template <auto kFunction, long kNumber, typename... Arguments>
 [[gnu::always_inline]] inline long PassOn(int fd, Arguments... arguments) {
-  const bool cancellable = kNumber != SYS_lseek && __libc_single_threaded == 0;
+  const bool cancellable = kNumber != SYS_lseek && MayBeCancelled();
   if (!MayGoStraight() || cancellable || Concerns(fd)) return next<kFunction>(fd, arguments...);
   return ReturnKernels(Kernel(kNumber, fd, arguments...));
 }
@@ -149,7 +148,7 @@ int StatPath(int dirfd, const char* text, struct stat* out, int flags, Pass pass
 // For a path longer than the system call gives, libc searches each parent for its child, and finds
 // no mount among the kernel's names.
 char* GetLongDirectory(char* buffer, size_t bytes) {
-  const File* directory = Process::current->directory;
+  const File* directory = Process::current()->directory;
   client::PathCursor cursor("");
   if (directory == nullptr || !PrependAbsolutePath(*directory, cursor).ok()) return nullptr;
   const size_t needed = cursor.rest().size() + 1;

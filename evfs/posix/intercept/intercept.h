@@ -33,10 +33,12 @@ enum class Verdict : uint32_t {
 
 enum class Wanted : uint8_t { kNever, kIfPossible, kAlways };
 
-// Rewrites the places where libc and the loader enter the kernel, so that each call that is
-// `wanted` comes to ScreenSyscall(). Others may come too. Call it once, before there are
-// threads. Returns null, or what could not be done.
-const char* InterceptSystemCalls(Wanted (*wanted)(long number));
+// Says which calls must come to ScreenSyscall(). Others may come too.
+using WantedCalls = Wanted (*)(long number);
+inline constexpr long kSyscallLimit = 512;
+
+// For a call that never returns, in memory that lives on: frees the stack that it has borrowed.
+void ReleaseStackOf(const void* call);
 
 // Whether the call, as given to ScreenSyscall() or ServeSyscall(), is from the one site that libc's
 // cancellable calls share from glibc 2.41. A cancellation interrupts it there and nowhere else.

@@ -1,36 +1,128 @@
 #include "evfs/posix/intercept/x86_64_entry.h"
 
+#include <atomic>
+
+#include "evfs/client/runtime/memory.h"
 #include "evfs/posix/intercept/intercept.h"
+#include "evfs/posix/intercept/x86_64_features.h"
 
 #ifdef __AVX__
 #error "ScreenSyscall() would destroy the upper halves of the vector registers; build without AVX"
 #endif
 
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+// 0 if the processor has no wide vector registers, 1 to save them by xsave, and 2 by xsavec.
+[[gnu::visibility("hidden")]] extern uint8_t evfs_vector_save;
+// The first and the last stack for Go. Each has a word at its top that is 1 while it is in use.
+[[gnu::visibility("hidden")]] extern uintptr_t evfs_stack_tops[2];
+}
+// NOLINTEND(readability-identifier-naming)
+
 namespace evfs {
+namespace {
+
+// So many threads can be in the dispatcher at once. Only the pages that are used take memory.
+constexpr size_t kStacks = 8192;
+// The odd cache line keeps their tops out of each other's way.
+constexpr size_t kStackBytes = 65600;
+
+}  // namespace
+
+Status PrepareEntries(bool for_go) {
+  evfs_vector_save = CPU_FEATURE_ACTIVE(XSAVEC) ? 2 : CPU_FEATURE_PRESENT(OSXSAVE) ? 1 : 0;
+  if (!for_go || evfs_stack_tops[0] != 0) return {};
+  TRY_ASSIGN(client::Pages stacks, client::Pages::Allocate((kStacks + 1) * kStackBytes));
+  Kernel(SYS_madvise, stacks.get(), stacks.bytes(), MADV_NOHUGEPAGE);
+  evfs_stack_tops[0] = AsWord(stacks.Release()) + kStackBytes;
+  evfs_stack_tops[1] = evfs_stack_tops[0] + (kStacks - 1) * kStackBytes;
+  return {};
+}
+
+void ReleaseStackOf(const void* call) {
+  const uintptr_t stack = (AsWord(call) + kStackBytes - evfs_stack_tops[0]) / kStackBytes;
+  if (evfs_stack_tops[0] == 0 || stack >= kStacks) return;
+  *reinterpret_cast<std::atomic<uint32_t>*>(evfs_stack_tops[0] + stack * kStackBytes) = 0;
+}
 
 static_assert(sizeof(Syscall) == 64 && offsetof(Syscall, result) == 56);
-static_assert(kStubBytes == 64 && kMaxStubs == 768 && kExitBytes == 5);
+static_assert(kStubBytes == 64 && kLibcStubs == 768 && kExitBytes == 5 && kStackBytes == 65600);
 static_assert(static_cast<int>(Verdict::kDone) == 0 && static_cast<int>(Verdict::kServe) == 3);
 
 // The frame, from rbp: the red zone at 16, the stub's exits at 8, the flags at -8, a Syscall at
 // -72.
 asm(R"(
   .pushsection .bss
-  .globl evfs_vector_save
-  .hidden evfs_vector_save
+  .globl evfs_vector_save, evfs_stack_tops
+  .hidden evfs_vector_save, evfs_stack_tops
+  .p2align 3
+evfs_stack_tops:
+  .zero 16
 evfs_vector_save:
   .zero 1
   .popsection
 
-  .macro EVFS_SAVE name
-  .globl \name
-  .hidden \name
-  .type \name, @function
+  # Takes the first free stack from one that the goroutine's own suggests.
+  .macro EVFS_BORROW_STACK
+  mov %esp, %ecx
+  shr $11, %ecx
+  imul $0x9e3779b1, %ecx, %ecx
+  shr $26, %ecx
+  imul $65600, %ecx, %ecx
+  add evfs_stack_tops(%rip), %rcx
+1:lock btsl $0, (%rcx)
+  jnc 2f
+  add $65600, %rcx
+  cmp evfs_stack_tops+8(%rip), %rcx
+  jbe 1b
+  mov evfs_stack_tops(%rip), %rcx
+  jmp 1b
+2:mov %rsp, 8(%rcx)
+  mov %rcx, %rsp
+  .endm
+
+  # Calls a function of the Syscall, with the AVX and AVX-512 state saved for `any` code.
+  .macro EVFS_CALL function, code
+  .ifc \code, any
+  cmpb $1, evfs_vector_save(%rip)
+  jb 3f
+  lea -2752(%rsp), %rsp
+  mov $0, %edx
+  mov $0xe6, %eax
+  .irp offset, 512, 520, 528, 536, 544, 552, 560, 568
+  mov %rdx, \offset(%rsp)
+  .endr
+  je 1f
+  xsavec (%rsp)
+  jmp 2f
+1:xsave (%rsp)
+2:lea -72(%rbp), %rdi
+  call \function
+  mov %eax, %ecx
+  xor %edx, %edx
+  mov $0xe6, %eax
+  xrstor (%rsp)
+  mov %ecx, %eax
+  lea 2752(%rsp), %rsp
+  jmp 4f
+  .endif
+3:lea -72(%rbp), %rdi
+  call \function
+4:
+  .endm
+
+  .macro EVFS_ENTRY kind, code
+  .globl evfs_\kind\()_\code
+  .hidden evfs_\kind\()_\code
+  .type evfs_\kind\()_\code, @function
   .p2align 4
-\name:
+evfs_\kind\()_\code:
   .cfi_startproc
   .cfi_def_cfa %rsp, 0
   .cfi_register %rip, %r11
+  .ifc \code, go
+  EVFS_BORROW_STACK
+  .endif
   lea -128(%rsp), %rsp
   .cfi_def_cfa_offset 128
   push %r11
@@ -48,9 +140,26 @@ evfs_vector_save:
   .irp r, rcx, r9, r8, r10, rdx, rsi, rdi, rcx
   push %\r
   .endr
-  .endm
+  sub $256, %rsp
+  and $-64, %rsp
+  .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+  movaps %xmm\n, 16*\n(%rsp)
+  .endr
 
-  .macro EVFS_RESTORE_AND_EXIT
+  .ifc \kind, enter
+  lea -72(%rbp), %rdi
+  call ScreenSyscall
+  cmp $3, %eax
+  jne 5f
+  EVFS_CALL ServeSyscall, \code
+  .else
+  EVFS_CALL FinishSyscall, \code
+  .endif
+
+5:.irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+  movaps 16*\n(%rsp), %xmm\n
+  .endr
+  mov %eax, %eax
   lea (%rax,%rax,4), %r11
   add 8(%rbp), %r11
   mov -72(%rbp), %rcx
@@ -70,63 +179,31 @@ evfs_vector_save:
   lea 136(%rsp), %rsp
   .cfi_def_cfa_offset 0
   .cfi_register %rip, %r11
+  .ifc \code, go
+  mov %rsp, %rcx
+  mov 8(%rcx), %rsp
+  movl $0, (%rcx)
+  .endif
   jmp *%r11
   .cfi_endproc
-  .endm
-
-  # Calls a function of the Syscall with the x87, SSE, AVX and AVX-512 state saved.
-  .macro EVFS_CALL_SAVING_ALL function
-  sub $2752, %rsp
-  and $-64, %rsp
-  xor %edx, %edx
-  .irp offset, 512, 520, 528, 536, 544, 552, 560, 568
-  mov %rdx, \offset(%rsp)
-  .endr
-  mov $0xe7, %eax
-  cmpb $1, evfs_vector_save(%rip)
-  jb 1f
-  je 2f
-  xsavec (%rsp)
-  jmp 3f
-1:fxsave (%rsp)
-  jmp 3f
-2:xsave (%rsp)
-3:lea -72(%rbp), %rdi
-  call \function
-  mov %eax, %ecx
-  xor %edx, %edx
-  mov $0xe7, %eax
-  cmpb $0, evfs_vector_save(%rip)
-  je 4f
-  xrstor (%rsp)
-  jmp 5f
-4:fxrstor (%rsp)
-5:mov %ecx, %eax
+  .size evfs_\kind\()_\code, . - evfs_\kind\()_\code
   .endm
 
   .pushsection .text
-  EVFS_SAVE evfs_enter
-  mov %rsp, %rdi
-  sub $256, %rsp
-  and $-16, %rsp
-  .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-  movaps %xmm\n, 16*\n(%rsp)
-  .endr
-  call ScreenSyscall
-  .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-  movaps 16*\n(%rsp), %xmm\n
-  .endr
-  mov %eax, %eax
-  cmp $3, %eax
-  jne 6f
-  EVFS_CALL_SAVING_ALL ServeSyscall
-6:EVFS_RESTORE_AND_EXIT
-  .size evfs_enter, . - evfs_enter
+  EVFS_ENTRY enter, libc
+  EVFS_ENTRY finish, libc
+  EVFS_ENTRY enter, any
+  EVFS_ENTRY finish, any
+  EVFS_ENTRY enter, go
+  EVFS_ENTRY finish, go
 
-  EVFS_SAVE evfs_finish
-  EVFS_CALL_SAVING_ALL FinishSyscall
-  EVFS_RESTORE_AND_EXIT
-  .size evfs_finish, . - evfs_finish
+  .globl evfs_start_program
+  .hidden evfs_start_program
+evfs_start_program:
+  mov %rdi, %rsp
+  xor %edx, %edx
+  xor %ebp, %ebp
+  jmp *%rsi
 
   # Unwinders and debuggers know it by these very bytes, if no unwind entry covers the one before.
   nop
@@ -137,7 +214,7 @@ evfs_sigaction_return:
   syscall
   .popsection
 
-  # The stubs are filled in at load. They lie inside the library so that this one unwind entry can
+  # libc's stubs are filled in at load. They lie inside the library so that this one unwind entry can
   # describe them all: a stub is a frame of no size that interrupted its site.
   .pushsection .evfs_stubs, "ax", @progbits
   .p2align 12

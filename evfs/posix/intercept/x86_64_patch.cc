@@ -1,21 +1,13 @@
 // Writes the stubs, and the jumps to them.
 
-#include <link.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
-
 #include <cstring>
 #include <string_view>
 
-#include "evfs/base/text.h"
-#include "evfs/base/units.h"
-#include "evfs/client/runtime/kernel.h"
-#include "evfs/posix/intercept/intercept.h"
+#include "evfs/posix/intercept/code_editor.h"
+#include "evfs/posix/intercept/patch.h"
 #include "evfs/posix/intercept/x86_64_entry.h"
-#include "evfs/posix/intercept/x86_64_features.h"
-#include "evfs/posix/intercept/x86_64_sites.h"
 
-namespace evfs {
+namespace evfs::posix {
 namespace {
 
 using std::string_view_literals::operator""sv;
@@ -65,7 +57,7 @@ class Assembler {
   }
 
   bool Fits(size_t bytes) const { return in_reach_ && size_ <= bytes; }
-  void CopyTo(uint8_t* path_end, size_t bytes) const { std::memcpy(path_end, code_.data(), bytes); }
+  std::span<const uint8_t> first(size_t bytes) const { return std::span(code_).first(bytes); }
 
  private:
   const uint8_t* origin_;
@@ -74,148 +66,208 @@ class Assembler {
   bool in_reach_ = true;
 };
 
-const uint8_t* cancellable_stub = nullptr;
+constinit const uint8_t* cancellable_stub = nullptr;
+constinit size_t libc_stubs = 0;
 
-bool Patch(const Site& site, uint8_t* stub) {
-  Assembler jump(site.begin);
-  jump.Jump(stub);
-  const uint8_t* pass = site.syscall;
-  if (site.cancel != nullptr) {
-    // glibc acts on a cancellation signal only if it interrupts this function. One that came while
-    // the thread was in the dispatcher just set the flag, so test that again before blocking.
-    pass = jump.here();
-    jump.Bytes("\x48\x8b\x4c\x24\x08\xf6\x01\x08"sv);  // mov 8(%rsp), %rcx; testb $8, (%rcx)
-    jump.Relative("\x0f\x85", site.cancel);            // jne
-    while (jump.here() < site.end) jump.Bytes("\x90");
-    cancellable_stub = stub;
-  }
+// The stubs of other code than libc's, so that a library which is loaded again and again leaves
+// none behind. Under Exclusive.
+struct Area {
+  std::span<uint8_t> stubs;
+  // The first and the last site.
+  const uint8_t* first;
+  const uint8_t* last;
+};
+constinit std::array<Area, 64> areas{};
+constinit size_t areas_made = 0;
 
-  const bool in_place = site.end == site.syscall;
-  Assembler code(stub);
-  code.Move(site.begin, site.syscall, site.displacement);
-  const uint8_t* exits = code.here() + Assembler::kEnterBytes;
-  const uint8_t* tail = exits + 2 * kExitBytes + kSyscallBytes + Assembler::kEnterBytes;
-  code.Enter(evfs_enter, exits);
-  if (in_place) {
-    code.Jump(site.syscall + kSyscallBytes);
-    code.Jump(pass);
-  } else {
-    code.Jump(tail);
-    code.Syscall();
-    code.Bytes("\xeb\xf7");  // jmp exits
-    code.SkipTo(exits + 2 * kExitBytes);
-  }
-  code.Syscall();
-  code.Enter(evfs_finish, exits);
-  if (!in_place) {
-    code.Move(site.syscall + kSyscallBytes, site.end, site.displacement);
-    code.Jump(site.end);
-  }
-  constexpr size_t kCodeBytes = kStubBytes - sizeof(int32_t);
-  code.Store32(kCodeBytes, site.syscall - (stub + kCodeBytes));
-
-  const size_t replaced = site.end - site.begin;
-  if (!code.Fits(kCodeBytes) || !jump.Fits(replaced)) return false;
-  code.CopyTo(stub, kStubBytes);
-  jump.CopyTo(site.begin, replaced);
-  return true;
+// The code has gone if newer code has its place, or if nothing has.
+bool HasGone(const uint8_t* site, std::span<uint8_t> newer) {
+  return (site >= newer.data() && site <= &newer.back()) ||
+         Kernel(SYS_msync, RoundDown(AsWord(site), kPageBytes), 1, MS_ASYNC) == -ENOMEM;
 }
 
-// The code stays executable throughout, since the decoder calls libc.
-bool SetWritable(std::span<uint8_t> code, bool writable) {
-  const auto begin = reinterpret_cast<uintptr_t>(code.data());
-  const uintptr_t page = RoundDown(begin, kPageBytes);
-  return Kernel(SYS_mprotect, page, begin + code.size() - page,
-                PROT_READ | PROT_EXEC | (writable ? PROT_WRITE : 0)) == 0;
+void KeepUntilUnmapped(const Area& fresh, std::span<uint8_t> code) {
+  Area* free = &areas[areas_made++ % areas.size()];
+  for (Area& area : areas) {
+    if (!area.stubs.empty() && HasGone(area.first, code) && HasGone(area.last, code)) {
+      Kernel(SYS_munmap, area.stubs.data(), area.stubs.size());
+      area = {};
+    }
+    if (area.stubs.empty()) free = &area;
+  }
+  *free = fresh;
+}
+
+Result<std::span<uint8_t>> ReserveNear(std::span<uint8_t> code, size_t bytes) {
+  constexpr long kReachBytes = INT32_MAX - kPageBytes;
+  const long begin = AsWord(code.data());
+  const long end = AsWord(code.data() + code.size());
+  const auto size = static_cast<long>(RoundUp(bytes, kPageBytes));
+  // The kernel's own choice suits a library. A program has room below it, and its heap above.
+  for (long below = 0; below <= std::min(begin, kReachBytes);
+       below = 2 * below + long{kPageBytes}) {
+    const long hint =
+        below == 0 ? 0 : static_cast<long>(RoundDown(begin, kPageBytes)) - below - size;
+    TRY_ASSIGN(const long start, TryKernel(SYS_mmap, std::max(hint, 0L), size, PROT_READ,
+                                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    if (end - start < kReachBytes && start + size - begin < kReachBytes) {
+      return std::span(reinterpret_cast<uint8_t*>(start), size);
+    }
+    Kernel(SYS_munmap, start, size);
+  }
+  return Status(ENOMEM);
 }
 
 class Patcher {
  public:
-  const char* Run(Wanted (*wanted)(long)) {
-    wanted_ = wanted;
-    const std::span stubs(evfs_stubs, kMaxStubs * kStubBytes);
-    if (!SetWritable(stubs, true)) return kForbidden;
-    dl_iterate_phdr([](dl_phdr_info* library, size_t,
-                       void* self) { return static_cast<Patcher*>(self)->Visit(*library) ? 0 : 1; },
-                    this);
-    SetWritable(stubs, false);
-    if (!problem_.empty()) return problem_.c_str();
-    return libraries_ == 2 ? nullptr : "this program does not use glibc and its loader";
+  Patcher(const MappedCode& code, std::span<uint8_t> stubs)
+      : text_(code.bytes, code.protection),
+        stubs_(stubs, PROT_READ | PROT_EXEC),
+        next_stub_(stubs.data()) {}
+
+  // Spends a stub on jumps that reach the entries from anywhere.
+  Status AddFarEntries() {
+    Assembler code(next_stub_);
+    const auto reach = [&code](const uint8_t* entry) {
+      const uint8_t* const jump = code.here();
+      code.Bytes("\xff\x25\0\0\0\0"sv);  // jmp *0(%rip)
+      code.Bytes({reinterpret_cast<const char*>(&entry), sizeof(entry)});
+      return jump;
+    };
+    usual_ = {reach(evfs_enter_any), reach(evfs_finish_any)};
+    go_ = {reach(evfs_enter_go), reach(evfs_finish_go)};
+    return AddStub(code);
+  }
+
+  Status Add(const Site& site, uint8_t* begin) {
+    const uint8_t* const end = begin + site.bytes;
+    const uint8_t* const displacement =
+        site.displacement != 0 ? begin + site.displacement : nullptr;
+    Assembler jump(begin + site.hop);
+    jump.Jump(next_stub_);
+    Assembler code(next_stub_);
+    if (site.syscall == Site::kNoSyscall) {
+      code.Move(begin, end, displacement);
+      code.Jump(end);
+    } else {
+      const uint8_t* const syscall = begin + site.syscall;
+      const uint8_t* const pass =
+          site.cancel != 0 ? TestCancellation(jump, begin + site.cancel, end) : syscall;
+      code.Move(begin, syscall, displacement);
+      AddExits(code, site.in_go ? go_ : usual_, syscall, end == syscall ? pass : nullptr);
+      if (end != syscall) {
+        code.Move(syscall + kSyscallBytes, end, displacement);
+        code.Jump(end);
+      }
+    }
+    const size_t jump_bytes = site.hop != 0 ? kJumpBytes : site.bytes;
+    code.Store32(kCodeBytes,
+                 begin + std::min(site.syscall, site.bytes) - (next_stub_ + kCodeBytes));
+    if (!code.Fits(kCodeBytes) || !jump.Fits(jump_bytes)) return Status(ERANGE);
+    TRY(AddStub(code));
+    TRY(text_.Write(begin + site.hop, jump.first(jump_bytes)));
+    const uint8_t short_jump[] = {0xeb, static_cast<uint8_t>(site.hop - kSyscallBytes)};
+    return site.hop != 0 ? text_.Write(begin, short_jump) : Status();
+  }
+
+  Status Finish() {
+    TRY(stubs_.Finish());
+    return text_.Finish();
   }
 
  private:
-  static constexpr const char* kForbidden = "the system forbids changing a program's code";
+  static constexpr size_t kCodeBytes = kStubBytes - sizeof(int32_t);
 
-  bool Visit(const dl_phdr_info& library) {
-    const std::string_view name = library.dlpi_name;
-    if (!name.ends_with("/libc.so.6") && library.dlpi_addr != _r_debug.r_ldbase) return true;
-    const std::span headers(library.dlpi_phdr, library.dlpi_phnum);
-    const auto address = [&](const Elf64_Phdr& header) {
-      return reinterpret_cast<uint8_t*>(library.dlpi_addr + header.p_vaddr);
-    };
-    const uint8_t* unwind_index = nullptr;
-    for (const Elf64_Phdr& header : headers) {
-      if (header.p_type == PT_GNU_EH_FRAME) unwind_index = address(header);
-    }
-    if (unwind_index == nullptr) {
-      problem_ << name << " has no unwind tables";
-      return false;
-    }
-    for (const Elf64_Phdr& header : headers) {
-      if (header.p_type != PT_LOAD || (header.p_flags & PF_X) == 0) continue;
-      const std::span text(address(header), header.p_filesz);
-      if (!SetWritable(text, true)) {
-        problem_ << kForbidden;
-        return false;
-      }
-      const uint8_t* failure = PatchText(text, unwind_index);
-      SetWritable(text, false);
-      if (failure != nullptr) {
-        problem_ << "the call at byte " << reinterpret_cast<uintptr_t>(failure) - library.dlpi_addr
-                 << " of " << name << " cannot be rewritten";
-        return false;
-      }
-    }
-    ++libraries_;
-    return true;
+  struct Entries {
+    const uint8_t* enter;
+    const uint8_t* finish;
+  };
+
+  Status AddStub(const Assembler& code) {
+    return stubs_.Write(std::exchange(next_stub_, next_stub_ + kStubBytes), code.first(kStubBytes));
   }
 
-  // Returns the place where it failed, or null.
-  const uint8_t* PatchText(std::span<uint8_t> text, const uint8_t* unwind_index) {
-    SiteFinder finder(text, unwind_index, wanted_);
-    std::array<Site, kMaxStubs> sites;
-    size_t count = 0;
-    while (const std::optional<Site> site = finder.Next()) {
-      if (stubs_ + count == kMaxStubs) return site->syscall;
-      sites[count++] = *site;
-    }
-    if (finder.failure() != nullptr) return finder.failure();
-    for (const Site& site : std::span(sites).first(count)) {
-      if (!Patch(site, evfs_stubs + kStubBytes * stubs_++)) return site.syscall;
-    }
-    return nullptr;
+  // glibc acts on a cancellation signal only if it interrupts this function. One that came while
+  // the thread was in the dispatcher just set the flag, so test that again before blocking.
+  const uint8_t* TestCancellation(Assembler& site, const uint8_t* cancel, const uint8_t* end) {
+    const uint8_t* const pass = site.here();
+    site.Bytes("\x48\x8b\x4c\x24\x08\xf6\x01\x08"sv);  // mov 8(%rsp), %rcx; testb $8, (%rcx)
+    site.Relative("\x0f\x85", cancel);                 // jne
+    while (site.here() < end) site.Bytes("\x90");
+    if (usual_.enter == evfs_enter_libc) cancellable_stub = next_stub_;
+    return pass;
   }
 
-  Wanted (*wanted_)(long) = nullptr;
-  size_t stubs_ = 0;
-  int libraries_ = 0;
-  Text<256> problem_;
+  // `pass` is null if the site's own `syscall` has been replaced.
+  static void AddExits(Assembler& code, Entries entries, const uint8_t* syscall,
+                       const uint8_t* pass) {
+    const uint8_t* const exits = code.here() + Assembler::kEnterBytes;
+    code.Enter(entries.enter, exits);
+    if (pass != nullptr) {
+      code.Jump(syscall + kSyscallBytes);
+      code.Jump(pass);
+    } else {
+      code.Jump(exits + 2 * kExitBytes + kSyscallBytes + Assembler::kEnterBytes);
+      code.Syscall();
+      code.Bytes("\xeb\xf7");  // jmp exits
+      code.SkipTo(exits + 2 * kExitBytes);
+    }
+    code.Syscall();
+    code.Enter(entries.finish, exits);
+  }
+
+  CodeEditor text_;
+  CodeEditor stubs_;
+  uint8_t* next_stub_;
+  Entries usual_ = {evfs_enter_libc, evfs_finish_libc};
+  Entries go_ = {};
 };
 
 }  // namespace
 
-const char* InterceptSystemCalls(Wanted (*wanted)(long number)) {
-  evfs_vector_save = CPU_FEATURE_ACTIVE(XSAVEC)     ? VectorSave::kXsavec
-                     : CPU_FEATURE_PRESENT(OSXSAVE) ? VectorSave::kXsave
-                                                    : VectorSave::kFxsave;
-  static Patcher patcher;
-  return patcher.Run(wanted);
+Status Patch(const MappedCode& code, const Plan& plan) {
+  const auto place_of = [&](const Site& site) {
+    const uint64_t within = site.file_offset - code.file_offset;
+    const bool mapped = within < code.bytes.size() && site.bytes <= code.bytes.size() - within;
+    return mapped ? &code.bytes[within] : nullptr;
+  };
+  const size_t count = std::ranges::count_if(plan.sites, place_of);
+  if (count == 0) return {};
+  TRY(PrepareEntries(std::ranges::any_of(plan.sites, &Site::in_go)));
+  std::span<uint8_t> stubs;
+  if (code.is_libc) {
+    if (libc_stubs + count > kLibcStubs) return Status(ENOSPC);
+    stubs = {evfs_stubs + std::exchange(libc_stubs, libc_stubs + count) * kStubBytes,
+             count * kStubBytes};
+  } else {
+    TRY_ASSIGN(stubs, ReserveNear(code.bytes, (count + 1) * kStubBytes));
+  }
+
+  Patcher patcher(code, stubs);
+  Status patched = code.is_libc ? Status() : patcher.AddFarEntries();
+  Area area = {stubs, nullptr, nullptr};
+  bool differs = false;
+  bool previous_differs = false;
+  for (const Site& site : plan.sites) {
+    uint8_t* const begin = place_of(site);
+    if (begin == nullptr || !patched.ok()) continue;
+    if (area.first == nullptr) area.first = begin;
+    area.last = begin;
+    // A hop uses the room that the site before it has made.
+    previous_differs = (site.hop != 0 && previous_differs) ||
+                       !std::equal(begin, begin + site.bytes, site.original.begin());
+    differs |= previous_differs;
+    if (!previous_differs) patched = patcher.Add(site, begin);
+  }
+  TRY(patcher.Finish());
+  if (!code.is_libc) KeepUntilUnmapped(area, code.bytes);
+  return patched.ok() && differs ? Status(EILSEQ) : patched;
 }
 
-bool FromSharedCancellableSite(const Syscall& call) {
+}  // namespace evfs::posix
+
+bool evfs::FromSharedCancellableSite(const Syscall& call) {
   // In the entry's frame the Syscall is followed by the flags, rbp and the stub's exits.
   const uintptr_t exits = reinterpret_cast<const uintptr_t*>(&call + 1)[2];
-  return exits - reinterpret_cast<uintptr_t>(cancellable_stub) < kStubBytes;
+  return exits - reinterpret_cast<uintptr_t>(posix::cancellable_stub) < kStubBytes;
 }
-
-}  // namespace evfs

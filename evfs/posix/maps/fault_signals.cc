@@ -28,7 +28,7 @@ long SetMask(int how, const SignalMask* mask, SignalMask* old = nullptr) {
 
 bool IsFault(int signal) { return signal == SIGBUS || signal == SIGSEGV; }
 SignalAction& ProgramsAction(int signal) {
-  return Process::current->signals.on_fault[signal == SIGBUS ? 1 : 0];
+  return Process::current()->signals.on_fault[signal == SIGBUS ? 1 : 0];
 }
 
 // It comes again once the handler has returned, or else once the program unblocks it.
@@ -41,9 +41,10 @@ void SendAgain(int signal, siginfo_t* info) {
 bool ServeOwn(int signal, const siginfo_t& info, ucontext_t& context) {
   if (signal == SIGBUS && info.si_code == BUS_ADRERR && ServeFault(AsWord(info.si_addr)))
     return true;
-  if (signal == SIGSEGV && info.si_code == SEGV_ACCERR && hidden_mappings_seen != hidden_mappings) {
+  if (signal == SIGSEGV && info.si_code == SEGV_ACCERR &&
+      ThisThread(hidden_mappings_seen) != hidden_mappings) {
     const Exclusive exclusive;
-    hidden_mappings_seen = hidden_mappings;
+    ThisThread(hidden_mappings_seen) = hidden_mappings;
     return true;
   }
   return shm::EscapeGuard(context);
@@ -56,7 +57,7 @@ void OnFault(int signal, siginfo_t* info, void* erased) {
   const bool sent = info->si_code <= 0;
   if (!sent && ServeOwn(signal, *info, context)) return;
   const SignalAction action = ProgramsAction(signal);
-  if (sent && signal == SIGBUS && bus_blocked) {
+  if (sent && signal == SIGBUS && ThisThread(bus_blocked)) {
     sigaddset(&context.uc_sigmask, SIGBUS);
     return SendAgain(signal, info);
   }
@@ -103,7 +104,7 @@ Outcome ChangeAction(RoutedSyscall& routed) {
     if (given != nullptr) ProgramsAction(signal) = action;
     if (given != nullptr) Install(signal);
   } else {
-    SignalMask& blocking = Process::current->signals.blocking_bus;
+    SignalMask& blocking = Process::current()->signals.blocking_bus;
     const SignalMask bit = client::MaskOf(signal);
     const bool blocks = (std::exchange(action.mask, action.mask & ~kBusMask) & kBusMask) != 0;
     TRY(TryKernel(SYS_rt_sigaction, signal, given != nullptr ? &action : nullptr, &old,
@@ -121,7 +122,7 @@ Verdict ScreenAction(const Route&, Syscall& call) {
     return Verdict::kPass;
   }
   return ServeIf(
-      IsFault(signal) || (Process::current->signals.blocking_bus & client::MaskOf(signal)) != 0 ||
+      IsFault(signal) || (Process::current()->signals.blocking_bus & client::MaskOf(signal)) != 0 ||
       (action != nullptr && Readable(action, sizeof(*action)) && (action->mask & kBusMask) != 0));
 }
 
@@ -137,9 +138,10 @@ Verdict ScreenMask(const Route&, Syscall& call) {
   }
   SignalMask mask = given != nullptr ? *given : 0;
   const bool named = (mask & kBusMask) != 0;
-  const bool was_blocked = bus_blocked;
+  const bool was_blocked = ThisThread(bus_blocked);
   if (!named && !was_blocked) return Verdict::kPass;
-  if (given != nullptr && (named || how == SIG_SETMASK)) bus_blocked = named && how != SIG_UNBLOCK;
+  if (given != nullptr && (named || how == SIG_SETMASK))
+    ThisThread(bus_blocked) = named && how != SIG_UNBLOCK;
   if (how != SIG_UNBLOCK) mask &= ~kBusMask;
   call.result = SetMask(how, given != nullptr ? &mask : nullptr, old);
   if (call.result == 0 && old != nullptr && was_blocked) *old |= kBusMask;
@@ -167,19 +169,19 @@ void CatchFaults() {
 void UnblockBus() {
   SignalMask inherited = 0;
   SetMask(SIG_BLOCK, nullptr, &inherited);
-  bus_blocked = (inherited & kBusMask) != 0;
-  if (bus_blocked) SetMask(SIG_UNBLOCK, &kBusMask);
+  ThisThread(bus_blocked) = (inherited & kBusMask) != 0;
+  if (ThisThread(bus_blocked)) SetMask(SIG_UNBLOCK, &kBusMask);
 }
 
 void NoteHiddenMapping() { ++hidden_mappings; }
 
 bool ProgramsSignals::Differ() {
-  return bus_blocked || ProgramsAction(SIGSEGV).handler == SIG_IGN ||
+  return ThisThread(bus_blocked) || ProgramsAction(SIGSEGV).handler == SIG_IGN ||
          ProgramsAction(SIGBUS).handler == SIG_IGN;
 }
 
 ProgramsSignals::ProgramsSignals() {
-  if (bus_blocked) SetMask(SIG_BLOCK, &kBusMask);
+  if (ThisThread(bus_blocked)) SetMask(SIG_BLOCK, &kBusMask);
   for (const int signal : {SIGSEGV, SIGBUS}) {
     if (ProgramsAction(signal).handler == SIG_IGN) SetAction(signal, &ProgramsAction(signal));
   }

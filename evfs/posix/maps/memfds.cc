@@ -99,7 +99,7 @@ int FindMemfd(const Attachment& attachment, shm::NodeId node) {
 
 void KeepMemfd(Attachment& attachment, shm::NodeId node, FetchedMemfd fetched) {
   // A vfork child has its parent's memory, but not its descriptors.
-  if (Process::current->parent != nullptr || Find(attachment, node) != nullptr) return;
+  if (Process::current()->parent != nullptr || Find(attachment, node) != nullptr) return;
   Memfd* chosen = &memfds[next_replaced++ % memfds.size()];
   for (Memfd& memfd : memfds) {
     // That of an engine which has gone still holds its pages.

@@ -32,7 +32,7 @@ bool EnsureOpen() {
 }  // namespace
 
 bool CanPage(const Attachment& attachment) {
-  return attachment.reader().view().header().paging && Process::current->parent == nullptr &&
+  return attachment.reader().view().header().paging && Process::current()->parent == nullptr &&
          EnsureOpen();
 }
 

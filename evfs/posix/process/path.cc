@@ -35,7 +35,7 @@ bool Readable(const void* address, size_t bytes) {
 }
 
 bool StartsInside(int dirfd, const char* path) {
-  const Process& process = *Process::current;
+  const Process& process = *Process::current();
   if (path != nullptr && !Readable(path)) return false;
   if (path == nullptr || path[0] != '/') {
     if (dirfd == AT_FDCWD) return process.directory.load(std::memory_order_relaxed) != nullptr;
@@ -65,7 +65,7 @@ bool EndsLikeMount(const char* path) {
 }
 
 Result<File*> WorkingDirectory() {
-  Process& process = *Process::current;
+  Process& process = *Process::current();
   File* directory = process.directory;
   if (directory == nullptr || directory->attachment().alive()) return directory;
   const client::Exclusive exclusive;
@@ -86,7 +86,7 @@ Status PrependAbsolutePath(const File& file, client::PathCursor& cursor) {
 
 // Leaves `start` alone if the path does not start from a directory of a mount.
 Status Path::FindStart(Start& start) {
-  File* file = Process::current->descriptors.Find(dirfd_);
+  File* file = Process::current()->descriptors.Find(dirfd_);
   if (dirfd_ == AT_FDCWD) {
     TRY_ASSIGN(file, WorkingDirectory());
   }

@@ -49,7 +49,7 @@ bool TakeOwnProcFolder(std::string_view& path) {
 
 // Removes a link to one of the process's files from the front of an absolute path.
 Result<File*> TakeFileLink(std::string_view& path) {
-  const DescriptorTable& descriptors = Process::current->descriptors;
+  const DescriptorTable& descriptors = Process::current()->descriptors;
   std::string_view rest = path;
   if (TakeName(rest) == "dev") {
     path = rest;
@@ -107,7 +107,7 @@ Result<bool> Path::EnterByName(PathCursor& cursor, Ending ending, Start& start) 
   for (size_t index = 0; index < setup->mount_count; ++index) {
     if (!TakeMount(setup->mounts()[index], rest)) continue;
     entered_ = true;
-    TRY_ASSIGN(start.attachment, Process::current->volumes[index].Attach());
+    TRY_ASSIGN(start.attachment, Process::current()->volumes[index].Attach());
     start.node = shm::kRoot;
     cursor.set_rest(rest);
     return true;
@@ -123,6 +123,7 @@ Result<bool> Path::EnterByName(PathCursor& cursor, Ending ending, Start& start) 
       follow && !setup->executable.empty() && TakeOwnProcFolder(own) && own == "/exe") {
     TRY(cursor.CountLink());
     cursor.set_rest(setup->executable.view());
+    replaced_ |= &cursor == &cursor_;
     return EnterByName(cursor, ending, start);
   }
   TRY_ASSIGN(File * file, TakeFileLink(rest));

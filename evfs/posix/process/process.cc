@@ -22,7 +22,7 @@ constinit Process whole_process(entries);
 }  // namespace
 
 constinit const Setup* setup = nullptr;
-constinit thread_local Process* Process::current = &whole_process;
+constinit thread_local Process* Process::of_thread = &whole_process;
 
 size_t Setup::IndexOf(const Attachment& attachment) const {
   size_t index = 0;
@@ -73,7 +73,7 @@ void Process::StopBorrowing() {
 }
 
 Result<File*> UsableFile(int fd) {
-  File* file = Process::current->descriptors.Find(fd);
+  File* file = Process::current()->descriptors.Find(fd);
   if (file != nullptr) TRY(CheckUsable(*file));
   return file;
 }

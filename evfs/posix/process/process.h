@@ -40,9 +40,13 @@ struct Setup {
   // Whether the kernel has something at the path of a mount.
   bool mount_hides_something = false;
   client::SettingText library;
-  // The path of the running program, if it came from a mount.
+  // The path of the running program, unless the kernel knows that.
   client::SettingText executable;
-  // The folder that showed the loader this program's libraries, if any: see library_stage.h.
+  // What the exec called a program that the library has loaded.
+  client::SettingText loaded_name;
+  // The library has been taken out of LD_PRELOAD, since the program's own loader must not see it.
+  bool hides_preload = false;
+  // The folder that showed the loader this program's libraries, if any: see symlink_farm.h.
   client::SettingText farm;
   std::array<Mount, kMaxMounts> mount_storage;
 };
@@ -87,7 +91,7 @@ struct Process {
   constexpr explicit Process(File** entries) : descriptors(entries) {}
 
   // A vfork child has a copy of its own.
-  static constinit thread_local Process* current;
+  static Process*& current() { return ThisThread(of_thread); }
 
   bool uses_mounts() const { return descriptors.end() != 0 || directory != nullptr; }
 
@@ -122,6 +126,11 @@ struct Process {
   // Of a vfork child: its parent, and memory that the parent frees once the child has gone.
   Process* parent = nullptr;
   client::Pages* exec_memory = nullptr;
+  // Of a vfork child: its exec, while that is under way.
+  const void* exec_call = nullptr;
+
+ private:
+  static constinit thread_local Process* of_thread;
 };
 
 // Looks up a descriptor for a call on its data. Null if it is the kernel's.

@@ -6,7 +6,7 @@ namespace evfs::posix {
 
 Status OpenStandIns(const Attachment& attachment) {
   const client::Exclusive exclusive;
-  Process& process = *Process::current;
+  Process& process = *Process::current();
   if (process.stand_ins.valid()) return {};
   TRY_ASSIGN(
       const KernelFd runtime,
@@ -25,7 +25,7 @@ Status OpenStandIns(const Attachment& attachment) {
 Result<StandInPath> FindStandIn(const Attachment& attachment, shm::NodeId node) {
   TRY(OpenStandIns(attachment));
   StandInPath path;
-  path << "/proc/self/fd/" << Process::current->stand_ins.get() << "/"
+  path << "/proc/self/fd/" << Process::current()->stand_ins.get() << "/"
        << attachment.reader().view().header().volume_id << "-" << node.inode << "-"
        << node.generation;
   return path;

@@ -7,6 +7,8 @@
 #include "evfs/client/runtime/complaints.h"
 #include "evfs/posix/calls/route.h"
 #include "evfs/posix/exec/hand_over.h"
+#include "evfs/posix/exec/loader.h"
+#include "evfs/posix/intercept/code.h"
 #include "evfs/posix/intercept/exports.h"
 #include "evfs/posix/maps/fault_signals.h"
 #include "evfs/posix/maps/mappings.h"
@@ -105,7 +107,7 @@ void ReadVolumeSettings(char** variables, std::string_view library,
   }
 }
 
-void ReadSetup(char** variables, Setup& fresh) {
+void ReadSetup(char** variables, Setup& fresh, Inheritance& inheritance) {
   Dl_info library = {};
   dladdr(&setup_storage, &library);
   AddAbsolute(fresh.library, library.dli_fname, "the path of libevfs.so");
@@ -124,7 +126,7 @@ void ReadSetup(char** variables, Setup& fresh) {
   if (own.path.empty()) ReadMountPath("/evfs", own);
   const auto add_own_mount = [&] { fresh.mount_storage[fresh.mount_count++] = own; };
   if (file.empty() && !own.settings.device.empty()) add_own_mount();
-  TakeHandOver(variables, fresh);
+  TakeHandOver(variables, fresh, inheritance);
   // A program that has given up its user may no longer be able to read the file.
   if (!listed.ok() && (listed.code() == EINVAL || fresh.mount_count == 0)) {
     RefuseToStart(complaint.view());
@@ -132,11 +134,13 @@ void ReadSetup(char** variables, Setup& fresh) {
   if (fresh.mount_count == 0) add_own_mount();
 }
 
-[[gnu::constructor]] void Start(int, char**, char** variables) {
+[[gnu::constructor]] void Start(int, char** arguments, char** variables) {
+  auto* const auxiliary = reinterpret_cast<Elf64_auxv_t*>(variables + CountOf(variables) + 1);
   // Zeroes are an empty Setup, and constructing one would touch all its pages.
   Setup& fresh = *std::launder(reinterpret_cast<Setup*>(setup_storage));
-  ReadSetup(variables, fresh);
-  Process& process = *Process::current;
+  Inheritance inheritance;
+  ReadSetup(variables, fresh, inheritance);
+  Process& process = *Process::current();
   for (size_t index = 0; index < fresh.mount_count; ++index) {
     const Mount& mount = fresh.mounts()[index];
     process.volumes[index].Configure(mount.settings);
@@ -155,10 +159,14 @@ void ReadSetup(char** variables, Setup& fresh) {
   CatchFaults();
   UnblockBus();
   FindNextDefinitions();
-  if (const char* problem = StartDispatching()) {
-    RefuseToStart("cannot intercept system calls: ", problem,
-                  "; run this program without libevfs.so");
+  ListRoutes();
+  if (const NextProgram& program = inheritance.program; program.to_load >= 0) {
+    fresh.loaded_name = program.name;
+    LoadAndStart(KernelFd(program.to_load), fresh.loaded_name.c_str(),
+                 {arguments, variables, auxiliary});
   }
+  InterceptLoadedCode();
+  inheritance.libraries.Dismantle(variables);
 }
 
 }  // namespace
