@@ -70,6 +70,8 @@ std::vector<Case> MappingCases();
 std::vector<Case> FioCases();
 std::vector<Case> DatabaseCases();
 std::vector<Case> ProgramCases();
+std::vector<Case> ReachCases();
+std::vector<Case> FuseCases();
 std::vector<Case> EngineCases();
 std::vector<Case> PollerCases();
 std::vector<Case> ScaleCases();

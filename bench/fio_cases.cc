@@ -94,6 +94,38 @@ Figures Stream(Place& place) {
   return figures;
 }
 
+// Each figure is io_uring's time for a request over libaio's.
+Figures RingOverAio(Place& place) {
+  Figures figures;
+  const auto run = [&](const std::string& engine, test::Arguments flags) {
+    flags.insert(flags.begin(),
+                 {"--name=ring", "--size=256m", "--bs=4k", "--ioengine=" + engine, "--invalidate=0",
+                  "--lat_percentiles=1", "--time_based", "--runtime=500ms"});
+    return FigureOf(RunFio(place, flags)[0]).value;
+  };
+  for (const char* direct : {"--direct=1", "--direct=0"}) {
+    RunFio(place, {"--name=ring", "--size=256m", "--rw=write", "--end_fsync=1"});
+    for (const char* kind : {"--rw=randread", "--rw=randwrite"}) {
+      for (const char* depth : {"--iodepth=1", "--iodepth=32"}) {
+        const test::Arguments flags = {direct, kind, depth};
+        figures.emplace_back(run("io_uring", flags) / run("libaio", flags));
+      }
+    }
+  }
+  return figures;
+}
+
+Case RingCase() {
+  Case made{.name = "fio-ring", .rows = {}, .in_driver = RingOverAio, .evfs_only = true};
+  made.slow = true;
+  for (const std::string path : {"direct", "cached"}) {
+    for (const char* job : {" read", " read, 32 at once", " write", " write, 32 at once"}) {
+      made.rows.push_back({"io_uring over libaio: " + path + job, "x", AtMost(1.1)});
+    }
+  }
+  return made;
+}
+
 }  // namespace
 
 std::vector<Case> FioCases() {
@@ -104,6 +136,7 @@ std::vector<Case> FioCases() {
       FromJobFile("buffered", writes, writes),
       FromJobFile("direct", direct, {{"read-4k", 0.8}}),
       FromJobFile("sync", {}),
+      RingCase(),
       FromJobFile("jobs", {{"read-8-jobs", 1}, {"write-8-jobs", 1}, {"mixed-8-jobs", 1}}),
       {.name = "stream",
        .rows = {{"write 10x the cache, against direct I/O", "ms", TimesFaster(0.9)},

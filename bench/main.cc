@@ -45,8 +45,8 @@ struct Options {
 std::vector<Case> AllCases() {
   std::vector<Case> cases;
   for (const auto& list : {DataCases(), NameCases(), SequenceCases(), PacedCases(), MappingCases(),
-                           FioCases(), DatabaseCases(), ProgramCases(), PmemCases(), EngineCases(),
-                           PollerCases(), FloorCases(), ScaleCases()}) {
+                           FioCases(), DatabaseCases(), ProgramCases(), ReachCases(), FuseCases(),
+                           PmemCases(), EngineCases(), PollerCases(), FloorCases(), ScaleCases()}) {
     cases.insert(cases.end(), list.begin(), list.end());
   }
   return cases;

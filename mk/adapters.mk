@@ -38,8 +38,7 @@ $(adapter_rocksdb) $(adapter_leveldb): $(BUILD)/libevfs_%.so: evfs/adapters/%/ex
 	  -Wl$(comma)--version-script=$(filter %.map,$^) -L$(BUILD) -levfs_client -l$*)
 
 FUSE_OBJECTS := $(call objects,$(call sources_in,evfs/adapters/fuse))
-# The kernel's round trip dwarfs what more optimising would save.
-$(FUSE_OBJECTS): private EXTRA_FLAGS += -Og -Wno-missing-field-initializers
+$(FUSE_OBJECTS): private EXTRA_FLAGS += -Wno-missing-field-initializers
 
 $(adapter_fuse): $(FUSE_OBJECTS) $(filter-out %/no_runtime.cc.o,$(CLIENT_OBJECTS)) \
   $(BUILD)/pic/evfs/client/api/settings.cc.o $(call stamp,link)

@@ -167,13 +167,21 @@ $(FUZZERS): $(BUILD)/%: $(call objects,tests/fuzz/%.cc) $(CHOSEN_ARCHIVE)
 libs_leveldb_check := -lleveldb
 libs_leveldb_fill := -lleveldb
 libs_lmdb_writer := -llmdb
+libs_scenarios := -luring
 
 $(foreach name,$(PROGRAM_NAMES),$(eval $(BUILD)/tests/programs/$(name): $(call objects, \
   $(filter tests/programs/$(name).cc tests/programs/$(name)/%,$(PROGRAM_SOURCES)))))
 $(PROGRAMS): $(call stamp,link)
 	$(call link,$(libs_$(@F)) -lfmt)
 
+# The scenarios once more, as a static program.
+tests: $(BUILD)/tests/programs/static_scenarios
+$(BUILD)/tests/programs/static_scenarios: $(call stamp,link) \
+  $(call objects,$(filter tests/programs/scenarios/%,$(PROGRAM_SOURCES)))
+	$(call link,-static $(libs_scenarios))
+
 include mk/adapters.mk
+include mk/foreign.mk
 
 # GoogleTest's header is most of what a test file compiles, so GCC precompiles it: one form for each
 # level of optimising, of which it picks the one that fits. A wrapper such as ccache goes without.
@@ -197,10 +205,11 @@ endif
 
 TIDY_SOURCES := $(sort $(filter %.cc,$(ENGINE_SOURCES) $(CLI_SOURCES) $(PRELOAD_SOURCES) \
   $(STARTER_SOURCE) $(UNIT_SOURCES) $(E2E_SOURCES) $(BENCH_SOURCES) $(PROGRAM_SOURCES) $(FUZZ_SOURCES) \
-  $(API_SOURCES) $(ADAPTER_SOURCES) $(ADAPTER_TEST_SOURCES) $(STORE_SOURCES) $(YCSB_SOURCES)))
+  $(API_SOURCES) $(ADAPTER_SOURCES) $(ADAPTER_TEST_SOURCES) $(STORE_SOURCES) $(YCSB_SOURCES)) \
+  $(FOREIGN_SOURCES))
 
 .PHONY: tidy $(TIDY_SOURCES:%=tidy/%)
-tidy_flags = -std=c++20 -I. -fno-caret-diagnostics $(call file_flags,$1)
+tidy_flags = $(if $(filter %.c,$1),-DCODE=\"\",-std=c++20) -I. -fno-caret-diagnostics $(call file_flags,$1)
 
 tidy: $(call stamp,link)
 	$(file >$(BUILD)/tidy.txt)

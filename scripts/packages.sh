@@ -3,6 +3,7 @@
 #
 #   packages.sh check|install GROUP...      the groups are listed below
 #   packages.sh select GROUP...             prints those that lack nothing
+#   packages.sh unpack PACKAGE FOLDER       puts a package's files there, and installs nothing
 set -euo pipefail
 
 # Each entry is PACKAGE:PROOF. The proof is a command, a /path, or a <header> for the compiler.
@@ -22,7 +23,10 @@ declare -A groups=(
     libjemalloc2:/usr/lib/x86_64-linux-gnu/libjemalloc.so.2
     libtcmalloc-minimal4:/usr/lib/x86_64-linux-gnu/libtcmalloc_minimal.so.4
     git:git groff-base:groff rsync:rsync sqlite3:sqlite3 libsqlite3-dev:<sqlite3.h>
-    liblmdb-dev:<lmdb.h>"
+    liblmdb-dev:<lmdb.h> acl:setfacl busybox-static:/usr/share/doc/busybox-static musl-tools:musl-gcc
+    golang-go:/usr/bin/go cargo:/usr/bin/cargo librust-rustix-dev:/usr/share/doc/librust-rustix-dev
+    mariadb-server-core:/usr/sbin/mariadbd mariadb-client-core:mariadb redis-tools:redis-cli
+    systemd:systemd-analyze python3-seccomp:/usr/share/doc/python3-seccomp"
   [fuzz]="clang-19:clang++-19 libclang-rt-19-dev:/usr/lib/llvm-19/lib/clang/19/lib/linux"
   [vm]="qemu-system-x86:qemu-system-x86_64 busybox-static:busybox cpio:cpio fio:fio
     e2fsprogs:/sbin/mke2fs"
@@ -44,6 +48,13 @@ present() {
 
 action=$1
 shift
+if [[ $action == unpack ]]; then
+  echo "Unpacking Debian's $1 into $2"
+  mkdir -p "$2.new"
+  (cd "$2.new" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$1" && dpkg -x ./*.deb .)
+  exec mv -T "$2.new" "$2"
+fi
+
 missing=()
 for group in "$@"; do
   [[ $action != select ]] || missing=()

@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "evfs/base/affinity.h"
 #include "evfs/base/clock.h"
 #include "evfs/base/log.h"
 #include "evfs/base/poller_id.h"
@@ -26,7 +27,7 @@ bool Pin(int cpu) {
   cpu_set_t one;
   CPU_ZERO(&one);
   CPU_SET(cpu, &one);
-  return sched_setaffinity(0, sizeof(one), &one) == 0;
+  return SetProcessors(one);
 }
 
 }  // namespace
@@ -41,7 +42,7 @@ CpuAffinity::~CpuAffinity() {
   clocks.clear();
 }
 
-void CpuAffinity::Unpin() const { sched_setaffinity(0, sizeof(allowed_), &allowed_); }
+void CpuAffinity::Unpin() const { SetProcessors(allowed_); }
 
 Status CpuAffinity::Check() const {
   for (const Reactor& reactor : reactors_) {

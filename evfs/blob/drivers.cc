@@ -1,5 +1,6 @@
 #include "evfs/blob/drivers.h"
 
+#include "evfs/base/affinity.h"
 #include "evfs/base/log.h"
 #include "evfs/blob/builtin_driver.h"
 #include "evfs/blob/spdk_driver.h"
@@ -8,10 +9,18 @@ namespace evfs {
 namespace {
 
 Result<std::unique_ptr<Driver>> Make(std::string_view name, bool stepped) {
-  if (name.empty()) name = BuiltDrivers().front();
+  // Asked before the engine has threads and memory, which a fork would copy.
+  [[maybe_unused]] const bool may_pin = MaySetProcessors();
+  if (name.empty()) name = DefaultDriver();
   if (name == "builtin") return blobstore::MakeBuiltinDriver(stepped);
   if (name != "spdk") return Fail(EINVAL, "there is no driver '{}'; use 'spdk' or 'builtin'", name);
 #ifdef EVFS_HAVE_SPDK
+  if (!may_pin) {
+    return Fail(
+        EPERM,
+        "a system-call filter forbids sched_setaffinity, which SPDK needs; run 'evfs serve' "
+        "as a service of its own, or set EVFS_DRIVER=builtin");
+  }
   return blobstore::MakeSpdkDriver(stepped);
 #else
   return Fail(ENOTSUP,
@@ -28,6 +37,8 @@ std::vector<std::string_view> BuiltDrivers() {
   return {"builtin"};
 #endif
 }
+
+std::string_view DefaultDriver() { return MaySetProcessors() ? BuiltDrivers().front() : "builtin"; }
 
 Result<std::unique_ptr<Driver>> MakeDriver(std::string_view name) { return Make(name, false); }
 

@@ -9,8 +9,11 @@
 
 namespace evfs {
 
-// The drivers in this build, the default first.
+// The drivers in this build, the best first.
 std::vector<std::string_view> BuiltDrivers();
+
+// The best one that this process may run.
+std::string_view DefaultDriver();
 
 // An empty name picks the default.
 Result<std::unique_ptr<Driver>> MakeDriver(std::string_view name);

@@ -11,6 +11,7 @@
 #include <csignal>
 #include <thread>
 
+#include "evfs/base/affinity.h"
 #include "evfs/base/log.h"
 #include "evfs/cli/engine_lock.h"
 #include "evfs/cli/paths.h"
@@ -66,7 +67,7 @@ void LiftLimits() {
   }
   cpu_set_t all;
   memset(&all, 0xff, sizeof(all));
-  sched_setaffinity(0, sizeof(all), &all);
+  SetProcessors(all);
 }
 
 // Makes `sources` descriptors 0, 1, 2 and so on, and closes all others.

@@ -26,6 +26,7 @@ struct MountFlags {
   bool foreground = false;
   bool allow_other = false;
   bool kernel_cache = false;
+  bool exclusive = false;
 };
 
 struct ServeFlags {

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <functional>
 
 #include "evfs/base/log.h"
 #include "evfs/base/userfault.h"
@@ -42,6 +43,7 @@ class Report {
 };
 
 Status CheckDriver(const Settings& settings, const DeviceName& name) {
+  if (QueryEngine(settings.device).ok()) return {};
   if (name.has_path()) return MakeDriver(settings.driver).status();
   TRY(MakeDriver("spdk").status());
   if (settings.driver != "builtin") return {};
@@ -61,20 +63,45 @@ Status Load(const Settings& settings) {
   return host.Run(LoadAndClose(host));
 }
 
-// A driver takes over its process, so this happens in a child.
-bool CheckLoads(const Settings& settings, Report& report) {
+// As from waitpid().
+int StatusOfChild(const std::function<int()>& main) {
   signal(SIGCHLD, SIG_DFL);
   const pid_t child = fork();
-  if (child == 0)
-    _exit(report.Check(Load(settings), "the device opens and holds a volume") ? 0 : 1);
+  if (child == 0) _exit(main());
   int status = -1;
   if (child > 0) TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
+  return status;
+}
+
+// A driver takes over its process, so this happens in a child.
+bool CheckLoads(const Settings& settings, Report& report) {
+  const int status = StatusOfChild(
+      [&] { return report.Check(Load(settings), "the device opens and holds a volume") ? 0 : 1; });
   if (!WIFEXITED(status)) {
     return report.Check(Fail(EIO, "the trial of the device did not end in order; try 'evfs serve'"),
                         "");
   }
   if (status != 0) report.CountLack();
   return status == 0;
+}
+
+// The loader goes on without a library that it may not map, so the trial looks for it.
+Status TryLibrary(const std::string& library) {
+  const std::string starter = StarterOf(library);
+  if (access(starter.c_str(), X_OK) != 0) {
+    return Fail(errno, "cannot run {}: {}; keep it in the same folder as evfs", starter,
+                strerror(errno));
+  }
+  const std::string preload = "LD_PRELOAD=" + library;
+  const char* const variables[] = {preload.c_str(), nullptr};
+  const int status = StatusOfChild([&] {
+    return execle(starter.c_str(), starter.c_str(), "--", "grep", "-qF", "libevfs.so",
+                  "/proc/self/maps", nullptr, variables);
+  });
+  if (status == 0) return {};
+  return Fail(ENOEXEC, "a program that is given {} {}; use 'evfs mount'", library,
+              WIFSIGNALED(status) ? fmt::format("gets SIG{}", sigabbrev_np(WTERMSIG(status)))
+                                  : "does not start with it");
 }
 
 void NotePersistence(const DeviceName& name, Report& report) {
@@ -120,7 +147,7 @@ void Examine(SettingFlags flags, const MountSetting& mount, Report& report) {
   const int earlier_lacks = report.lacks();
   report.Check(CheckDriver(*settings, *name),
                fmt::format("the {} driver is built",
-                           settings->driver.empty() ? BuiltDrivers().front() : settings->driver));
+                           settings->driver.empty() ? DefaultDriver() : settings->driver));
   if (name->has_path()) {
     if (!report.Check(FindDevice(flags).status(), "the device exists")) return;
   }
@@ -148,7 +175,9 @@ Result<int> DoctorCommand(const SettingFlags& flags) {
   Report report;
   fmt::print("{}\n", DescribeVersion());
   const Result<std::string> library = FindLibrary();
-  report.Check(library.status(), library.ok() ? "the library is " + *library : "");
+  if (report.Check(library.status(), library.ok() ? "the library is " + *library : "")) {
+    report.Check(TryLibrary(*library), "the library starts in a program here");
+  }
   if (mounts.empty()) {
     TRY_ASSIGN(const std::string image, DefaultImagePath());
     TRY_ASSIGN(const std::string path, ReadMount(flags));

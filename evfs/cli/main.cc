@@ -113,6 +113,8 @@ Result<int> Dispatch(int argc, char** argv) {
   mount->add_flag("--allow-other", mount_flags.allow_other, "Let other users in, as modes allow");
   mount->add_flag("--kernel-cache", mount_flags.kernel_cache,
                   "Cache data in the kernel too, which may then lag other programs' writes");
+  mount->add_flag("--exclusive", mount_flags.exclusive,
+                  "Keep all else off the volume, so that the kernel can cache names and data");
   mount->footer("To end it: fusermount3 -u DIR");
 
   ServeFlags serve_flags;

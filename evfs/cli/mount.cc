@@ -62,6 +62,7 @@ Result<int> MountCommand(const SettingFlags& flags, const MountFlags& mount) {
   if (mount.foreground) arguments.push_back("--foreground");
   if (mount.allow_other) arguments.push_back("--allow-other");
   if (mount.kernel_cache) arguments.push_back("--kernel-cache");
+  if (mount.exclusive) arguments.push_back("--exclusive");
   arguments.push_back(nullptr);
   execv(server.c_str(), const_cast<char**>(arguments.data()));
   return Fail(errno, "cannot run {}: {}; build EvFS again", server, strerror(errno));

@@ -31,6 +31,11 @@ std::string DescribeVersion();
 // The libevfs.so that belongs to this program.
 Result<std::string> FindLibrary();
 
+// The evfs-exec that belongs to a library.
+inline std::string StarterOf(const std::string& library) {
+  return library.substr(0, library.rfind('/')) + "/evfs-exec";
+}
+
 // The absolute path of this program.
 Result<std::string> ProgramPath();
 

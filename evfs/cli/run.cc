@@ -125,8 +125,7 @@ Result<int> RunCommand(const SettingFlags& flags, const std::vector<std::string>
         mount.path);
   }
   ExportLibrary(library);
-  TRY_ASSIGN(const int status,
-             RunChild(library.substr(0, library.rfind('/')) + "/evfs-exec", command));
+  TRY_ASSIGN(const int status, RunChild(StarterOf(library), command));
   bool durable = true;
   for (const Settings& settings : engines) {
     const Status synced = Sync(settings.device);

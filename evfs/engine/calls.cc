@@ -7,6 +7,7 @@
 #include "evfs/fs/names/listing.h"
 #include "evfs/fs/names/names.h"
 #include "evfs/fs/space/reclaimer.h"
+#include "evfs/shm/acl.h"
 
 namespace evfs::engine {
 namespace {
@@ -19,7 +20,12 @@ Task<Status> ServeMake(fs::Volume& volume, const IncomingCall& incoming, shm::Re
   const bool open = incoming.has(shm::kCallOpen);
   if (open ? call.reference >= shm::kMaxReferences : call.name_bytes == 0) co_return Status(EINVAL);
   const fs::Name name{incoming.descriptor.node, incoming.name()};
-  const fs::NewNode node{call.mode, call.uid, call.gid, call.device, incoming.other_name()};
+  const fs::NewNode node{call.mode,
+                         call.uid,
+                         call.gid,
+                         call.device,
+                         incoming.other_name(),
+                         static_cast<uint32_t>(call.length_bytes)};
   CO_TRY_ASSIGN(reply.node, co_await fs::Make(volume, name, node, incoming.descriptor.time_ns));
   if (open) incoming.rings->shared.references[call.reference].Hold(reply.node);
   if (open && call.name_bytes != 0) RenewSpares(volume, *incoming.channel);
@@ -73,6 +79,11 @@ Task<Status> ServeBufferCall(const CallContext& context, const IncomingCall& inc
     case CallKind::kSetXattr: {
       std::string name(incoming.name());
       std::string value(reinterpret_cast<const char*>(buffer.data()), buffer.size());
+      if (shm::NamesAcl(name)) {
+        co_return co_await fs::SetAcl(volume, node, std::move(name), std::move(value),
+                                      incoming.has(shm::kCallDropSetGid),
+                                      incoming.descriptor.time_ns);
+      }
       co_return co_await fs::SetXattr(volume, node, std::move(name), std::move(value),
                                       incoming.call.mode, incoming.descriptor.time_ns);
     }
@@ -120,6 +131,16 @@ Task<Status> ServeCall(const CallContext& context, const IncomingCall& incoming,
     case CallKind::kAssignDescriptions:
       return Finished(
           context.descriptions.Assign(incoming.rings->session, call.reference, call.length_bytes));
+    case CallKind::kSetWriteHint:
+      if (!volume.tree.Exists(name.directory)) return Finished(Status(ENOENT));
+      volume.tree.inode(name.directory.inode).write_hint = call.mode;
+      return Finished(Status());
+    case CallKind::kAddWatch:
+    case CallKind::kRemoveWatch:
+    case CallKind::kTakeEvents:
+    case CallKind::kReport:
+    case CallKind::kReportClose:
+      return Finished(ServeWatchCall(context, incoming, reply));
     case CallKind::kAwaitNames:
       // The round has applied them, and a search never suspends.
       return Finished(Status());

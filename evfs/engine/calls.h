@@ -30,5 +30,11 @@ Task<Status> ServeCall(const CallContext& context, const IncomingCall& incoming,
 // The part of those for locks.
 Task<Status> ServeLockCall(const CallContext& context, const IncomingCall& incoming,
                            shm::Reply& reply);
+// And that for inotify.
+Status ServeWatchCall(const CallContext& context, const IncomingCall& incoming, shm::Reply& reply);
+// Tells those who watch the file that a Reference to it has gone. `open` is as FindOpen() gives it,
+// or empty for a description that was never shared.
+void ReportClose(fs::Volume& volume, shm::NodeId node, uint32_t description,
+                 const std::vector<bool>& open);
 
 }  // namespace evfs::engine

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "evfs/base/random.h"
 #include "evfs/bdev/interrupts.h"
 #include "evfs/fs/mount.h"
 
@@ -15,6 +16,7 @@ Engine::Engine(fs::Volume& volume, Device* device)
   for (const auto& shard : volume.shards) {
     pollers_.push_back(std::make_unique<Poller>(context, *shard, hooks));
   }
+  volume.view.header().engine_id = static_cast<int64_t>(RandomId() / 2);
   if (device != nullptr) OfferDevice();
 }
 

@@ -131,6 +131,17 @@ Task<Status> ServeWatch(fs::Shard& shard, fs::File& file, const IncomingCall& in
   co_return Status();
 }
 
+void CountCached(fs::Shard& shard, const fs::File& file, Range pages, shm::Reply& reply) {
+  using State = PageCache::State;
+  for (const shm::FrameId frame :
+       shard.cache.FramesOf(file.number, pages.begin / kPageBytes, pages.end / kPageBytes)) {
+    const State state = shard.cache.state(frame);
+    reply.value += state != State::kSuperseded;
+    reply.second += state == State::kDirty;
+    reply.third += state == State::kWriting;
+  }
+}
+
 // Whether its records, or its commit, must follow a prediction that the first poller has yet to
 // see.
 bool MustFollowNames(const fs::Shard& shard, CallKind kind) {
@@ -150,7 +161,8 @@ Task<Status> ServeOnSpecial(fs::Volume& volume, CallKind kind, shm::NodeId node)
     volume.tree.SetMayBeSynced(node.inode, true);
     co_return co_await volume.journal.Commit();
   }
-  if (kind == CallKind::kAdvise || kind == CallKind::kSyncRange) co_return Status();
+  if (kind == CallKind::kAdvise || kind == CallKind::kSyncRange || kind == CallKind::kCountCached)
+    co_return Status();
   if (kind == CallKind::kMap) co_return Status(ENODEV);
   co_return Status(volume.tree.IsDirectory(node.inode) ? EISDIR : EINVAL);
 }
@@ -199,6 +211,10 @@ Task<Status> ServeFileCall(fs::Shard& shard, OnFirstPoller<fs::Volume> volume,
     case CallKind::kAdvise:
       if (call.length_bytes == 0) range.end = UINT64_MAX;
       co_return shard.reads.Advise(file, range, static_cast<int>(call.mode));
+    case CallKind::kCountCached:
+      co_await file.chain.Drain();
+      CountCached(shard, file, PagesOf(incoming), reply);
+      co_return Status();
     case CallKind::kSeek: {
       const auto whence = static_cast<int>(call.mode);
       CO_TRY_ASSIGN(reply.value, co_await fs::Seek(shard, file, range.begin, whence));

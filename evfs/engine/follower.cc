@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "evfs/base/affinity.h"
+
 namespace evfs::engine {
 namespace {
 
@@ -63,7 +65,7 @@ void Follower::Pin(int32_t cpu) {
     return;
   }
   const cpu_set_t one = Only(cpu);
-  if (sched_setaffinity(0, sizeof(one), &one) == 0) pinned_cpu_ = cpu;
+  if (SetProcessors(one)) pinned_cpu_ = cpu;
 }
 
 void Follower::Unpin(bool move_away) {
@@ -72,8 +74,8 @@ void Follower::Unpin(bool move_away) {
   // An operator may have chosen others meanwhile.
   if (sched_getaffinity(0, sizeof(set), &set) != 0 || !CPU_EQUAL(&set, &pinned)) return;
   CPU_XOR(&set, &allowed_, &pinned);
-  if (move_away) sched_setaffinity(0, sizeof(set), &set);
-  sched_setaffinity(0, sizeof(allowed_), &allowed_);
+  if (move_away) SetProcessors(set);
+  SetProcessors(allowed_);
 }
 
 }  // namespace evfs::engine

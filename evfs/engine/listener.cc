@@ -2,9 +2,11 @@
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -86,14 +88,21 @@ void Listener::Accept() {
 }
 
 UniqueFd Listener::Remove(Connection& connection) {
+  if (connection.watcher != 0) engine_.volume().watches.Close(connection.watcher);
   UniqueFd socket = std::move(connection.socket);
   epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, socket.get(), nullptr);
   connections_.erase(socket.get());
   return socket;
 }
 
-void Listener::Attach(Connection& connection, uint64_t lock_owner) {
-  const Result<Session*> session = engine_.sessions().Attach(lock_owner);
+void Listener::Attach(Connection& connection, const shm::Hello& hello) {
+  connection.alone = hello.kind == shm::HelloKind::kAttachAlone;
+  const auto first = std::ranges::find_if(
+      connections_, [](const auto& other) { return other.second.session != nullptr; });
+  if (first != connections_.end() && (connection.alone || first->second.alone)) {
+    return SendWelcome(Remove(connection).get(), Refusal(EBUSY));
+  }
+  const Result<Session*> session = engine_.sessions().Attach(hello.lock_owner);
   if (!session.ok()) {
     LogLine(session.status().message());
     return SendWelcome(Remove(connection).get(), Refusal(session.code()));
@@ -108,6 +117,24 @@ void Listener::Attach(Connection& connection, uint64_t lock_owner) {
                .commons_bytes = volume.commons_region.bytes()},
               fds);
   (*session)->region.CloseFd();
+}
+
+void Listener::OpenWatcher(Connection& connection, int32_t first_watch) {
+  connection.bell = UniqueFd(memfd_create("evfs-bell", MFD_CLOEXEC));
+  const int bell = connection.bell.get();
+  if (bell < 0) return SendWelcome(Remove(connection).get(), Refusal(ENFILE));
+  connection.watcher =
+      engine_.volume().watches.Open(first_watch, [bell] { futimens(bell, nullptr); });
+  SendWelcome(connection.socket.get(), {.number = connection.watcher}, std::array{bell});
+}
+
+void Listener::IssueTicket(int socket, const shm::Hello& hello) {
+  const bool first = tickets_.fd() < 0;
+  const Result<UniqueFd> ticket = tickets_.Issue(
+      {engine_.volume().view.header().engine_id, hello.node, static_cast<uint32_t>(hello.number)});
+  if (first) Watch(epoll_.get(), tickets_.fd(), EPOLLIN);
+  if (!ticket.ok()) return SendWelcome(socket, Refusal(ticket.code()));
+  SendWelcome(socket, {}, std::array{ticket->get()});
 }
 
 Task<Status> Listener::AnswerSync(UniqueFd socket) {
@@ -137,8 +164,12 @@ Task<Status> Listener::AnswerMapping(UniqueFd socket, shm::NodeId node) {
 }
 
 void Listener::Greet(Connection& connection, const shm::Hello& hello) {
-  if (hello.version == shm::kProtocolVersion && hello.kind == shm::HelloKind::kAttach) {
-    return Attach(connection, hello.lock_owner);
+  if (hello.version == shm::kProtocolVersion &&
+      (hello.kind == shm::HelloKind::kAttach || hello.kind == shm::HelloKind::kAttachAlone)) {
+    return Attach(connection, hello);
+  }
+  if (hello.version == shm::kProtocolVersion && hello.kind == shm::HelloKind::kWatcher) {
+    return OpenWatcher(connection, static_cast<int32_t>(hello.number));
   }
   UniqueFd socket = Remove(connection);
   if (hello.version != shm::kProtocolVersion && hello.kind != shm::HelloKind::kStop) {
@@ -151,6 +182,8 @@ void Listener::Greet(Connection& connection, const shm::Hello& hello) {
     case shm::HelloKind::kDevice:
       if (engine_.device_reader() < 0) return SendWelcome(socket.get(), Refusal(ENODEV));
       return SendWelcome(socket.get(), {}, std::array{engine_.device_reader()});
+    case shm::HelloKind::kTicket:
+      return IssueTicket(socket.get(), hello);
     case shm::HelloKind::kStatus:
       return answers_.Spawn(AnswerStatus(std::move(socket)));
     case shm::HelloKind::kSync:
@@ -173,6 +206,7 @@ void Listener::Read(Connection& connection) {
       Remove(connection);
       return;
     }
+    if (connection.watcher != 0) continue;
     if (connection.session == nullptr) return Greet(connection, hello);
     if (!received.fd.valid()) continue;
     Session& session = *connection.session;
@@ -193,6 +227,8 @@ void Listener::Poll(int timeout_ms) {
     const int fd = events[index].data.fd;
     if (fd == socket_.get()) {
       Accept();
+    } else if (fd == tickets_.fd()) {
+      tickets_.Collect();
     } else if (fd == stop_fd_) {
       signalled_ = true;
       epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
@@ -205,7 +241,8 @@ void Listener::Poll(int timeout_ms) {
 void Listener::Close() {
   unlink(address_.sun_path);
   socket_ = UniqueFd();
-  connections_.clear();
+  while (!connections_.empty()) Remove(connections_.begin()->second);
+  tickets_.Close();
 }
 
 Task<std::vector<UniqueFd>> Listener::Drain() {

@@ -10,6 +10,7 @@
 
 #include "evfs/base/unique_fd.h"
 #include "evfs/engine/engine.h"
+#include "evfs/engine/tickets.h"
 #include "evfs/shm/handshake.h"
 
 namespace evfs::engine {
@@ -47,13 +48,19 @@ class Listener {
     UniqueFd socket;
     // Null until it has attached.
     Session* session = nullptr;
+    bool alone = false;
+    // Or else the number of its watcher, and that one's bell.
+    uint64_t watcher = 0;
+    UniqueFd bell;
   };
 
   void Accept();
   void Adopt(UniqueFd socket);
   void Read(Connection& connection);
   void Greet(Connection& connection, const shm::Hello& hello);
-  void Attach(Connection& connection, uint64_t lock_owner);
+  void Attach(Connection& connection, const shm::Hello& hello);
+  void OpenWatcher(Connection& connection, int32_t first_watch);
+  void IssueTicket(int socket, const shm::Hello& hello);
   UniqueFd Remove(Connection& connection);
   Task<Status> AnswerSync(UniqueFd socket);
   Task<Status> AnswerStatus(UniqueFd socket);
@@ -66,6 +73,7 @@ class Listener {
   UniqueFd epoll_;
   UniqueFd wake_;
   std::map<int, Connection> connections_;
+  Tickets tickets_{engine_.sessions()};
   std::vector<UniqueFd> stoppers_;
   TaskGroup answers_;
   int stop_fd_ = -1;

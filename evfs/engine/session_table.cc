@@ -48,6 +48,17 @@ void SessionTable::DropLocks(Session& session) {
   });
 }
 
+void SessionTable::ReportCloses(const Session& session) {
+  if (volume_.view.header().watched_inodes == 0) return;
+  std::vector<bool> open;
+  ForEachReference(session.shared, [&](const shm::Reference& reference) {
+    const shm::NodeId node = reference.node();
+    if (!volume_.tree.Exists(node) || volume_.tree.inode(node.inode).watched == 0) return;
+    if (open.empty()) open = descriptions_.FindOpen();
+    ReportClose(volume_, node, reference.description, open);
+  });
+}
+
 Task<Status> SessionTable::End(Sessions::iterator session) {
   co_await pollers_[kFirstPoller]->AwaitRound();
   LogAt(LogLevel::kDebug, "session {} of process {} ends", session->number,
@@ -59,6 +70,7 @@ Task<Status> SessionTable::End(Sessions::iterator session) {
   });
   retired_.splice(retired_.end(), sessions_, session);
   DropLocks(*session);
+  ReportCloses(*session);
   CO_TRY(co_await fs::AskEach(
       pollers_, [number = session->number](Poller& poller) { return poller.Retire(number); }));
   retired_.erase(session);

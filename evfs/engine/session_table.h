@@ -47,6 +47,7 @@ class SessionTable {
  private:
   Task<Status> End(Sessions::iterator session);
   void DropLocks(Session& session);
+  void ReportCloses(const Session& session);
 
   fs::Volume& volume_;
   const std::vector<std::unique_ptr<Poller>>& pollers_;

@@ -54,6 +54,7 @@ struct Volume {
 
   // Each uses only those before it, except that the journal asks `metadata` for checkpoints.
   Tree tree;
+  Watches watches{tree, clients};
   Packs packs;
   Journal journal;
   Metadata metadata;

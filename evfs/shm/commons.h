@@ -24,6 +24,10 @@ struct alignas(kCacheLineBytes) Description {
   std::atomic<uint64_t> client_word;
   // The client changes it at each reuse, so that a late append cannot touch the next user's.
   Cell<uint32_t> serial;
+  // For F_SETOWN_EX and F_SETSIG, if `client_state` says that they were set.
+  Cell<int32_t> owner;
+  Cell<int32_t> owner_type;
+  Cell<int32_t> signal;
 
   // Where the latest applied append with this description and serial ended. The engine stores it;
   // read it once the file's writes are applied. On a line of its own, so that it does not slow the

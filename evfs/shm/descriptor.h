@@ -88,8 +88,9 @@ enum class CallKind : uint16_t {
   // Fills the buffer with a VolumeUsage.
   kUsage,
 
-  // Makes `name` in directory `node`, with `mode` (type included, umask applied), `uid`, `gid` and
-  // `device`; a symlink's target is `other_name`. A setgid directory passes on its group. Gives
+  // Makes `name` in directory `node`, with `mode` (type included), `uid`, `gid` and `device`; a
+  // symlink's target is `other_name`. The directory passes on its group if it is setgid, and its
+  // default ACL. If it has none, `length_bytes` is a umask that is still to be applied. Gives
   // Reply::node. With kCallOpen, also stores it in Reference number `reference`, and then an empty
   // `name` makes a file without one. A prediction names its spare file in `other`.
   kMake,
@@ -107,6 +108,7 @@ enum class CallKind : uint16_t {
   kSetAttributes,
   // As the system calls, for the attribute `name`, with the value or list in the buffer and
   // setxattr's flags in `mode`. Length 0 asks for the size. Namespaces are the client's affair.
+  // An access ACL changes the mode too, and with kCallDropSetGid clears that bit.
   kGetXattr,
   kSetXattr,
   kListXattrs,
@@ -153,11 +155,31 @@ enum class CallKind : uint16_t {
   // Returns once the predictions that have returned are applied, and the first poller, which frees
   // what no Reference holds, is in no search of them that began before the call.
   kAwaitNames,
+  // Of the pages in `length_bytes` from `offset`: gives how many are cached, with those that are
+  // dirty in Reply::second, and those being written in Reply::third.
+  kCountCached,
+  // Sets Inode::write_hint to `mode`.
+  kSetWriteHint,
+
+  // inotify_add_watch() of `node` with the mask `mode`, for the watcher number `address`. Gives the
+  // watch's number, which is `reference` unless that is 0.
+  kAddWatch,
+  // Of the watch number `reference`.
+  kRemoveWatch,
+  // Fills the buffer with that watcher's events, and gives the byte count. If some are left,
+  // Reply::second is 1 and its bell rings again. With kCallAhead it only counts them all.
+  kTakeEvents,
+  // The event `mode`, which the engine does not see, has happened to `node`. The file was opened in
+  // the directory `reference`.
+  kReport,
+  // A Reference to `node` with `description` is gone. With kCallShared, there may be others.
+  kReportClose,
 };
 
 constexpr bool IsFileCall(CallKind kind) {
   return (kind >= CallKind::kAwaitWrites && kind <= CallKind::kSyncRange) ||
-         (kind >= CallKind::kMap && kind <= CallKind::kUnwatch) || kind == CallKind::kAppend;
+         (kind >= CallKind::kMap && kind <= CallKind::kUnwatch) || kind == CallKind::kAppend ||
+         kind == CallKind::kCountCached;
 }
 
 constexpr bool MayChangeSize(CallKind kind) {
@@ -194,6 +216,8 @@ inline constexpr uint32_t kCallLocate = 1 << 17;
 inline constexpr uint32_t kCallBlocks = 1 << 18;
 inline constexpr uint32_t kCallPaged = 1 << 19;
 inline constexpr uint32_t kCallAhead = 1 << 20;
+inline constexpr uint32_t kCallDropSetGid = 1 << 21;
+inline constexpr uint32_t kCallShared = 1 << 22;
 
 struct Call {
   CallKind kind = CallKind::kAwaitWrites;

@@ -26,7 +26,7 @@ namespace evfs::shm {
 // this folder. The first two fields of Hello and of Welcome never move, so that two versions can
 // refuse each other.
 inline constexpr uint32_t kProtocolVersion =
-    kMajorVersion << 24 | kMinorVersion << 16 | kPatchVersion << 8 | 8;
+    kMajorVersion << 24 | kMinorVersion << 16 | kPatchVersion << 8 | 9;
 
 enum class HelloKind : uint32_t {
   // The Welcome carries three descriptors, to be mapped whole and MAP_SHARED: the view (PROT_READ),
@@ -45,6 +45,15 @@ enum class HelloKind : uint32_t {
   kDevice,
   // On a session's socket, with the process's /proc/self/pagemap. It is not answered.
   kPageTables,
+  // Makes a queue of inotify events, which lasts as long as the connection, and whose watches are
+  // numbered from `number`. The Welcome has its own number, and carries its bell: a file that is
+  // touched whenever the queue stops being empty.
+  kWatcher,
+  // The Welcome carries a Ticket for `node` with the description `number`, which the sender holds.
+  kTicket,
+  // As kAttach, for a session that is the only one while it lasts. Either kind gets EBUSY if it
+  // would end that.
+  kAttachAlone,
 };
 
 struct Hello {
@@ -54,6 +63,7 @@ struct Hello {
   // Process locks last until no session has their owner. 0 for a new owner.
   uint64_t lock_owner = 0;
   NodeId node;
+  uint64_t number = 0;
 };
 
 struct Welcome {
@@ -63,6 +73,7 @@ struct Welcome {
   uint64_t lock_owner = 0;
   uint64_t view_bytes = 0;
   uint64_t commons_bytes = 0;
+  uint64_t number = 0;
 };
 
 // The folder of the user's sockets and logs, unless EVFS_RUNTIME_DIR names another.

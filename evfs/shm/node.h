@@ -44,6 +44,9 @@ inline constexpr uint32_t kInodeLocated = 16;
 // A mapping has pages that View::mapped_count() leaves out.
 inline constexpr uint32_t kInodeMappedWhole = 32;
 
+// In Inode::watched: the watch is not only on its directory.
+inline constexpr uint16_t kWatchedItself = 0x8000;
+
 // The first poller changes it, except for the part of a regular file that follows its content.
 struct Inode {
   // For the file's poller: whether this is that file, and not yet gone.
@@ -108,8 +111,17 @@ struct Inode {
   Cell<uint32_t> entry;
   // An EntryRef: a directory's oldest name.
   Cell<uint32_t> first_child;
+
+  // An EntryRef: its access ACL, if that says more than the mode.
+  Cell<uint32_t> acl;
+  // The inotify events that somebody wants of it, and kWatchedItself.
+  Cell<uint16_t> watched;
+  // A directory that has a default ACL.
+  Cell<bool> passes_on_acl;
+  // F_SET_RW_HINT's. As on ext4, it is not stored.
+  Cell<uint8_t> write_hint;
 };
-static_assert(sizeof(Inode) == 88);
+static_assert(sizeof(Inode) == 96);
 
 // The place of an Entry in the name arena, in units of kEntryUnitBytes. 0 is no entry.
 using EntryRef = uint32_t;

@@ -45,11 +45,12 @@ Answer Reader::Parent(NodeId directory, NodeId& found) const {
   return Answer::kFound;
 }
 
-Answer Reader::OwnText(NodeId node, std::span<char> text, size_t& length) const {
+Answer Reader::ReadText(NodeId node, Cell<EntryRef> Inode::* field, std::span<char> text,
+                        size_t& length) const {
   const Version& names = view_.header().names;
   const uint32_t seen = names.BeginRead();
   const Inode& inode = view_.inode(node.inode);
-  const EntryRef ref = inode.entry;
+  const EntryRef ref = inode.*field;
   const std::string_view own = ref != 0 ? view_.entry(ref).name().substr(0, kMaxSymlinkBytes) : "";
   own.copy(text.data(), text.size());
   const bool same_inode = inode.generation == node.generation;
@@ -105,6 +106,8 @@ Answer Reader::ReadAttributes(NodeId node, Attributes& attributes) const {
                 .device = inode.device,
                 .backed_pages = S_ISREG(inode.mode) ? inode.backed_pages.get() : 0,
                 .flags = inode.flags,
+                .passes_on_acl = inode.passes_on_acl,
+                .acl_reader = inode.acl != 0 ? this : nullptr,
                 .size_bytes = inode.size_bytes,
                 .atime_ns = inode.atime_ns,
                 .mtime_ns = inode.mtime_ns,

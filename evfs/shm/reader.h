@@ -21,6 +21,8 @@ enum class Answer : uint8_t {
   kRetry,
 };
 
+class Reader;
+
 struct Attributes {
   NodeId node;
   uint32_t mode = 0;
@@ -29,7 +31,10 @@ struct Attributes {
   uint32_t gid = 0;
   uint32_t device = 0;
   uint32_t backed_pages = 0;
-  uint32_t flags = 0;
+  uint16_t flags = 0;
+  bool passes_on_acl = false;
+  // Null unless it has an access ACL.
+  const Reader* acl_reader = nullptr;
   uint64_t size_bytes = 0;
   int64_t atime_ns = 0;
   int64_t mtime_ns = 0;
@@ -67,13 +72,24 @@ class Reader {
            commons_->mark(kNamesLane, inode).IsPast(Watermark(kNamesLane));
   }
 
+  // As Inode::watched.
+  uint32_t Watched(uint32_t inode) const {
+    return view_.header().watched_inodes != 0 ? view_.inode(inode).watched.get() : 0;
+  }
+
   // One component. "." and ".." are not names.
   Answer Lookup(NodeId directory, std::string_view name, NodeId& found) const;
   // Of a removed directory, the one that it was in, which may have been freed.
   Answer Parent(NodeId directory, NodeId& found) const;
   // A directory's name in its parent (empty for the root), or a symlink's target. Copies what fits,
   // and gives the whole length.
-  Answer OwnText(NodeId node, std::span<char> text, size_t& length) const;
+  Answer OwnText(NodeId node, std::span<char> text, size_t& length) const {
+    return ReadText(node, &Inode::entry, text, length);
+  }
+  // The same for its access ACL.
+  Answer Acl(NodeId node, std::span<char> text, size_t& length) const {
+    return ReadText(node, &Inode::acl, text, length);
+  }
 
   // Some name of an inode. It looks in the directory `home` first, and then through every name of
   // the volume. It may miss a name that changes meanwhile.
@@ -123,6 +139,8 @@ class Reader {
   bool IsStill(NodeId node, const Located& located) const;
 
  private:
+  Answer ReadText(NodeId node, Cell<EntryRef> Inode::* field, std::span<char> text,
+                  size_t& length) const;
   struct Content {
     uint64_t size_bytes;
     uint32_t cuts;

@@ -83,6 +83,8 @@ struct ViewGeometry {
 struct ViewHeader {
   ViewGeometry geometry;
   uint64_t volume_id;
+  // It differs each time that the volume is served.
+  int64_t engine_id;
   // Whether a kMap call may have kCallPaged.
   bool paging;
   struct {
@@ -103,6 +105,11 @@ struct ViewHeader {
   std::atomic<uint32_t> prediction_epoch;
   // By CLOCK_BOOTTIME. After this, an engine on another machine may have written to the device.
   Cell<int64_t> lease_end_ns;
+  // While there are none, nobody need look at Inode::watched.
+  Cell<uint32_t> watched_inodes;
+
+  // An EventKey() that all who want it have last in their queues, so that it need not be reported.
+  alignas(kLinePairBytes) std::atomic<uint64_t> unread_event;
 
   // Guards every Entry, the name buckets, and each inode's `parent` and `entry`.
   alignas(kLinePairBytes) Version names;
@@ -132,6 +139,10 @@ struct ViewHeader {
   // still its file's, and stays so once the program has marked a Reference with kReferenceMapped.
   std::atomic<uint32_t> mapping_epochs[kLanes];
 };
+
+constexpr uint64_t EventKey(uint32_t inode, uint32_t event) {
+  return uint64_t{inode} << 32 | event;
+}
 
 // Typed access to a mapped view. It owns nothing, and is cheap to copy.
 class View {

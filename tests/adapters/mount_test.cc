@@ -53,6 +53,45 @@ TEST_P(MountTest, PassesTheModelTestFromSeveralProcessesWithTheKernelsCache) {
   Explore(2, 2, 1200, /*maps=*/true);
 }
 
+TEST_P(MountTest, PassesTheModelTestWhenExclusive) {
+  Mount({"--exclusive"});
+  Explore(2, 2, 1200, /*maps=*/true);
+}
+
+TEST_P(MountTest, AnExclusiveOneAndOtherProgramsKeepEachOtherOut) {
+  {
+    Process other(PreloadedCommand({"sh", "-c", "cd $EVFS_MOUNT; echo in; exec sleep 100"}));
+    ASSERT_TRUE(other.WaitForOutput("in"));
+    EXPECT_TRUE(Refuses(Evfs({"mount", image(), folder_, "--exclusive"}), {"is in use"}));
+  }
+  Mount({"--exclusive"});
+  const Outcome refused = Shell("echo lost > $EVFS_MOUNT/f");
+  EXPECT_FALSE(refused.ok());
+  EXPECT_NE(refused.err.find("is mounted with --exclusive"), std::string::npos) << refused;
+  EXPECT_TRUE(Prints(
+      Execute({{"sh", "-ec", "mkdir d; cd d; rmdir ../d; stat -c %h ."}, {}, folder_}), "0\n"));
+  Unmount();
+  EXPECT_TRUE(Prints(Shell("ls $EVFS_MOUNT"), ""));
+}
+
+TEST_P(MountTest, EnforcesAclsAndDropsSetIdBits) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can act as other users";
+  for (const char* flag : {"--kernel-cache", "--exclusive"}) {
+    Mount({"--allow-other", flag});
+    EXPECT_TRUE(Prints(Execute({{"sh", "-ec", R"(
+      other() { setpriv --reuid 7 --regid 7 --clear-groups sh -ec "$1"; }
+      echo no > closed; chmod 600 closed; setfacl -dm u:7:rw .
+      touch written cut; chmod u+s written cut
+      other 'echo a >> written; truncate -s 1 cut; test ! -r closed'
+      stat -c %a written cut; setfacl -k .; rm *)"},
+                                {},
+                                folder_}),
+                       "664\n664\n"))
+        << flag;
+    Unmount();
+  }
+}
+
 TEST_P(MountTest, ReturnsOnceMountedAndEndsOnUnmount) {
   ASSERT_TRUE(Prints(Evfs({"mount", "volume.img", "fuse"}), ""));
   WriteFile(folder_ + "/f", "kept");

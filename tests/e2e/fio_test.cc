@@ -46,7 +46,7 @@ class FioTest : public VolumeTest {
     environment()["EVFS_CACHE"] = "4M";
     const std::string common = fmt::format(
         "ioengine={}\niodepth={}\nnumjobs=2\nrw=randwrite\nsize=6m\nbsrange=4k-64k\nfsync=100\n",
-        engine, engine.ends_with("aio") ? 16 : 1);
+        engine, engine.ends_with("aio") || engine.starts_with("io_uring") ? 16 : 1);
     AddJob("buffered", common);
     AddJob("direct", common + "direct=1");
     WriteRestartAndVerify();
@@ -69,11 +69,9 @@ TEST_P(FioTest, LibaioEngine) { WithEngine("libaio"); }
 TEST_P(FioTest, PosixaioEngine) { WithEngine("posixaio"); }
 TEST_P(FioTest, MmapEngine) { WithEngine("mmap"); }
 
-TEST_P(FioTest, IoUringFailsAndWritesNothing) {
-  AddJob("ring", "ioengine=io_uring\nrw=write\nsize=1m\nbs=4k\nfilename=file");
-  const Outcome outcome = Fio({});
-  EXPECT_TRUE(outcome.status != 0 && outcome.status < 128) << outcome;
-  EXPECT_TRUE(Prints(Shell("tr -d '\\0' < $EVFS_MOUNT/file | wc -c"), "0\n"));
+TEST_P(FioTest, IoUringEngine) { WithEngine("io_uring"); }
+TEST_P(FioTest, IoUringEngineWithAllItsOptions) {
+  WithEngine("io_uring\nregisterfiles\nfixedbufs\nsqthread_poll\niodepth_batch=4");
 }
 
 TEST_P(FioTest, ThreadsShareOneFile) {

@@ -44,6 +44,11 @@ TEST_P(ScenarioTest, Processes) { ExpectAsOnKernel("processes"); }
 TEST_P(ScenarioTest, ThreadsAndSignals) { ExpectAsOnKernel("threads"); }
 TEST_P(ScenarioTest, Races) { ExpectAsOnKernel("races"); }
 TEST_P(ScenarioTest, AsynchronousIo) { ExpectAsOnKernel("async"); }
+TEST_P(ScenarioTest, Watches) { ExpectAsOnKernel("watches"); }
+TEST_P(ScenarioTest, SocketsAndFifos) { ExpectAsOnKernel("sockets"); }
+TEST_P(ScenarioTest, Rings) { ExpectAsOnKernel("rings"); }
+TEST_P(ScenarioTest, ChainsInRings) { ExpectAsOnKernel("chains"); }
+TEST_P(ScenarioTest, Services) { ExpectAsOnKernel("services"); }
 
 TEST_P(ScenarioTest, Permissions) {
   if (geteuid() != 0) GTEST_SKIP() << "only root can act as other users";

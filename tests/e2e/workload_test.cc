@@ -8,6 +8,8 @@ namespace {
 class WorkloadTest : public VolumeTest {
  protected:
   void ExpectSameAsKernel(const std::string& name) {
+    environment()["TEST_SEED"] = std::to_string(Seed());
+    environment()["TEST_FOREIGN"] = Foreign("");
     const auto in = [&name](const std::string& top) -> Arguments {
       return {"sh", "-ec", "mkdir $0; cd $0; exec \"$1\"", top + "/work",
               EVFS_SOURCE_DIR "/tests/workloads/" + name};
@@ -23,7 +25,9 @@ class WorkloadTest : public VolumeTest {
     EXPECT_EQ(found.out, expected.out);
     EXPECT_EQ(found.err, expected.err);
 
-    const std::string summary = "tar --sort=name -C $EVFS_MOUNT -cf - . | cksum";
+    const std::string summary =
+        "tar --acls --format=pax --pax-option=delete=atime,delete=ctime,exthdr.name=x --sort=name "
+        "-C $EVFS_MOUNT -cf - . | cksum";
     const Outcome before = Shell(summary);
     ASSERT_TRUE(Succeeds(StopEngine()));
     EXPECT_TRUE(Prints(Shell(summary), before.out)) << "after a restart";
@@ -39,6 +43,20 @@ TEST_P(WorkloadTest, Make) { ExpectSameAsKernel("make.sh"); }
 TEST_P(WorkloadTest, Libraries) { ExpectSameAsKernel("libraries.sh"); }
 TEST_P(WorkloadTest, Python) { ExpectSameAsKernel("python.py"); }
 TEST_P(WorkloadTest, Sqlite) { ExpectSameAsKernel("sqlite.sh"); }
+TEST_P(WorkloadTest, Multiprocessing) { ExpectSameAsKernel("sockets.py"); }
+TEST_P(WorkloadTest, InlineSystemCalls) { ExpectSameAsKernel("inline.sh"); }
+TEST_P(WorkloadTest, Busybox) { ExpectSameAsKernel("busybox.sh"); }
+TEST_P(WorkloadTest, Go) { ExpectSameAsKernel("go.sh"); }
+TEST_P(WorkloadTest, Rustix) { ExpectSameAsKernel("rustix.sh"); }
+TEST_P(WorkloadTest, Etcd) { ExpectSameAsKernel("etcd.py"); }
+TEST_P(WorkloadTest, MariaDb) { ExpectSameAsKernel("mariadb.sh"); }
+TEST_P(WorkloadTest, RandomWatches) { ExpectSameAsKernel("watches.py"); }
+TEST_P(WorkloadTest, RandomLimitedPaths) { ExpectSameAsKernel("resolve.py"); }
+
+TEST_P(WorkloadTest, RandomAcls) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can act as other users";
+  ExpectSameAsKernel("acls.py");
+}
 
 }  // namespace
 }  // namespace evfs::test

@@ -14,6 +14,8 @@ namespace evfs::test {
 std::string BuildDirectory();
 // The path of what was built from tests/programs/NAME.
 std::string Program(const std::string& name);
+// The path of what mk/foreign.mk makes.
+inline std::string Foreign(const std::string& name) { return Program("../../foreign/" + name); }
 
 // Of a kernel file.
 std::string ReadFile(const std::string& path);

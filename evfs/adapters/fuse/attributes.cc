@@ -24,7 +24,7 @@ Status ReplyAttributes(fuse_req_t request, Node node) {
   if (!read.ok()) return Status(read.code() == ENOENT ? ESTALE : read.code());
   struct stat about = {};
   client::FillStat(*node.attachment, node, about);
-  fuse_reply_attr(request, &about, 0);
+  fuse_reply_attr(request, &about, MountOf(request).cache_seconds());
   return {};
 }
 
@@ -48,6 +48,7 @@ void SetAttributes(fuse_req_t request, fuse_ino_t number, struct stat* wanted, i
     Attachment& attachment = *node.attachment;
     const client::Caller caller = CallerOf(request);
     if (has(FUSE_SET_ATTR_SIZE)) {
+      TRY(DropSetIdFor(request, attachment, node.node));
       TRY(client::Truncate(attachment, node.node, caller, wanted->st_size));
     }
     // With no field named, it is a chown() that changes only the change time.
@@ -123,6 +124,12 @@ client::Caller CallerOf(fuse_req_t request) {
   // The kernel leaves it to the file system to hide trusted attributes from a list.
   const uint32_t withheld = context.uid != 0 ? 1 << CAP_SYS_ADMIN : 0;
   return client::Caller::Of(context.uid, context.gid, ~withheld);
+}
+
+Status DropSetIdFor(fuse_req_t request, Attachment& attachment, shm::NodeId node) {
+  const fuse_ctx& writer = *fuse_req_ctx(request);
+  if (writer.uid == 0) return {};
+  return client::DropSetId(attachment, node, client::Caller::Of(writer.uid, writer.gid, 0));
 }
 
 Result<Node> FindNode(fuse_req_t request, fuse_ino_t number) {

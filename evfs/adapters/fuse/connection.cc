@@ -15,30 +15,34 @@ namespace {
 // Any more than these end once they have nothing to do.
 constexpr int kIdleThreads = 16;
 
+// The one that Connect() was given.
+Mount* served_mount = nullptr;
+
 void Negotiate(void*, fuse_conn_info* connection) {
   // Without these, the kernel truncates and clears set-id bits by requests of its own.
   connection->want &= ~(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_HANDLE_KILLPRIV);
   connection->want &= ~(FUSE_CAP_SPLICE_READ | FUSE_CAP_ASYNC_DIO);
+  connection->want |= FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK;
 }
 
 // Since Linux 6.6, a file that bypasses the page cache can be mapped shared if the file system
 // asks, and since protocol 7.47 root can ask to hear of syncfs(). Debian 12's libfuse cannot ask,
-// so the flags are added to its first reply, which is to FUSE_INIT. Older kernels ignore them.
+// so the flags are added to its first reply, which is to FUSE_INIT. Older kernels ignore them. The
+// third spares each cached write a request for the file's capabilities.
 ssize_t WriteReply(int fd, iovec* pieces, int count, void*) {
   constexpr uint32_t kDirectIoAllowMmap = 1 << (36 - 32);
   constexpr uint32_t kHasSyncfs = 1 << (44 - 32);
   static std::atomic<bool> replied = false;
   if (!replied.load() && !replied.exchange(true) && count == 2 &&
       pieces[1].iov_len == sizeof(fuse_init_out)) {
-    static_cast<fuse_init_out*>(pieces[1].iov_base)->flags2 |= kDirectIoAllowMmap | kHasSyncfs;
+    auto& init = *static_cast<fuse_init_out*>(pieces[1].iov_base);
+    init.flags2 |= kDirectIoAllowMmap | kHasSyncfs;
+    if (served_mount->exclusive) init.flags |= FUSE_HANDLE_KILLPRIV_V2;
   }
   return writev(fd, pieces, count);
 }
 
 ssize_t ReadRequest(int fd, void* buffer, size_t bytes, void*) { return read(fd, buffer, bytes); }
-
-// The one that Connect() was given.
-Mount* served_mount = nullptr;
 
 // libfuse does not know FUSE_SYNCFS.
 void Process(fuse_session* session, const fuse_buf& request) {
@@ -75,20 +79,46 @@ std::atomic<int> idle_threads = 0;
 
 void StartThread(fuse_session* session, const std::function<void()>& on_end);
 
-// close() does not wait for its release. Serving that before any later request is read lets those
-// see the file's locks gone, which libfuse's own loop would not.
+// Whether the thread that has read a request serves it before any other is read.
+//
+// close() does not wait for its release. Serving that first lets later requests see the file's
+// locks gone, which libfuse's own loop would not. And while one thread makes all the requests,
+// waking another to read the next would only cost time.
+bool KeepsTurn(const fuse_in_header& header) {
+  static uint32_t last_caller = 0;
+  switch (header.opcode) {
+    case FUSE_RELEASE:
+    case FUSE_RELEASEDIR:
+    case FUSE_FORGET:
+    case FUSE_BATCH_FORGET:
+      return true;
+    case FUSE_FSYNC:
+    case FUSE_FSYNCDIR:
+    case FUSE_SYNCFS:
+    case FUSE_FALLOCATE:
+      return false;
+    default:
+      return std::exchange(last_caller, header.pid) == header.pid;
+  }
+}
+
 void ServeRequests(fuse_session* session, const std::function<void()>& on_end) {
   static std::mutex reading;
+  std::unique_lock turn(reading, std::defer_lock);
   fuse_buf request = {};
   while (true) {
-    std::unique_lock turn(reading);
+    if (!turn) turn.lock();
     const int bytes = fuse_session_receive_buf(session, &request);
     if (bytes == -EINTR || bytes == -EAGAIN) continue;
     if (bytes <= 0) {
       on_end();
       break;
     }
-    if (static_cast<fuse_in_header*>(request.mem)->opcode != FUSE_RELEASE) turn.unlock();
+    if (KeepsTurn(*static_cast<fuse_in_header*>(request.mem))) {
+      Process(session, request);
+      continue;
+    }
+    turn.unlock();
     if (--idle_threads == 0) StartThread(session, on_end);
     Process(session, request);
     if (idle_threads >= kIdleThreads) break;

@@ -86,10 +86,7 @@ void Write(fuse_req_t request, fuse_ino_t, const char* data, size_t bytes, off_t
       TRY_ASSIGN(piece.iov_base, Scratch(bytes));
       std::memcpy(piece.iov_base, data, bytes);
     }
-    if (const fuse_ctx& writer = *fuse_req_ctx(request); writer.uid != 0) {
-      TRY(client::DropSetId(file->attachment(), file->node(),
-                            client::Caller::Of(writer.uid, writer.gid, 0)));
-    }
+    TRY(DropSetIdFor(request, file->attachment(), file->node()));
     TRY_ASSIGN(const long written, client::Write(*file, {&piece, bytes}, offset, flags));
     fuse_reply_write(request, written);
     return {};
@@ -143,6 +140,7 @@ void ReplyOpened(fuse_req_t request, File& file, fuse_file_info* info,
                  const fuse_entry_param* entry) {
   info->fh = reinterpret_cast<uint64_t>(&file);
   info->direct_io = file.regular() && !MountOf(request).kernel_cache;
+  info->keep_cache = MountOf(request).exclusive;
   const int failure =
       entry != nullptr ? fuse_reply_create(request, entry, info) : fuse_reply_open(request, info);
   if (failure != 0) file.Release();

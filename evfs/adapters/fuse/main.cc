@@ -1,6 +1,6 @@
 // The process that serves a kernel mount. `evfs mount` checks the arguments and becomes it:
 //
-//   evfs-fuse DEVICE FOLDER [--foreground] [--allow-other] [--kernel-cache]
+//   evfs-fuse DEVICE FOLDER [--foreground] [--allow-other] [--kernel-cache] [--exclusive]
 
 #include <csignal>
 #include <set>
@@ -30,7 +30,9 @@ int Run(const char* device, const char* folder, const std::set<std::string_view>
     Complain(message.view());
     return 1;
   }
-  mount.kernel_cache = flags.contains("--kernel-cache");
+  mount.exclusive = flags.contains("--exclusive");
+  mount.kernel_cache = mount.exclusive || flags.contains("--kernel-cache");
+  if (mount.exclusive) settings.attach = shm::HelloKind::kAttachAlone;
   mount.engines.Configure(settings);
   if (!mount.engines.Attach().ok()) return 1;
 

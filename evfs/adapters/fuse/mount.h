@@ -1,7 +1,7 @@
 // What the handlers of the kernel's requests share. Any thread.
 //
-// The kernel checks permissions, and caches neither names nor attributes, since other processes
-// change the volume behind its back.
+// The kernel checks permissions. Unless the mount is exclusive, it caches neither names nor
+// attributes, since other processes change the volume behind its back.
 #pragma once
 
 #define FUSE_USE_VERSION 312
@@ -21,10 +21,15 @@ using client::Attributes;
 using client::File;
 
 struct Mount {
+  // How long the kernel may keep a name or attributes. What an engine loses as it dies shows after.
+  double cache_seconds() const { return exclusive ? 1 : 0; }
+
   Engines engines;
   Pins pins;
   // Whether file data goes through the kernel's page cache.
   bool kernel_cache = false;
+  // Whether it is the engine's only session.
+  bool exclusive = false;
 };
 
 inline Mount& MountOf(fuse_req_t request) {
@@ -35,6 +40,9 @@ inline File& FileOf(const fuse_file_info* info) { return *reinterpret_cast<File*
 
 // Owns what it makes, and passes every check that the kernel has made already.
 client::Caller CallerOf(fuse_req_t request);
+
+// Before a change of a file's data.
+Status DropSetIdFor(fuse_req_t request, Attachment& attachment, shm::NodeId node);
 
 // A node as it is now.
 struct Node : Attributes {

@@ -26,6 +26,7 @@ Result<fuse_entry_param> Describe(fuse_req_t request, Attachment& attachment, sh
   fuse_entry_param entry = {
       .ino = MountOf(request).engines.NumberOf(attachment, node, S_ISREG(attributes.mode)),
       .generation = Engines::Mark()};
+  entry.attr_timeout = entry.entry_timeout = MountOf(request).cache_seconds();
   client::FillStat(attachment, attributes, entry.attr);
   return entry;
 }
@@ -36,15 +37,25 @@ Status ReplyEntry(fuse_req_t request, Attachment& attachment, shm::NodeId node) 
   return {};
 }
 
+Status Pin(fuse_req_t request, Name& name) {
+  TRY_ASSIGN(File * held, client::Open(name, CallerOf(request), O_PATH, {}));
+  MountOf(request).pins.Add(FileUse(held));
+  return {};
+}
+
+// Before a change that may take a name away. A kernel that caches names has not just looked it up.
+Status PinIfCached(fuse_req_t request, Name& name) {
+  return MountOf(request).exclusive && name.error == 0 ? Pin(request, name) : Status();
+}
+
 void Lookup(fuse_req_t request, fuse_ino_t directory, const char* text) {
   Serve(request, [&]() -> Status {
     while (true) {
       Name name;
       TRY(name.Find(request, directory, text, FindNode));
-      const Result<File*> held = client::Open(name, CallerOf(request), O_PATH, 0);
+      const Status held = Pin(request, name);
       if (held.code() == EAGAIN) continue;
-      if (!held.ok()) return held.status();
-      MountOf(request).pins.Add(FileUse(*held));
+      TRY(held);
       return ReplyEntry(request, *name.attachment, name.target.node);
     }
   });
@@ -61,7 +72,8 @@ void Create(fuse_req_t request, fuse_ino_t directory, const char* text, mode_t m
     Name name;
     TRY(name.Find(request, directory, text));
     const Result<File*> made =
-        client::Open(name, CallerOf(request), (info->flags & O_ACCMODE) | O_CREAT | O_EXCL, mode);
+        client::Open(name, CallerOf(request), (info->flags & O_ACCMODE) | O_CREAT | O_EXCL,
+                     {mode, fuse_req_ctx(request)->umask});
     // Another process was first. The kernel must look again, and check that file's permissions.
     if (made.code() == EEXIST && (info->flags & O_EXCL) == 0) return Status(ESTALE);
     if (!made.ok()) return made.status();
@@ -77,7 +89,10 @@ void Make(fuse_req_t request, fuse_ino_t directory, const char* text, mode_t mod
   Serve(request, [&]() -> Status {
     Name name;
     TRY(name.Find(request, directory, text));
-    TRY_ASSIGN(const shm::NodeId node, client::Make(name, CallerOf(request), mode, device, target));
+    TRY_ASSIGN(
+        const shm::NodeId node,
+        client::Make(name, CallerOf(request),
+                     {mode, S_ISLNK(mode) ? 0 : fuse_req_ctx(request)->umask}, device, target));
     return ReplyEntry(request, *name.attachment, node);
   });
 }
@@ -118,6 +133,7 @@ void Remove(fuse_req_t request, fuse_ino_t directory, const char* text) {
   Answer(request, [&]() -> Status {
     Name name;
     TRY(name.Find(request, directory, text));
+    TRY(PinIfCached(request, name));
     TRY(kRemove(name, CallerOf(request)));
     NoteIfRemoved(request, name);
     return {};
@@ -131,6 +147,7 @@ void Rename(fuse_req_t request, fuse_ino_t from_directory, const char* from_text
     Name to;
     TRY(from.Find(request, from_directory, from_text));
     TRY(to.Find(request, to_directory, to_text));
+    TRY(PinIfCached(request, to));
     TRY(client::Rename(from, to, CallerOf(request), flags));
     NoteIfRemoved(request, to);
     return {};

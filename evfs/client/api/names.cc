@@ -74,7 +74,7 @@ Status Open(evfs_file& handle, const char* path, int flags, unsigned mode) {
   while (true) {
     Found found;
     TRY(found.Find(handle.volume, path, client::EndingForOpen(flags)));
-    const Result<client::File*> file = client::Open(found, handle.volume.caller, flags, mode);
+    const Result<client::File*> file = client::Open(found, handle.volume.caller, flags, {mode});
     if (file.ok()) handle.file = *file;
     if (file.code() != EAGAIN) return file.status();
   }
@@ -123,7 +123,7 @@ int evfs_lstat(evfs_volume* volume, const char* path, struct stat* about) {
 
 int evfs_mkdir(evfs_volume* volume, const char* path, unsigned mode) {
   return AtName(*volume, path, [&](const Found& found, const client::Caller& caller) {
-    return client::Make(found, caller, S_IFDIR | (mode & (ACCESSPERMS | S_ISVTX)));
+    return client::Make(found, caller, {S_IFDIR | (mode & (ACCESSPERMS | S_ISVTX))});
   });
 }
 
@@ -159,7 +159,7 @@ int evfs_symlink(evfs_volume* volume, const char* target, const char* path) {
   if (text.empty()) return -ENOENT;
   if (text.size() == PATH_MAX) return -ENAMETOOLONG;
   return AtName(*volume, path, [&](const Found& found, const client::Caller& caller) {
-    return client::Make(found, caller, S_IFLNK | ACCESSPERMS, 0, text);
+    return client::Make(found, caller, {S_IFLNK | ACCESSPERMS}, 0, text);
   });
 }
 

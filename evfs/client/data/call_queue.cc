@@ -108,6 +108,9 @@ std::optional<CallQueue::Outcome> CallQueue::TakeFinished() {
       lease_.reset();
       slot_end_ = 0;
     }
+    if (reply->error == 0 && bytes != 0) {
+      transfer.file->Report(transfer.kind == CallKind::kRead ? IN_ACCESS : IN_MODIFY);
+    }
     transfer.file->Release();
     return Outcome{transfer.tags, reply->error != 0 ? -reply->error : static_cast<long>(bytes)};
   }

@@ -35,6 +35,7 @@ class CallQueue {
   // One that has finished, if any has.
   std::optional<Outcome> TakeFinished();
 
+  uint32_t size() const { return in_flight_; }
   bool idle() const { return in_flight_ == 0; }
   // Null when idle. Its Doze() may be used without holding the queue.
   QueuePair* queue_pair() const { return idle() ? nullptr : &*lease_->queue_pair; }

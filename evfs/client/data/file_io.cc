@@ -92,7 +92,8 @@ Copied ReadAlone(File& file, uint64_t offset_bytes, std::span<std::byte> buffer,
   return ReadOwn(file, offset_bytes, buffer);
 }
 
-Result<long> ReadAt(File& file, Buffers buffers, uint64_t offset_bytes, bool direct) {
+Result<long> ReadAt(File& file, Buffers buffers, uint64_t offset_bytes, int open_flags) {
+  const bool direct = (open_flags & O_DIRECT) != 0;
   if (offset_bytes + buffers.bytes > INT64_MAX) return Status(EINVAL);
   if (direct && !AlignedForDirect(buffers, offset_bytes)) {
     TRY_ASSIGN(const uint64_t size_bytes, SizeOf(file));
@@ -116,6 +117,15 @@ Result<long> ReadAt(File& file, Buffers buffers, uint64_t offset_bytes, bool dir
     if (copied.complete && copied.bytes != run.size()) break;
     if (copied.bytes != 0) {
       located = false;
+      continue;
+    }
+    if ((open_flags & (kOnlyCached | O_DIRECT)) == kOnlyCached) [[unlikely]] {
+      if (std::exchange(missed, true)) return Partly(done, Status(EAGAIN));
+      // That applies the writes that are pending, and starts to read what is missing.
+      const shm::Call ahead = {.kind = CallKind::kAdvise,
+                               .mode = POSIX_FADV_WILLNEED,
+                               .length_bytes = buffers.bytes - done};
+      TRY(attachment.Call(file.MakeCall(ahead, offset_bytes + done)));
       continue;
     }
     if (!std::exchange(missed, true)) Meter::CountReadMiss(attachment.session().activity);
@@ -152,7 +162,8 @@ Result<long> Read(File& file, Buffers buffers, int64_t offset_bytes, int flags) 
   std::atomic<uint64_t>& offset = file.description().offset_bytes;
   uint64_t at = own_offset ? offset.load(std::memory_order_relaxed) : offset_bytes;
   while (true) {
-    TRY_ASSIGN(const long got, ReadAt(file, buffers, at, (flags & O_DIRECT) != 0));
+    TRY_ASSIGN(const long got, ReadAt(file, buffers, at, flags));
+    if (got != 0) file.Report(IN_ACCESS);
     // Those who share the offset each get different bytes.
     if (!own_offset || got == 0 || offset.compare_exchange_strong(at, at + got)) return got;
   }

@@ -16,6 +16,8 @@ inline constexpr uint64_t kDirectAlignmentBytes = 512;
 inline constexpr size_t kMaxIoBytes = 0x7ffff000;
 // In place of an offset: use the file's own, and advance it.
 inline constexpr int64_t kOwnOffset = -1;
+// Among a read's flags: RWF_NOWAIT.
+inline constexpr int kOnlyCached = 1 << 30;
 
 bool AlignedForDirect(Buffers buffers, uint64_t offset_bytes);
 

@@ -158,6 +158,7 @@ Result<long> Write(File& file, Buffers buffers, int64_t offset_bytes, int flags)
     if (at + buffers.bytes > shm::kMaxFileBytes)
       written = WriteAt(file, buffers, at, flags, own_offset);
   }
+  if (written.ok()) file.Report(IN_MODIFY);
   if (!own_offset) return written;
   const size_t bytes = written.ok() ? *written : 0;
   if (!append) {

@@ -72,7 +72,9 @@ Status Allocate(File& file, uint32_t mode, int64_t offset_bytes, int64_t length_
   if (offset_bytes + length > shm::kMaxFileBytes) return Status(EFBIG);
   TRY(DropSetId(file.attachment(), file.node(), Caller::Current()));
   const shm::Call call = {.kind = CallKind::kAllocate, .mode = mode, .length_bytes = length};
-  return file.attachment().Call(file.MakeCall(call, offset_bytes)).status();
+  TRY(file.attachment().Call(file.MakeCall(call, offset_bytes)));
+  file.Report(IN_MODIFY);
+  return {};
 }
 
 }  // namespace evfs::client

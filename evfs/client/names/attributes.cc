@@ -134,9 +134,11 @@ Status DropSetId(Attachment& attachment, NodeId node, const Caller& caller) {
 Status Truncate(Attachment& attachment, NodeId node, const Caller& caller, uint64_t size_bytes) {
   if (size_bytes > shm::kMaxFileBytes) return Status(EFBIG);
   TRY(DropSetId(attachment, node, caller));
-  return attachment
-      .Call({.node = node, .offset_bytes = size_bytes, .call = {.kind = CallKind::kTruncate}})
-      .status();
+  TRY(attachment.Call(
+      {.node = node, .offset_bytes = size_bytes, .call = {.kind = CallKind::kTruncate}}));
+  if ((attachment.reader().Watched(node.inode) & IN_MODIFY) == 0) return {};
+  (void)attachment.Call({.node = node, .call = {.kind = CallKind::kReport, .mode = IN_MODIFY}});
+  return {};
 }
 
 }  // namespace evfs::client

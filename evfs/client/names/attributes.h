@@ -33,7 +33,7 @@ Status DropSetId(Attachment& attachment, NodeId node, const Caller& caller);
 // Of a regular file that the caller may write.
 Status Truncate(Attachment& attachment, NodeId node, const Caller& caller, uint64_t size_bytes);
 
-// As the system calls. The namespaces are user, trusted and security.
+// As the system calls. The namespaces are user, trusted and security, and there are ACLs.
 Result<long> GetXattr(Attachment& attachment, const Attributes& node, const Caller& caller,
                       std::string_view name, std::span<char> value);
 Status SetXattr(Attachment& attachment, const Attributes& node, const Caller& caller,

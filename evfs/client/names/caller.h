@@ -1,4 +1,4 @@
-// Who is asking, and what the mode bits allow them. The engine checks none of this.
+// Who is asking, and what modes and ACLs allow them. The engine checks none of this.
 #pragma once
 
 #include <linux/capability.h>
@@ -8,6 +8,7 @@
 #include <array>
 
 #include "evfs/client/runtime/kernel.h"
+#include "evfs/shm/acl.h"
 #include "evfs/shm/reader.h"
 
 namespace evfs::client {
@@ -22,6 +23,11 @@ class Caller {
   }
   // Call it when the thread's ids, groups or capabilities change.
   static void Forget() { ThisThread(current).known_ = false; }
+  // Call these when the program has set a file-system id. Until then a filter may forbid asking.
+  static void ExpectOwnUid() { has_own_uid = true; }
+  static void ExpectOwnGid() { has_own_gid = true; }
+  // Makes the calling thread act as another did.
+  static void Become(const Caller& other) { ThisThread(current) = other; }
   // With the real ids, as access() uses.
   static Caller Real();
   // On behalf of another process, with no further groups. Bit N is capability N.
@@ -44,14 +50,23 @@ class Caller {
 
   // `wanted` is made of R_OK, W_OK and X_OK. EACCES if one of them is denied.
   Status Check(const shm::Attributes& node, uint32_t wanted) const {
-    const int shift = node.uid == uid_ ? 6 : InGroup(node.gid) ? 3 : 0;
-    if ((wanted & ~(node.mode >> shift)) == 0 || Overrides(node, wanted)) return {};
-    return Status(EACCES);
+    if (node.acl_reader != nullptr && node.uid != uid_) [[unlikely]]
+      return CheckAcl(node, wanted);
+    return CheckMode(node, wanted);
   }
 
  private:
   static constinit thread_local Caller current;
+  static constinit inline shm::Cell<bool> has_own_uid{};
+  static constinit inline shm::Cell<bool> has_own_gid{};
 
+  Status CheckMode(const shm::Attributes& node, uint32_t wanted) const {
+    const int shift = node.uid == uid_ ? 6 : InGroup(node.gid) ? 3 : 0;
+    if ((wanted & ~(node.mode >> shift)) == 0 || Overrides(node, wanted)) return {};
+    return Status(EACCES);
+  }
+  Status CheckAcl(const shm::Attributes& node, uint32_t wanted) const;
+  bool Grants(std::span<const shm::AclEntry> acl, gid_t group, uint32_t wanted) const;
   void Load();
   bool Overrides(const shm::Attributes& node, uint32_t wanted) const;
 

@@ -32,6 +32,7 @@ Result<long> ListFrom(File& file, uint64_t& position, std::span<std::byte> recor
 
 Result<long> List(File& file, std::span<std::byte> records) {
   if (!file.directory()) return Status(ENOTDIR);
+  file.Report(IN_ACCESS);
   std::atomic<uint64_t>& position = file.description().offset_bytes;
   uint64_t at = position.load();
   while (true) {

@@ -27,7 +27,9 @@ Status MayRemove(const PathEnd& path_end, const Caller& caller, bool as_director
 }
 
 OutgoingCall MakeCall(const Attributes& directory, std::string_view name, const Caller& caller,
-                      uint32_t mode) {
+                      NewMode wanted) {
+  const bool inherits = directory.passes_on_acl;
+  uint32_t mode = inherits ? wanted.bits : wanted.bits & ~wanted.umask;
   if ((directory.mode & S_ISGID) != 0) {
     if (S_ISDIR(mode)) {
       mode |= S_ISGID;
@@ -36,16 +38,21 @@ OutgoingCall MakeCall(const Attributes& directory, std::string_view name, const 
     }
   }
   return {.node = directory.node,
-          .call = {.kind = CallKind::kMake, .mode = mode, .uid = caller.uid(), .gid = caller.gid()},
+          .call = {.kind = CallKind::kMake,
+                   .mode = mode,
+                   .length_bytes = inherits ? wanted.umask : 0,
+                   .uid = caller.uid(),
+                   .gid = caller.gid()},
           .name = name};
 }
 
 int KeptFlags(int flags) { return flags & ~(O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC | O_CLOEXEC); }
 
 Status Create(File& file, const Attributes& directory, std::string_view name, const Caller& caller,
-              int flags, uint32_t mode) {
+              int flags, NewMode mode) {
   TRY(name.empty() ? caller.Check(directory, W_OK | X_OK) : MayAdd(directory, caller));
-  OutgoingCall outgoing = MakeCall(directory, name, caller, S_IFREG | (mode & ALLPERMS));
+  OutgoingCall outgoing =
+      MakeCall(directory, name, caller, {S_IFREG | (mode.bits & ALLPERMS), mode.umask});
   outgoing.call.flags = shm::kCallOpen;
   outgoing.call.reference = file.reference();
   const Attributes subject = {
@@ -54,18 +61,22 @@ Status Create(File& file, const Attributes& directory, std::string_view name, co
       .uid = caller.uid(),
       .gid = (directory.mode & S_ISGID) != 0 ? directory.gid : caller.gid()};
   // After an exec, a file's set-id bits are taken from the view.
-  const bool plain = !name.empty() && (subject.mode & (S_ISUID | S_ISGID)) == 0;
+  const bool plain =
+      !name.empty() && !directory.passes_on_acl && (subject.mode & (S_ISUID | S_ISGID)) == 0;
   const Result<shm::Reply> made =
       plain ? file.attachment().Change(outgoing, subject) : file.attachment().Call(outgoing);
   if (made.code() == EEXIST && (flags & O_EXCL) == 0) return Status(EAGAIN);
   if (!made.ok()) return made.status();
   FileTable::Complete(file, made->node, outgoing.call.mode, KeptFlags(flags), directory.node.inode);
-  if (name.empty() && (flags & O_EXCL) != 0) file.description().client_state |= File::kNeverLinked;
+  const bool never_linked = name.empty() && (flags & O_EXCL) != 0;
+  file.description().client_state.store(File::kCreated | (never_linked ? File::kNeverLinked : 0),
+                                        std::memory_order_relaxed);
+  file.Report(IN_OPEN);
   return {};
 }
 
 Status OpenInto(File& file, const PathEnd& path_end, const Caller& caller, int flags,
-                uint32_t mode) {
+                NewMode mode) {
   if (path_end.error != 0) return Create(file, path_end.parent, path_end.name, caller, flags, mode);
   if ((flags & kUnnamed) != 0) return Create(file, path_end.target, "", caller, flags, mode);
   if (!S_ISDIR(path_end.target.mode) &&
@@ -77,24 +88,18 @@ Status OpenInto(File& file, const PathEnd& path_end, const Caller& caller, int f
   if (!held.ok()) return named && held.code() == ENOENT ? Status(EAGAIN) : held;
   FileTable::Complete(file, path_end.target.node, path_end.target.mode, KeptFlags(flags),
                       path_end.parent.node.inode);
+  if (!file.path_only()) file.Report(IN_OPEN);
   if ((flags & O_TRUNC) == 0) return {};
   return Truncate(*path_end.attachment, path_end.target.node, caller, 0);
 }
 
-Result<File*> OpenFile(const PathEnd& path_end, const Caller& caller, int flags, uint32_t mode) {
+Result<File*> OpenFile(const PathEnd& path_end, const Caller& caller, int flags, NewMode mode) {
   TRY_ASSIGN(File * file, path_end.attachment->files().Reserve(*path_end.attachment));
   if (Status opened = OpenInto(*file, path_end, caller, flags, mode); !opened.ok()) {
     file->Release();
     return opened;
   }
   return file;
-}
-
-bool IsWithin(const Attachment& attachment, NodeId directory, NodeId ancestor) {
-  while (directory != ancestor) {
-    if (directory == shm::kRoot || !attachment.Parent(directory, directory).ok()) return false;
-  }
-  return true;
 }
 
 Status MayRename(const PathEnd& from, const PathEnd& to, const Caller& caller, bool exchange) {
@@ -158,7 +163,7 @@ Status MayOpen(const PathEnd& path_end, const Caller& caller, int flags) {
   return (flags & O_DIRECT) != 0 && S_ISDIR(mode) ? Status(EINVAL) : Status();
 }
 
-Result<File*> Open(const PathEnd& path_end, const Caller& caller, int flags, uint32_t mode) {
+Result<File*> Open(const PathEnd& path_end, const Caller& caller, int flags, NewMode mode) {
   const bool creates = (flags & O_CREAT) != 0;
   if (creates && path_end.last == PathEnd::kName && path_end.slash) return Status(EISDIR);
   if (!creates || path_end.error != ENOENT) {
@@ -173,7 +178,7 @@ Result<File*> Open(const PathEnd& path_end, const Caller& caller, int flags, uin
 Result<File*> OpenUnchecked(Attachment& attachment, NodeId node, int flags) {
   PathEnd path_end = {.attachment = &attachment};
   TRY(attachment.ReadAttributes(node, path_end.target));
-  return OpenFile(path_end, Caller::Current(), flags, 0);
+  return OpenFile(path_end, Caller::Current(), flags, {});
 }
 
 Status Vacant(const PathEnd& path_end, bool for_directory) {
@@ -182,14 +187,15 @@ Status Vacant(const PathEnd& path_end, bool for_directory) {
   return {};
 }
 
-Result<NodeId> Make(const PathEnd& path_end, const Caller& caller, uint32_t mode, uint32_t device,
+Result<NodeId> Make(const PathEnd& path_end, const Caller& caller, NewMode wanted, uint32_t device,
                     std::string_view target) {
+  const uint32_t mode = wanted.bits;
   TRY(Vacant(path_end, S_ISDIR(mode)));
   TRY(MayAdd(path_end.parent, caller));
   const bool is_device = S_ISBLK(mode) || S_ISCHR(mode);
   const bool whiteout = S_ISCHR(mode) && device == 0;
   if (is_device && !whiteout && !caller.Can(CAP_MKNOD)) return Status(EPERM);
-  OutgoingCall outgoing = MakeCall(path_end.parent, path_end.name, caller, mode);
+  OutgoingCall outgoing = MakeCall(path_end.parent, path_end.name, caller, wanted);
   outgoing.call.device = is_device ? device : 0;
   outgoing.other_name = target;
   TRY_ASSIGN(const shm::Reply made, path_end.attachment->Call(outgoing));

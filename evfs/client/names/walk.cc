@@ -95,9 +95,12 @@ Result<Walked> Walk(Attachment& attachment, NodeId start, const Caller& caller, 
     } else if (path_end.name == "..") {
       path_end.last = PathEnd::kDotDot;
       cursor.set_rest(rest);
-      if (path_end.target.node == shm::kRoot) return Walked::kAboveRoot;
+      if (path_end.target.node == cursor.root()) return Walked::kAboveRoot;
       NodeId parent;
       TRY(attachment.Parent(path_end.target.node, parent));
+      // A directory on the way has been moved out.
+      if (cursor.root() != shm::kRoot && !IsWithin(attachment, parent, cursor.root()))
+        return Status(EAGAIN);
       TRY(attachment.ReadAppliedAttributes(parent, path_end.target));
     } else {
       path_end.last = PathEnd::kName;
@@ -122,6 +125,13 @@ Result<Walked> Walk(Attachment& attachment, NodeId start, const Caller& caller, 
     if (last) break;
   }
   return Walked::kArrived;
+}
+
+bool IsWithin(const Attachment& attachment, NodeId directory, NodeId ancestor) {
+  while (directory != ancestor) {
+    if (directory == shm::kRoot || !attachment.Parent(directory, directory).ok()) return false;
+  }
+  return true;
 }
 
 Status PrependPathOf(Attachment& attachment, NodeId node, uint32_t home, PathCursor& cursor) {

@@ -21,16 +21,24 @@ class PathCursor {
   void Restart(std::string_view path) {
     rest_ = path;
     links_ = 0;
+    root_ = shm::kRoot;
   }
   // Puts `bytes` in front of the rest, for the caller to fill. Earlier views of the path end here.
   Result<char*> Extend(size_t bytes);
   Status Prepend(std::string_view text);
   // ELOOP after as many symlinks as Linux follows.
-  Status CountLink() { return ++links_ <= 40 ? Status() : Status(ELOOP); }
+  Status CountLink() { return ++links_ <= kMaxLinks ? Status() : Status(ELOOP); }
+  void ForbidLinks() { links_ = kMaxLinks; }
+  // The directory above which a walk does not go.
+  NodeId root() const { return root_; }
+  void set_root(NodeId root) { root_ = root; }
 
  private:
+  static constexpr int kMaxLinks = 40;
+
   std::string_view rest_;
   int links_ = 0;
+  NodeId root_ = shm::kRoot;
   PathBuffer buffer_;
 };
 
@@ -98,6 +106,8 @@ enum class Walked : uint8_t {
 // Slashes at the start of the path mean nothing here.
 Result<Walked> Walk(Attachment& attachment, NodeId start, const Caller& caller, PathCursor& cursor,
                     Ending ending, PathEnd& path_end);
+
+bool IsWithin(const Attachment& attachment, NodeId directory, NodeId ancestor);
 
 // Puts the node's path from the root in front of the cursor: "/a/b", or nothing for the root.
 // `home` is the inode of the directory to look in first. ENOENT if it has no name.

@@ -13,6 +13,9 @@ Status MayUse(const Attributes& node, const Caller& caller, std::string_view nam
               uint32_t wanted) {
   const bool writes = wanted == W_OK;
   const Status hidden(writes ? EPERM : ENODATA);
+  if (shm::NamesAcl(name) && !S_ISLNK(node.mode)) {
+    return Status(writes && !caller.ActsAsOwner(node) ? EPERM : 0);
+  }
   if (name.starts_with("system.")) return Status(EOPNOTSUPP);
   if (name.starts_with("security.")) {
     if (writes && !caller.Can(CAP_SYS_ADMIN)) return hidden;
@@ -35,6 +38,11 @@ Status MayUse(const Attributes& node, const Caller& caller, std::string_view nam
 Result<long> GetXattr(Attachment& attachment, const Attributes& node, const Caller& caller,
                       std::string_view name, std::span<char> value) {
   TRY(MayUse(node, caller, name, R_OK));
+  // `ls -l` and `cp -a` ask this of every file.
+  if ((name == shm::kAccessAcl && node.acl_reader == nullptr) ||
+      (name == shm::kDefaultAcl && !node.passes_on_acl)) {
+    return Status(ENODATA);
+  }
   const size_t room = std::min<size_t>(value.size(), XATTR_SIZE_MAX);
   const QueuePairLease queue_pair = attachment.TakeQueuePair(QueuePairUse::kQuick);
   TRY_ASSIGN(const shm::Reply reply,
@@ -53,7 +61,10 @@ Status SetXattr(Attachment& attachment, const Attributes& node, const Caller& ca
   TRY(attachment.MayChange());
   const QueuePairLease queue_pair = attachment.TakeQueuePair(QueuePairUse::kChange);
   std::ranges::copy(std::as_bytes(value), queue_pair->buffer());
-  const shm::Call call = {.kind = CallKind::kSetXattr, .mode = flags, .length_bytes = value.size()};
+  const shm::Call call = {.kind = CallKind::kSetXattr,
+                          .flags = caller.MayKeepSetGid(node.gid) ? 0 : shm::kCallDropSetGid,
+                          .mode = flags,
+                          .length_bytes = value.size()};
   return queue_pair->Call({.node = node.node, .call = call, .name = name}).status();
 }
 
@@ -77,6 +88,7 @@ Result<long> ListXattrs(Attachment& attachment, const Attributes& node, const Ca
 
 Status RemoveXattr(Attachment& attachment, const Attributes& node, const Caller& caller,
                    std::string_view name) {
+  if (shm::NamesAcl(name)) return SetXattr(attachment, node, caller, name, {}, 0);
   TRY(MayUse(node, caller, name, W_OK));
   return attachment
       .Call({.node = node.node, .call = {.kind = CallKind::kRemoveXattr}, .name = name})

@@ -1,6 +1,7 @@
 // The client's own way to the kernel, which is safe in signal handlers and vfork children.
 #pragma once
 
+#include <linux/prctl.h>
 #include <sys/syscall.h>
 
 #include <cstdint>
@@ -42,6 +43,9 @@ Result<long> TryKernel(long number, Args... args) {
   if (IsFailure(result)) return Status(static_cast<int>(-result));
   return result;
 }
+
+// A system-call filter may kill for a call that the program itself never makes.
+inline bool HasSyscallFilter() { return Kernel(SYS_prctl, PR_GET_SECCOMP) > 0; }
 
 // Owns a kernel descriptor.
 class KernelFd {

@@ -5,9 +5,11 @@
 
 #include <climits>
 #include <cstddef>
+#include <span>
 #include <utility>
 
 #include "evfs/client/runtime/kernel.h"
+#include "evfs/shm/cell.h"
 
 // For a large array of zeroes. With those apart, the small variables share a few pages, and every
 // fork copies fewer.
@@ -34,8 +36,16 @@ class Pages {
     return *this;
   }
   ~Pages() {
-    if (start_ != nullptr) Kernel(SYS_munmap, start_, bytes_);
+    if (start_ != nullptr) Free(start_, bytes_);
   }
+  // For what Release() gave.
+  static void Free(void* start, size_t bytes);
+
+  // The large ones are sparse, so mlockall() must leave them out. This gives the lowest that ends
+  // above the address, or an empty span.
+  static std::span<std::byte> LargeFrom(uintptr_t address);
+  // Whether the kernel now locks every new mapping.
+  static constinit inline shm::Cell<bool> future_is_locked{};
 
   template <typename T = std::byte>
   T* get() const {
@@ -47,7 +57,7 @@ class Pages {
   void ReplaceWith(Pages other) const;
 
  private:
-  Pages(long start, size_t bytes) : start_(reinterpret_cast<void*>(start)), bytes_(bytes) {}
+  Pages(long start, size_t bytes);
 
   void* start_ = nullptr;
   size_t bytes_ = 0;

@@ -3,11 +3,12 @@
 #include <fcntl.h>
 
 #include "evfs/client/runtime/exclusive.h"
+#include "evfs/client/runtime/memory.h"
 
 namespace evfs::client {
 namespace {
 
-constinit OwnDescriptors process_descriptors;
+EVFS_LARGE constinit OwnDescriptors process_descriptors;
 
 }  // namespace
 
@@ -47,6 +48,7 @@ Status OwnDescriptors::MoveAside(int fd) {
   for (shm::Cell<int>& slot : table.numbers_) {
     ++kept.slot_;
     if (slot != 0) continue;
+    if (table.end_ < kept.slot_) table.end_ = kept.slot_;
     TRY(table.Place(slot, fd.get()));
     return kept;
   }

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <climits>
+#include <span>
 
 #include "evfs/client/runtime/kernel.h"
 #include "evfs/shm/cell.h"
@@ -21,7 +22,7 @@ class OwnDescriptors {
   // The lowest that is at least `fd`, or INT_MAX.
   int NextFrom(int fd) const {
     int next = INT_MAX;
-    for (const int number : numbers_) {
+    for (const int number : std::span(numbers_).first(end_)) {
       if (number != 0 && number >= fd && number < next) next = number;
     }
     return next;
@@ -38,8 +39,9 @@ class OwnDescriptors {
 
   // None is below this. 0 until there is one.
   shm::Cell<int> bound_{};
-  // 0 for a free slot.
-  std::array<shm::Cell<int>, 48> numbers_{};
+  // 0 for a free slot, as all are from `end_` on. An io_uring or an inotify instance may need two.
+  shm::Cell<uint32_t> end_{};
+  std::array<shm::Cell<int>, 1000> numbers_{};
 };
 
 // Names one of them, whatever its number becomes. It is closed only by Close() and by exec.

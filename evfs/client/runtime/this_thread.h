@@ -13,6 +13,8 @@ namespace evfs {
 
 // Set while there is one thread, and never cleared.
 inline constinit bool threads_are_foreign = false;
+// Set before the library starts one of its own.
+inline constinit bool has_hidden_threads = false;
 
 // The only way to use a thread_local of the client's.
 template <typename T>
@@ -25,7 +27,9 @@ template <typename T>
   return *reinterpret_cast<T*>(ForeignThreadPointer() + offset);
 }
 
-inline bool MayHaveThreads() { return threads_are_foreign || __libc_single_threaded == 0; }
+inline bool MayHaveThreads() {
+  return threads_are_foreign || has_hidden_threads || __libc_single_threaded == 0;
+}
 // By pthread_cancel() of the libc that the client is linked with.
 inline bool MayBeCancelled() { return __libc_single_threaded == 0; }
 

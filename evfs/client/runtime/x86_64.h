@@ -33,9 +33,12 @@ inline uintptr_t ForeignThreadPointer() {
 }
 
 // clone(), also without libc. The child runs `function` on the stack that ends at `stack_end`,
-// which is aligned to 16 bytes, and exits.
-inline long CloneAndRun(long flags, void* stack_end, void (*function)(void*), void* argument) {
+// which is aligned to 16 bytes, and exits. The last two are for the flags that take them.
+inline long CloneAndRun(long flags, void* stack_end, void (*function)(void*), void* argument,
+                        void* thread_pointer = nullptr, void* thread_id = nullptr) {
   long result = SYS_clone;
+  register void* r8 asm("r8") = thread_pointer;
+  register void* r10 asm("r10") = thread_id;
   register auto* r12 asm("r12") = function;
   register void* r13 asm("r13") = argument;
   asm volatile(
@@ -43,7 +46,8 @@ inline long CloneAndRun(long flags, void* stack_end, void (*function)(void*), vo
       "mov %%r13, %%rdi; call *%%r12;"
       "xor %%edi, %%edi; mov %[exit], %%eax; syscall; 1:"
       : "+a"(result)
-      : "D"(flags), "S"(stack_end), "r"(r12), "r"(r13), [exit] "i"(SYS_exit)
+      : "D"(flags), "S"(stack_end), "d"(thread_id), "r"(r8), "r"(r10), "r"(r12),
+        "r"(r13), [exit] "i"(SYS_exit)
       : "rcx", "r11", "memory", "cc");
   return result;
 }

@@ -110,7 +110,7 @@ bool Attachment::HasLostLocks(void* attachment) {
 void Attachment::Destroy() {
   fence_.Withdraw();
   this->~Attachment();
-  Kernel(SYS_munmap, this, sizeof(Attachment));
+  Pages::Free(this, sizeof(Attachment));
 }
 
 void Attachment::CloseDescriptors() {
@@ -156,8 +156,16 @@ Result<shm::Reply> Attachment::Call(const OutgoingCall& outgoing) {
 
 Result<shm::Reply> Attachment::Change(const OutgoingCall& outgoing, const Attributes& subject) {
   TRY(MayChange());
-  return TakeQueuePair(QueuePairUse::kChange)
-      ->Change(outgoing, {subject.node, subject.mode, subject.uid, subject.gid});
+  Result<shm::Reply> reply =
+      TakeQueuePair(QueuePairUse::kChange)
+          ->Change(outgoing, {subject.node, subject.mode, subject.uid, subject.gid});
+  // Its events are to be there once it returns.
+  const uint32_t second = outgoing.call.kind == CallKind::kRename ? outgoing.call.other.inode : 0;
+  if ((reader_.Watched(outgoing.node.inode) | reader_.Watched(second) |
+       reader_.Watched(subject.node.inode)) != 0) [[unlikely]] {
+    TRY(AwaitNames());
+  }
+  return reply;
 }
 
 [[gnu::noinline]] DeviceReader* Attachment::OpenDevice() {

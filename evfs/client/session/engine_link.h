@@ -24,6 +24,7 @@ struct VolumeSettings {
   Text<4096> environment;
   // Whose engine is believed, besides root's.
   uid_t user = 0;
+  shm::HelloKind attach = shm::HelloKind::kAttach;
 };
 
 // Whether the variable "NAME=VALUE" is one that an engine is started with.

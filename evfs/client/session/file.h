@@ -6,6 +6,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/inotify.h>
 #include <sys/stat.h>
 
 #include <atomic>
@@ -24,6 +25,9 @@ class File {
   static constexpr uint32_t kEverLocked = 2;
   // It was opened with O_TMPFILE and O_EXCL.
   static constexpr uint32_t kNeverLinked = 4;
+  // The open made the file.
+  static constexpr uint32_t kCreated = 8;
+  static constexpr uint32_t kHasOwner = 16;
 
   // The kinds of lock that were held through it when its engine went.
   static constexpr uint32_t kLostOwnLock = 1;
@@ -59,6 +63,12 @@ class File {
     return {node_, offset_bytes, description_number_, description_serial_, call};
   }
 
+  // Tells those who watch the file of an inotify event that the engine does not see.
+  void Report(uint32_t event) const {
+    if ((connection_->reader().Watched(node_.inode) & event) != 0) [[unlikely]]
+      SendReport(event);
+  }
+
   // Once the attachment is no longer alive.
   uint32_t LostLocks() const;
 
@@ -72,6 +82,8 @@ class File {
 
  private:
   friend class FileTable;
+
+  void SendReport(uint32_t event) const;
 
   Connection* connection_;
   shm::Description* description_;

@@ -45,6 +45,15 @@ void File::RemoveMapping() {
   Release();
 }
 
+[[gnu::noinline]] void File::SendReport(uint32_t event) const {
+  if (connection_->reader().view().header().unread_event == shm::EventKey(node_.inode, event))
+    return;
+  // If this fails the engine has gone, which those who watch will hear of.
+  (void)FileTable::Of(const_cast<File&>(*this))
+      .Call(*connection_,
+            MakeCall({.kind = CallKind::kReport, .mode = event, .reference = home()}));
+}
+
 uint32_t File::LostLocks() const {
   if (description_number_ == 0) return 0;
   int64_t own_locks = description_->own_locks;
@@ -175,6 +184,10 @@ void FileTable::Close(File& file) {
     // If this fails the engine has gone, and the locks with it.
     (void)Call(file.connection(), file.MakeCall({.kind = CallKind::kReleaseLocks}));
   }
+  if (file.connection().reader().Watched(file.node_.inode) != 0) [[unlikely]] {
+    const uint32_t flags = handed_over ? shm::kCallShared : 0;
+    (void)Call(file.connection(), file.MakeCall({.kind = CallKind::kReportClose, .flags = flags}));
+  }
   if (handed_over) reference.description = 0;
   std::atomic_ref(taken_[file.reference_ / kWordBits])
       .fetch_and(~(uint64_t{1} << file.reference_ % kWordBits));
@@ -204,12 +217,26 @@ Result<File*> FileTable::Inherit(Connection& connection, uint32_t reference) {
   if (reference >= shm::kMaxReferences) return Status(EBADF);
   if (file(reference).Retain()) return &file(reference);
   taken_[reference / kWordBits] |= uint64_t{1} << reference % kWordBits;
-  File& inherited = Prepare(connection, reference);
+  return Share(Prepare(connection, reference));
+}
+
+Result<File*> FileTable::Receive(Connection& connection, NodeId node, uint32_t description) {
+  TRY_ASSIGN(File * received, Take(connection));
+  shm::SessionMemory::Raise(connection.session().reference_count, received->reference_ + 1);
+  ReferenceOf(*received).description = description;
+  ReferenceOf(*received).Hold(node);
+  Result<File*> shared = Share(*received);
+  if (!shared.ok()) received->Release();
+  return shared;
+}
+
+// Completes a file whose Reference has come from another session.
+Result<File*> FileTable::Share(File& inherited) {
   // An odd count marks its description as shared.
   inherited.hand_overs_ = 1;
   Attributes attributes;
   TRY(Describe(inherited));
-  TRY(connection.ReadAppliedAttributes(ReferenceOf(inherited).node(), attributes));
+  TRY(inherited.connection().ReadAppliedAttributes(ReferenceOf(inherited).node(), attributes));
   Complete(inherited, attributes.node, attributes.mode, inherited.flags(), inherited.home());
   return &inherited;
 }

@@ -36,6 +36,8 @@ class FileTable {
 
   // After an exec: the file for a reference that was handed over, with one more use.
   Result<File*> Inherit(Connection& connection, uint32_t reference);
+  // The file of a Ticket, which must exist until this returns.
+  Result<File*> Receive(Connection& connection, shm::NodeId node, uint32_t description);
 
   // After a fork, in which other threads may have been opening and closing files: forget all uses,
   // count again those that the child has, and close the rest. Recount() is false for a file that
@@ -77,6 +79,7 @@ class FileTable {
   static uint64_t LockBit(uint32_t inode) { return uint64_t{1} << inode % kWordBits; }
   Result<File*> Take(Connection& connection);
   File& Prepare(Connection& connection, uint32_t reference);
+  static Result<File*> Share(File& inherited);
   static Status Describe(File& file);
   static FileTable& Of(File& file);
   Status Call(Connection& connection, const OutgoingCall& outgoing);

@@ -57,6 +57,8 @@ QueuePairUse UseFor(const shm::Call& call) {
     case CallKind::kAwaitNames:
     case CallKind::kWatch:
     case CallKind::kUnwatch:
+    case CallKind::kReport:
+    case CallKind::kReportClose:
       return QueuePairUse::kQuick;
     case CallKind::kSyncRange:
       return QueuePairUse::kDevice;

@@ -25,8 +25,19 @@ Result<Greeting> Volume::StartAndGreet() {
   // An engine may be leaving just as it is greeted.
   constexpr int kAttempts = 5;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    Result<Greeting> greeting = Greet(*settings_, {});
+    Result<Greeting> greeting = Greet(*settings_, {.kind = settings_->attach, .node = {}});
     switch (greeting.code()) {
+      case EBUSY:
+        // So may the process that is in the way.
+        if (!quiet && attempt + 1 < kAttempts) {
+          const timespec pause = {0, 100'000'000};
+          Kernel(SYS_nanosleep, &pause, nullptr);
+          break;
+        }
+        return fail(EBUSY, device,
+                    settings_->attach == shm::HelloKind::kAttach
+                        ? " is mounted with --exclusive; use that mount, or unmount it"
+                        : " is in use; end its programs, or mount it without --exclusive");
       case ECONNREFUSED:
         TRY(StartEngine(*settings_, quiet));
         break;

@@ -18,4 +18,11 @@ Task<Status> SetXattr(Volume& volume, NodeId node, std::string name, std::string
                       uint32_t flags, int64_t time_ns);
 Task<Status> RemoveXattr(Volume& volume, NodeId node, std::string_view name, int64_t time_ns);
 
+// In place of those two for the attributes that hold ACLs. An empty value removes one.
+Task<Status> SetAcl(Volume& volume, NodeId node, std::string name, std::string value,
+                    bool drop_set_gid, int64_t time_ns);
+// For a new inode in the directory: its mode, and then the ACLs that go with that.
+uint32_t InheritedMode(const Tree& tree, uint32_t directory, uint32_t mode, uint32_t umask);
+void InheritAcls(Volume& volume, uint32_t directory, uint32_t number);
+
 }  // namespace evfs::fs

@@ -6,6 +6,8 @@
 #include <string>
 
 #include "evfs/fs/data/sync.h"
+#include "evfs/fs/names/attributes.h"
+#include "evfs/shm/acl.h"
 
 namespace evfs::fs {
 namespace {
@@ -53,6 +55,7 @@ Status RemoveAtOnce(Volume& volume, Name name, bool directory, int64_t time_ns) 
   if (tree.IsDirectory(number) != directory) return Status(directory ? ENOTDIR : EISDIR);
   if (tree.inode(number).first_child != 0) return Status(ENOTEMPTY);
   volume.metadata.Change(UnlinkRecord{{name.directory.inode, number, time_ns}}, name.text);
+  volume.watches.NoteRemoved({name.directory.inode, name.text}, number);
   volume.reclaimer.NoteIfOrphan(number);
   CommitIfSynced(volume, number);
   return {};
@@ -117,6 +120,8 @@ void Move(Volume& volume, Name from, Name to, RenamePair pair, bool exchange, in
   const RenameRecord record{from.directory.inode, to.directory.inode, time_ns,
                             static_cast<uint32_t>(from.text.size()), exchange};
   volume.metadata.Change(record, std::string(from.text).append(to.text));
+  volume.watches.NoteMoved({from.directory.inode, from.text}, {to.directory.inode, to.text},
+                           pair.moved.inode, pair.other.inode, exchange);
   if (pair.other.inode != 0) {
     volume.journal.NoteDataExposed();
     volume.reclaimer.NoteIfOrphan(pair.other.inode);
@@ -138,18 +143,25 @@ Task<Result<NodeId>> Make(Volume& volume, Name name, NewNode node, int64_t time_
   const Tree& tree = volume.tree;
   const Seizure seized(volume.gate, name.directory, name.text);
   if (seized.contested()) co_await volume.clients->AwaitRound();
+  const size_t acl_bytes =
+      tree.Exists(name.directory) && tree.inode(name.directory.inode).passes_on_acl
+          ? tree.xattr(name.directory.inode, shm::kDefaultAcl).size()
+          : 0;
+  const size_t longest = std::max(std::max(name.text.size(), node.target.size()), acl_bytes);
   // Other failures come before ENOSPC.
-  const Status admitted = co_await volume.reclaimer.AdmitChange(
-      Growth::kNameAndInode, std::max(name.text.size(), node.target.size()));
+  const Status admitted = co_await volume.reclaimer.AdmitChange(Growth::kNameAndInode, longest);
   CO_TRY(CheckNewNode(tree, name, node));
   CO_TRY(admitted);
 
   InheritGroup(tree.inode(name.directory.inode), node);
+  node.mode = InheritedMode(tree, name.directory.inode, node.mode, node.umask);
   const NodeId id = MakeInode(volume, node, time_ns);
+  InheritAcls(volume, name.directory.inode, id.inode);
   if (name.text.empty()) {
     volume.reclaimer.NoteUnnamed(id);
   } else {
     volume.metadata.Change(LinkRecord{name.directory.inode, id.inode, time_ns}, name.text);
+    volume.watches.NoteNamed({name.directory.inode, name.text}, id.inode);
   }
   co_return id;
 }
@@ -170,6 +182,7 @@ Task<Status> Link(Volume& volume, Name name, NodeId node, int64_t time_ns) {
   CO_TRY(admitted);
   if (volume.reclaimer.NoteNamed(node.inode)) volume.journal.NoteDataExposed();
   volume.metadata.Change(LinkRecord{name.directory.inode, node.inode, time_ns}, name.text);
+  volume.watches.NoteNamed({name.directory.inode, name.text}, node.inode);
   co_return Status();
 }
 
@@ -227,6 +240,7 @@ Status NameSpare(Volume& volume, Name name, NodeId spare, NewNode node, int64_t 
   tree.StampIfUnwritten(spare.inode, time_ns);
   volume.metadata.LogAttributes(spare.inode);
   volume.metadata.Change(LinkRecord{name.directory.inode, spare.inode, change_ns}, name.text);
+  volume.watches.NoteNamed({name.directory.inode, name.text}, spare.inode);
   volume.reclaimer.CountSpares(-1);
   return {};
 }

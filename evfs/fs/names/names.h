@@ -22,6 +22,8 @@ struct NewNode {
   uint32_t device = 0;
   // Of a symlink.
   std::string_view target = {};
+  // A default ACL takes its place.
+  uint32_t umask = 0;
 };
 
 // An empty name makes a regular file without one, which lasts only while it is held.

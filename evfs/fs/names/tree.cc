@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "evfs/base/cpu.h"
+#include "evfs/shm/acl.h"
 #include "evfs/shm/former_parent.h"
 
 namespace evfs::fs {
@@ -42,6 +43,12 @@ const Tree::Xattrs& Tree::xattrs(uint32_t number) const {
   return found != xattrs_.end() ? found->second : kNone;
 }
 
+std::string_view Tree::xattr(uint32_t number, std::string_view name) const {
+  const Xattrs& all = xattrs(number);
+  const auto found = all.find(name);
+  return found != all.end() ? std::string_view(found->second) : "";
+}
+
 NodeId Tree::UnusedId() {
   if (++last_generation_ == 0) ++last_generation_;
   const uint32_t number = numbers_.Choose([this](uint32_t other) { return Exists(other); });
@@ -78,6 +85,9 @@ Status Tree::Make(const InodeRecord& record, std::string_view target) {
   node.parent = root ? record.inode : 0;
   node.flags = 0;
   node.never_synced = false;
+  node.watched = 0;
+  node.passes_on_acl = false;
+  node.write_hint = 0;
   node.backed_pages = 0;
   node.backed_prefix_pages = 0;
   if (!target.empty()) {
@@ -121,6 +131,7 @@ Status Tree::Apply(const FreeRecord& record, std::string_view /*tail*/) {
   if (node.links != 0 || node.first_child != 0) return Misfit("an inode in use is freed");
   for (const auto& [name, value] : xattrs(record.inode)) xattr_bytes_ -= XattrBytes(name, value);
   xattrs_.erase(record.inode);
+  if (node.acl != 0) ShowAcl(record.inode, "");
 
   const Change names(view_.header().names);
   const Change change(node.version);
@@ -243,6 +254,22 @@ Status Tree::Apply(const RenameRecord& record, std::string_view names) {
   return {};
 }
 
+void Tree::ShowAcl(uint32_t number, std::string_view value) {
+  shm::Inode& node = inode(number);
+  const Change names(view_.header().names);
+  const Change change(node.version);
+  if (node.acl != 0) {
+    const auto old = acls_.find(entry(node.acl).name());
+    if (--old->second.users == 0) {
+      names_.Discard(node.acl);
+      acls_.erase(old);
+    }
+  }
+  ShownAcl* const shown = value.empty() ? nullptr : &acls_[std::string(value)];
+  if (shown != nullptr && shown->users++ == 0) shown->ref = names_.Store(value);
+  node.acl = shown != nullptr ? shown->ref : 0;
+}
+
 Status Tree::Apply(const XattrRecord& record, std::string_view name_and_value) {
   if (!Exists(record.inode) || record.name_bytes == 0 ||
       record.name_bytes > name_and_value.size()) {
@@ -250,6 +277,13 @@ Status Tree::Apply(const XattrRecord& record, std::string_view name_and_value) {
   }
   const std::string_view name = name_and_value.substr(0, record.name_bytes);
   const std::string_view value = name_and_value.substr(record.name_bytes);
+  if (name == shm::kAccessAcl) {
+    if (value.size() > shm::kMaxSymlinkBytes || !names_.HasRoom(value.size(), true)) {
+      return Misfit("an ACL is too long");
+    }
+    ShowAcl(record.inode, record.remove == 0 ? value : "");
+  }
+  if (name == shm::kDefaultAcl) inode(record.inode).passes_on_acl = record.remove == 0;
   Xattrs& all = xattrs_[record.inode];
   if (const auto old = all.find(name); old != all.end()) {
     xattr_bytes_ -= XattrBytes(name, old->second);

@@ -62,6 +62,8 @@ class Tree {
   // Whether `directory` is `ancestor` or lies below it.
   bool IsWithin(uint32_t directory, uint32_t ancestor) const;
   const Xattrs& xattrs(uint32_t number) const;
+  // Empty if there is none.
+  std::string_view xattr(uint32_t number, std::string_view name) const;
 
   // An id for the next InodeRecord, or inode 0 if all are in use.
   NodeId UnusedId();
@@ -91,6 +93,7 @@ class Tree {
 
  private:
   Status Make(const InodeRecord& record, std::string_view target);
+  void ShowAcl(uint32_t number, std::string_view value);
   void CountLink(uint32_t number, int change, int64_t time_ns);
   void PlaceDirectory(uint32_t number, EntryRef ref);
   void TouchDirectory(uint32_t number, int subdirectories, int64_t time_ns);
@@ -99,6 +102,12 @@ class Tree {
   NameIndex names_;
   std::unordered_map<uint32_t, Xattrs> xattrs_;
   uint64_t xattr_bytes_ = 0;
+  // The view has each different access ACL once.
+  struct ShownAcl {
+    EntryRef ref = 0;
+    uint32_t users = 0;
+  };
+  std::map<std::string, ShownAcl, std::less<>> acls_;
   InodeNumbers numbers_;
   HugePageTrail huge_pages_{&view_.inode(0)};
   uint32_t count_ = 0;

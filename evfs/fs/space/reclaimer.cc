@@ -43,6 +43,7 @@ void Reclaimer::ReapOrphans() {
     if (!parts_.tree.Exists(node) || parts_.tree.inode(node.inode).links != 0) return true;
     if (held.contains(std::bit_cast<uint64_t>(node))) return false;
     linkable_.erase(node.inode);
+    parts_.watches.NoteGone(node.inode);
     if (parts_.tree.IsRegular(node.inode)) {
       files[parts_.tree.view().sharding().OwnerOf(node.inode)].push_back(node);
     } else {

@@ -8,6 +8,7 @@
 #include "evfs/fs/log/metadata.h"
 #include "evfs/fs/names/prediction_gate.h"
 #include "evfs/fs/names/tree.h"
+#include "evfs/fs/names/watches.h"
 #include "evfs/fs/shard_service.h"
 #include "evfs/fs/space/packs.h"
 #include "evfs/fs/space/release_queue.h"
@@ -40,6 +41,7 @@ class Reclaimer {
     Metadata& metadata;
     ReleaseQueue& releases;
     PredictionGate& gate;
+    Watches& watches;
     const ShardServices& shards;
   };
 

@@ -113,7 +113,7 @@ Outcome Destroy(aio_context_t id) {
   if (Known* entry = FindKnown(id)) {
     entry->context->Drain();
     const client::Exclusive exclusive;
-    Kernel(SYS_munmap, entry->context, sizeof(AioContext));
+    client::Pages::Free(entry->context, sizeof(AioContext));
     entry->id = 0;
   }
   return Outside();

@@ -64,13 +64,9 @@ Result<bool> AioContext::StartDirect(File& file, const iocb& routed) {
   const bool writes = routed.aio_lio_opcode == IOCB_CMD_PWRITE;
   const iovec buffer = {reinterpret_cast<void*>(routed.aio_buf), routed.aio_nbytes};
   const auto offset_bytes = static_cast<uint64_t>(routed.aio_offset);
-  const uint64_t limit = std::min<uint64_t>(shm::kMaxFileBytes, Process::current()->max_file_bytes);
   if ((!writes && routed.aio_lio_opcode != IOCB_CMD_PREAD) ||
-      (file.flags() & (O_DIRECT | O_APPEND)) != O_DIRECT || file.set_id() ||
-      routed.aio_rw_flags != 0 || (routed.aio_flags & IOCB_FLAG_RESFD) != 0 ||
-      buffer.iov_len == 0 || buffer.iov_len > shm::kMaxTransferBytes ||
-      offset_bytes + buffer.iov_len > limit || !Readable(buffer.iov_base) ||
-      !client::AlignedForDirect({&buffer, buffer.iov_len}, offset_bytes)) {
+      (routed.aio_flags & IOCB_FLAG_RESFD) != 0 ||
+      !MayBeInFlight(file, buffer, offset_bytes, routed.aio_rw_flags)) {
     return false;
   }
   if (!writes && !mappings.AnyPaged(buffer.iov_base, buffer.iov_len) &&

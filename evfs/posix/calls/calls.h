@@ -14,6 +14,12 @@ namespace evfs::posix {
 // Gives a descriptor.
 Outcome Open(Path& path, int flags, mode_t mode);
 Outcome Close(int fd);
+// Has the kernel copy the first argument, and makes the copy stand for the same thing.
+Outcome Duplicate(RoutedSyscall& routed);
+// Whether it is an inotify instance that has had a watch in a mount.
+bool WatchesMount(int fd);
+// For any call that needs a file, and has a descriptor of the kernel's.
+Outcome ServeWithSidecar(RoutedSyscall& routed);
 // fcntl() with F_SETLK, F_SETLKW or their like for open files.
 Outcome SetLock(File& file, int command, const struct flock* range);
 // With unlinkat's and renameat2's flags.
@@ -35,6 +41,9 @@ Outcome Write(File& file, const void* buffer, size_t bytes, int64_t offset_bytes
 Outcome ReadVector(File& file, const iovec* pieces, long count, int64_t offset_bytes, int rw_flags);
 Outcome WriteVector(File& file, const iovec* pieces, long count, int64_t offset_bytes,
                     int rw_flags);
+
+// Whether a direct transfer needs no more checks, and so may be left in flight.
+bool MayBeInFlight(const File& file, const iovec& buffer, uint64_t offset_bytes, int rw_flags);
 
 // EFBIG and SIGXFSZ if RLIMIT_FSIZE forbids a file to grow to this size.
 Status CheckGrowth(uint64_t old_bytes, uint64_t new_bytes);

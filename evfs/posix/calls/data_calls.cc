@@ -17,6 +17,7 @@ using client::kOwnOffset;
 
 // Newer than the oldest kernel headers that this builds with.
 constexpr int kNoAppend = 0x20;
+constexpr int kNoSignal = 0x100;
 
 Result<Buffers> Measure(const iovec* pieces, long count) {
   if (count < 0 || count > IOV_MAX) return Status(EINVAL);
@@ -30,7 +31,8 @@ Result<Buffers> Measure(const iovec* pieces, long count) {
 }
 
 Result<int> FlagsForCall(const File& file, int rw_flags) {
-  if ((rw_flags & ~(RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_APPEND | kNoAppend)) != 0) {
+  if ((rw_flags & ~(RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_NOWAIT | RWF_APPEND | kNoAppend |
+                    kNoSignal)) != 0) {
     return Status(EOPNOTSUPP);
   }
   if ((rw_flags & RWF_APPEND) != 0 && (rw_flags & kNoAppend) != 0) return Status(EINVAL);
@@ -39,6 +41,7 @@ Result<int> FlagsForCall(const File& file, int rw_flags) {
   if ((rw_flags & RWF_SYNC) != 0) flags |= O_SYNC;
   if ((rw_flags & RWF_APPEND) != 0) flags |= O_APPEND;
   if ((rw_flags & kNoAppend) != 0) flags &= ~O_APPEND;
+  if ((rw_flags & RWF_NOWAIT) != 0) flags |= client::kOnlyCached;
   return flags;
 }
 
@@ -164,6 +167,16 @@ Status CheckGrowth(uint64_t old_bytes, uint64_t new_bytes) {
   return Status(EFBIG);
 }
 
+bool MayBeInFlight(const File& file, const iovec& buffer, uint64_t offset_bytes, int rw_flags) {
+  const uint64_t limit = std::min<uint64_t>(shm::kMaxFileBytes, Process::current()->max_file_bytes);
+  return (file.flags() & (O_DIRECT | O_APPEND)) == O_DIRECT && !file.set_id() &&
+         (rw_flags & ~(RWF_HIPRI | RWF_NOWAIT)) == 0 && buffer.iov_len != 0 &&
+         buffer.iov_len <= shm::kMaxTransferBytes &&
+         offset_bytes <= limit - std::min(limit, buffer.iov_len) && buffer.iov_len <= limit &&
+         Readable(buffer.iov_base) &&
+         client::AlignedForDirect({&buffer, buffer.iov_len}, offset_bytes);
+}
+
 Outcome Read(File& file, void* buffer, size_t bytes, int64_t offset_bytes) {
   const iovec piece = {buffer, bytes};
   return client::Read(file, {&piece, std::min(bytes, client::kMaxIoBytes)}, offset_bytes,
@@ -191,6 +204,8 @@ Outcome WriteVector(File& file, const iovec* pieces, long count, int64_t offset_
   TRY_ASSIGN(const Buffers buffers, Measure(pieces, count));
   if (buffers.bytes == 0) return 0;
   TRY_ASSIGN(const int flags, FlagsForCall(file, rw_flags));
+  // As on ext4.
+  if ((flags & (client::kOnlyCached | O_DIRECT)) == client::kOnlyCached) return Status(EOPNOTSUPP);
   return WriteBuffers(file, buffers, offset_bytes, flags);
 }
 

@@ -14,6 +14,7 @@
 #include "evfs/posix/maps/fault_signals.h"
 #include "evfs/posix/maps/paging.h"
 #include "evfs/posix/process/foreign_threads.h"
+#include "evfs/posix/uring/ring.h"
 
 namespace evfs::posix {
 namespace {
@@ -116,7 +117,8 @@ void BecomeForkChild(Fork& fork) {
   Process::current()->parent = nullptr;
   KeepOwnThread();
   // Then the counts are right, and a child that leaves them alone copies fewer pages.
-  const bool alone = !ForgetAioContexts() && !MayHaveThreads();
+  const bool had_rings = ForgetRingRequests();
+  const bool alone = !ForgetAioContexts() && !had_rings && !MayHaveThreads();
   FileTable::BecomeAnotherProcess();
   for (size_t index = 0; index < setup->mount_count; ++index) {
     client::Volume& volume = Process::current()->volumes[index];
@@ -181,7 +183,7 @@ void EndVfork(VforkChild* child) {
     if (volume.owns_current() && volume.current() != nullptr) volume.current()->Destroy();
   }
   child->~VforkChild();
-  Kernel(SYS_munmap, child, sizeof(VforkChild) + VforkChild::kTableBytes);
+  client::Pages::Free(child, sizeof(VforkChild) + VforkChild::kTableBytes);
 }
 
 Outcome Clone(RoutedSyscall& routed) {

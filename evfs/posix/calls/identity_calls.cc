@@ -11,6 +11,7 @@ namespace {
 Verdict ScreenIds(const Route&, Syscall& call) {
   const std::array<long, 6>& args = call.args;
   call.result = EnterKernel(call.number, args[0], args[1], args[2]);
+  if (call.number == SYS_setfsgid) Caller::ExpectOwnGid();
   Caller::Forget();
   return Verdict::kDone;
 }
@@ -21,9 +22,10 @@ Outcome ChangeUser(RoutedSyscall& routed) {
     if (Kernel(SYS_geteuid) != setup->mounts()[index].settings.user) continue;
     const Result<Attachment*> attachment = Process::current()->volumes[index].AttachIfServed();
     // Without the folder only FIFOs and sockets fail, and they do so when they are used.
-    if (attachment.ok()) (void)OpenStandIns(**attachment);
+    if (attachment.ok()) (void)OpenStandIns((*attachment)->settings());
   }
   Outcome changed = routed.RunInKernel();
+  if (routed.call.number == SYS_setfsuid) Caller::ExpectOwnUid();
   Caller::Forget();
   return changed;
 }

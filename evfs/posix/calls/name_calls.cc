@@ -12,8 +12,8 @@ namespace {
 Outcome Make(Path& path, uint32_t mode, uint32_t device = 0, std::string_view target = {}) {
   PathEnd path_end;
   TRY(path.Find(Ending::kStay, path_end));
-  if (!S_ISLNK(mode)) mode &= ~Process::current()->umask;
-  return Done(client::Make(path_end, Caller::Current(), mode, device, target).status());
+  const uint32_t umask = S_ISLNK(mode) ? 0 : Process::current()->umask.get();
+  return Done(client::Make(path_end, Caller::Current(), {mode, umask}, device, target).status());
 }
 
 Outcome MakeDirectory(Path& path, uint32_t mode) {
@@ -78,14 +78,14 @@ Outcome CopyOut(std::string_view text, std::span<char> out) {
 }
 
 // What /proc/self/fd shows of an open file.
-Outcome ReadFileLink(const File& file, std::span<char> out) {
+Outcome ReadLinkTo(Attachment& attachment, shm::NodeId node, uint32_t home, std::span<char> out) {
   client::PathCursor cursor("");
-  const Status named = PrependAbsolutePath(file, cursor);
+  const Status named = PrependAbsolutePath(attachment, node, home, cursor);
   if (named.code() != ENOENT) return named.ok() ? CopyOut(cursor.rest(), out) : named;
   Text<32> gone;
-  gone << "/#" << file.node().inode << " (deleted)";
+  gone << "/#" << node.inode << " (deleted)";
   cursor.set_rest(gone.view());
-  TRY(cursor.Prepend(setup->mounts()[setup->IndexOf(file.attachment())].path.view()));
+  TRY(cursor.Prepend(setup->mounts()[setup->IndexOf(attachment)].path.view()));
   return CopyOut(cursor.rest(), out);
 }
 
@@ -95,7 +95,12 @@ Outcome ReadLink(Path& path, char* buffer, int bytes) {
   PathEnd path_end;
   const Status found = path.FindExisting(AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH, path_end);
   if (found.code() == kOutside && !path.empty()) {
-    if (path.named_file() != nullptr) return ReadFileLink(*path.named_file(), out);
+    if (const File* const file = path.named_file()) {
+      return ReadLinkTo(file->attachment(), file->node(), file->home(), out);
+    }
+    if (PathEnd fifo; FindFifo(path.named_descriptor(), fifo).ok()) {
+      return ReadLinkTo(*fifo.attachment, fifo.target.node, 0, out);
+    }
     if (!setup->executable.empty() && std::string_view(path.text()) == "/proc/self/exe") {
       return CopyOut(setup->executable.view(), out);
     }

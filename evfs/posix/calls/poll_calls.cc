@@ -4,6 +4,7 @@
 #include <sys/select.h>
 
 #include "evfs/posix/calls/route.h"
+#include "evfs/posix/process/mount_table.h"
 
 namespace evfs::posix {
 namespace {
@@ -19,11 +20,12 @@ std::span<pollfd> WatchesOf(const Syscall& call) {
 
 Verdict ScreenPoll(const Route&, Syscall& call) {
   const std::span<pollfd> watches = WatchesOf(call);
-  if (Process::current()->descriptors.end() == 0 || watches.empty() || !Readable(watches.data()) ||
-      !Readable(&watches.back())) {
+  if ((Process::current()->descriptors.end() == 0 && !AnyMountTableOpen()) || watches.empty() ||
+      !Readable(watches.data()) || !Readable(&watches.back())) {
     return Verdict::kPass;
   }
   for (const pollfd& watch : watches) {
+    if (AnyMountTableOpen() && (watch.events & POLLIN) == 0) WaitForMounts(watch.fd);
     if (IsFile(watch.fd)) return Verdict::kServe;
   }
   return Verdict::kPass;
@@ -77,6 +79,12 @@ class Sets {
 };
 
 Verdict ScreenSelect(const Route&, Syscall& call) {
+  const auto* const exceptions = call.Arg<const fd_set*>(1 + Sets::kExceptions);
+  if (AnyMountTableOpen() && exceptions != nullptr && Readable(exceptions)) {
+    for (int fd = 0; fd < std::min(call.Arg<int>(0), FD_SETSIZE); ++fd) {
+      if (FD_ISSET(fd, exceptions)) WaitForMounts(fd);
+    }
+  }
   bool any = false;
   Sets(call).ForEachFile([&](int, uint64_t&, uint64_t) { any = true; });
   return ServeIf(any);
@@ -104,13 +112,17 @@ Outcome Select(RoutedSyscall& routed) {
   return others.ok() ? *others + static_cast<long>(count) : others;
 }
 
+Verdict ScreenEpoll(const Route&, Syscall& call) {
+  if (AnyMountTableOpen()) WaitForMounts(call.Arg<int>(2));
+  return ServeIf(IsFile(call.Arg<int>(2)));
+}
+
 constexpr Route kRoutes[] = {
     {SYS_poll, ScreenPoll, Poll},
     {SYS_ppoll, ScreenPoll, Poll},
     {SYS_select, ScreenSelect, Select},
     {SYS_pselect6, ScreenSelect, Select},
-    {SYS_epoll_ctl, [](const Route&, Syscall& call) { return ServeIf(IsFile(call.Arg<int>(2))); },
-     [](RoutedSyscall&) -> Outcome { return Status(EPERM); }},
+    {SYS_epoll_ctl, ScreenEpoll, [](RoutedSyscall&) -> Outcome { return Status(EPERM); }},
 };
 
 }  // namespace

@@ -6,7 +6,7 @@ namespace evfs::posix {
 namespace {
 
 // Newer than the oldest kernel headers that this builds with.
-enum : long { kSetxattrat = 463, kGetxattrat, kListxattrat, kRemovexattrat };
+constexpr long kOpenTreeAttr = 467;
 
 template <int kError, int kFlags = 0>
 Outcome Refuse(RoutedSyscall& routed) {
@@ -17,8 +17,12 @@ Outcome Refuse(RoutedSyscall& routed) {
   return Status(kError);
 }
 
+template <int kError>
+Outcome RefuseFile(RoutedSyscall&) {
+  return Status(kError);
+}
+
 constexpr Route kRoutes[] = {
-    OnPath(SYS_inotify_add_watch, Plain(1), Refuse<EOPNOTSUPP>),
     OnPath(SYS_fanotify_mark, At(3), Refuse<EOPNOTSUPP>),
     OnPath(SYS_name_to_handle_at, At(0), Refuse<EOPNOTSUPP, AT_SYMLINK_NOFOLLOW>),
     OnPath(SYS_chroot, Plain(0), Refuse<EOPNOTSUPP>),
@@ -27,12 +31,18 @@ constexpr Route kRoutes[] = {
     OnPath(SYS_umount2, Plain(0), Refuse<EINVAL>),
     OnPath(SYS_swapon, Plain(0), Refuse<EINVAL>),
     OnPath(SYS_acct, Plain(0), Refuse<EOPNOTSUPP>),
-    OnFile(SYS_getdents, [](RoutedSyscall&) -> Outcome { return Status(ENOSYS); }),
-    // After ENOSYS, programs use the older forms.
-    OnPath(kSetxattrat, At(0), Refuse<ENOSYS, AT_SYMLINK_NOFOLLOW>),
-    OnPath(kGetxattrat, At(0), Refuse<ENOSYS, AT_SYMLINK_NOFOLLOW>),
-    OnPath(kListxattrat, At(0), Refuse<ENOSYS, AT_SYMLINK_NOFOLLOW>),
-    OnPath(kRemovexattrat, At(0), Refuse<ENOSYS, AT_SYMLINK_NOFOLLOW>),
+    OnPath(SYS_swapoff, Plain(0), Refuse<EINVAL>),
+    OnPath(SYS_pivot_root, Plain(0), Refuse<EINVAL>),
+    OnPath(kOpenTreeAttr, At(0), Refuse<EOPNOTSUPP>),
+    OnPath(SYS_move_mount, At(2), Refuse<EOPNOTSUPP>),
+    OnPath(SYS_mount_setattr, At(0), Refuse<EOPNOTSUPP>),
+    OnPath(SYS_fspick, At(0), Refuse<EOPNOTSUPP>),
+    OnPath(SYS_quotactl, Plain(1), Refuse<ENOTBLK>),
+    OnFile(SYS_getdents, RefuseFile<ENOSYS>),
+    OnAnyFile(SYS_quotactl_fd, RefuseFile<ENOSYS>),
+    OnFile(SYS_open_by_handle_at, RefuseFile<ESTALE>),
+    // After this, programs give the kernel the bytes instead.
+    OnFile(SYS_finit_module, RefuseFile<ENOSYS>),
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "evfs/client/data/storage.h"
 #include "evfs/client/runtime/exclusive.h"
 #include "evfs/posix/calls/calls.h"
+#include "evfs/posix/maps/lock_all.h"
 #include "evfs/posix/maps/paging.h"
 
 namespace evfs::posix {
@@ -106,7 +107,7 @@ Outcome Lock(uintptr_t start, size_t bytes, int flags) {
 Outcome Unlock(RoutedSyscall& routed, uintptr_t start, uintptr_t end) {
   const Exclusive exclusive;
   TRY(routed.RunInKernel());
-  if (routed.call.number == SYS_munlockall) future_locking = 0;
+  if (routed.call.number == SYS_munlockall) SetFutureLocking(0);
   return Done(SetLocked(RoundDown(start, kPageBytes), end, false));
 }
 
@@ -114,8 +115,7 @@ Outcome LockAll(RoutedSyscall& routed) {
   const int flags = routed[0];
   {
     const Exclusive exclusive;
-    TRY(routed.RunInKernel());
-    future_locking = (flags & MCL_FUTURE) != 0 ? flags : 0;
+    TRY(LockProgramMemory(flags));
   }
   if ((flags & MCL_CURRENT) == 0) return 0;
   return Done(mappings.ForEachIn(0, UINTPTR_MAX, [flags](const Mapping& mapping) {

@@ -4,10 +4,13 @@
 
 #include "evfs/client/names/attributes.h"
 #include "evfs/posix/calls/calls.h"
+#include "evfs/posix/process/mount_table.h"
+#include "evfs/posix/process/stand_ins.h"
 
 namespace evfs::posix {
 namespace {
 
+constexpr long kCachestat = 451;
 constexpr int kStatFlags =
     AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH | AT_NO_AUTOMOUNT | AT_STATX_SYNC_TYPE;
 
@@ -45,7 +48,8 @@ Outcome StatExtended(Path& path, int flags, uint32_t mask, struct statx* out) {
   struct stat basic = {};
   client::FillStat(*path_end.attachment, node, basic);
   *out = {};
-  out->stx_mask = STATX_BASIC_STATS;
+  out->stx_mask = STATX_BASIC_STATS | STATX_MNT_ID;
+  out->stx_mnt_id = MountNumber(setup->IndexOf(*path_end.attachment));
   out->stx_blksize = basic.st_blksize;
   out->stx_nlink = node.links;
   out->stx_uid = node.uid;
@@ -75,9 +79,9 @@ Outcome StatVolume(Attachment& attachment, struct statfs* out) {
   return Done(client::StatVolume(attachment, *out));
 }
 
-Outcome StatVolumeOf(Path& path, struct statfs* out) {
+Outcome StatVolumeOf(Path& path, struct statfs* out, int flags = 0) {
   PathEnd path_end;
-  TRY(path.FindExisting(0, path_end));
+  TRY(path.FindExisting(flags, path_end));
   return StatVolume(*path_end.attachment, out);
 }
 
@@ -93,16 +97,73 @@ Outcome Access(Path& path, uint32_t wanted, int flags) {
   return Done(caller.Check(path_end.target, wanted));
 }
 
+// For the calls that can name a descriptor. Their answer shows whether that is a FIFO's stand-in.
+template <int kArgument, auto kMode, Route::Screen kScreen>
+Verdict ScreenAnswer(const Route& route, Syscall& call) {
+  const Verdict verdict = kScreen(route, call);
+  if (verdict == Verdict::kServe) return verdict;
+  if (verdict == Verdict::kPass) RunFromScreen(call);
+  return call.result == 0 && kMode(call.Arg<void*>(kArgument)) == kFifoStandInMode ? Verdict::kServe
+                                                                                   : Verdict::kDone;
+}
+mode_t ModeInStat(const void* out) { return static_cast<const struct stat*>(out)->st_mode; }
+mode_t ModeInStatx(const void* out) { return static_cast<const struct statx*>(out)->stx_mode; }
+
+Outcome StatDescriptor(RoutedSyscall& routed) {
+  if (File* const file = Process::current()->descriptors.Find(routed[0]))
+    return StatFile(*file, routed[1]);
+  if (Concerns(routed[0])) return Status(EBADF);
+  Path path(routed[0], "");
+  return Stat(path, routed[1], AT_EMPTY_PATH);
+}
+
+Outcome StatVolumeOfDescriptor(RoutedSyscall& routed) {
+  if (Concerns(routed[0]) && Process::current()->descriptors.Find(routed[0]) == nullptr)
+    return Status(EBADF);
+  Path path(routed[0], "");
+  return StatVolumeOf(path, routed[1], AT_EMPTY_PATH);
+}
+
+// The arguments of cachestat().
+struct CacheRange {
+  uint64_t offset_bytes;
+  uint64_t length_bytes;
+};
+struct CachedPages {
+  uint64_t cached;
+  uint64_t dirty;
+  uint64_t being_written;
+  uint64_t evicted = 0;
+  uint64_t recently_evicted = 0;
+};
+
+Outcome CountCached(File& file, const CacheRange* range, CachedPages* out, uint32_t flags) {
+  TRY(CheckInput(range));
+  if (flags != 0) return Status(EINVAL);
+  TRY(CheckOutput(out));
+  const shm::Call call = {
+      .kind = shm::CallKind::kCountCached,
+      .length_bytes = range->length_bytes != 0 ? range->length_bytes : UINT64_MAX};
+  TRY_ASSIGN(const shm::Reply reply,
+             file.attachment().Call(file.MakeCall(call, range->offset_bytes)));
+  *out = {reply.value, reply.second, reply.third};
+  return 0;
+}
+
 constexpr Route kRoutes[] = {
     OnPath(SYS_stat, Plain(0), [](RoutedSyscall& r) { return Stat(r.path, r[1], 0); }),
     OnPath(SYS_lstat, Plain(0),
            [](RoutedSyscall& r) { return Stat(r.path, r[1], AT_SYMLINK_NOFOLLOW); }),
-    OnPath(SYS_newfstatat, At(0), [](RoutedSyscall& r) { return Stat(r.path, r[2], r[3]); }),
-    OnAnyFile(SYS_fstat, [](RoutedSyscall& r) { return StatFile(*r.file, r[1]); }),
-    OnPath(SYS_statx, At(0),
-           [](RoutedSyscall& r) { return StatExtended(r.path, r[2], r[3], r[4]); }),
+    OnPath(
+        SYS_newfstatat, At(0), [](RoutedSyscall& r) { return Stat(r.path, r[2], r[3]); },
+        ScreenAnswer<2, ModeInStat, ScreenPaths>),
+    {SYS_fstat, ScreenAnswer<1, ModeInStat, ScreenDescriptors<0>>, StatDescriptor},
+    OnPath(
+        SYS_statx, At(0), [](RoutedSyscall& r) { return StatExtended(r.path, r[2], r[3], r[4]); },
+        ScreenAnswer<4, ModeInStatx, ScreenPaths>),
     OnPath(SYS_statfs, Plain(0), [](RoutedSyscall& r) { return StatVolumeOf(r.path, r[1]); }),
-    OnAnyFile(SYS_fstatfs, [](RoutedSyscall& r) { return StatVolume(r.file->attachment(), r[1]); }),
+    {SYS_fstatfs, ScreenFileOrFifo, StatVolumeOfDescriptor},
+    OnFile(kCachestat, [](RoutedSyscall& r) { return CountCached(*r.file, r[1], r[2], r[3]); }),
     OnPath(SYS_access, Plain(0), [](RoutedSyscall& r) { return Access(r.path, r[1], 0); }),
     OnPath(SYS_faccessat, At(0), [](RoutedSyscall& r) { return Access(r.path, r[2], 0); }),
     OnPath(SYS_faccessat2, At(0), [](RoutedSyscall& r) { return Access(r.path, r[2], r[3]); }),

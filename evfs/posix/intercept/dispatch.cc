@@ -2,18 +2,16 @@
 
 #include <pthread.h>
 
+#include "evfs/posix/calls/calls.h"
 #include "evfs/posix/calls/route.h"
 #include "evfs/posix/maps/kernel_buffers.h"
 #include "evfs/posix/maps/mappings.h"
+#include "evfs/posix/process/stand_ins.h"
 
 namespace evfs::posix {
 namespace {
 
 constinit std::array<const Route*, kSyscallLimit> routes{};
-
-const Route* RouteOf(long number) {
-  return static_cast<size_t>(number) < routes.size() ? routes[number] : nullptr;
-}
 
 // Sets the thread's cancellation type for a while.
 class CancelType {
@@ -73,14 +71,19 @@ bool KernelsFailureStands(const RoutedSyscall& routed) {
 }
 
 Outcome Serve(RoutedSyscall& routed) {
+  Route::Serve serve = routed.route.serve;
   if (routed.route.needs != Route::Needs::kNothing) {
     routed.file = Process::current()->descriptors.Find(routed[0]);
-    if (routed.file == nullptr) return Concerns(routed[0]) ? Status(EBADF) : Outside();
-    if (routed.route.needs == Route::Needs::kUsableFile) TRY(CheckUsable(*routed.file));
+    if (routed.file == nullptr) {
+      if (Concerns(routed[0])) return Status(EBADF);
+      if (routed.route.needs != Route::Needs::kUsableFileOrFifo) serve = ServeWithSidecar;
+    } else if (routed.route.needs != Route::Needs::kAnyFile) {
+      TRY(CheckUsable(*routed.file));
+    }
   }
   // libc makes cancellation asynchronous around a call, which would leave this one half done.
   const CancelType deferred(PTHREAD_CANCEL_DEFERRED);
-  return routed.route.serve(routed);
+  return serve(routed);
 }
 
 Verdict Screen(Syscall& call) {
@@ -88,13 +91,16 @@ Verdict Screen(Syscall& call) {
   return route != nullptr ? route->screen(*route, call) : Verdict::kPass;
 }
 
+[[gnu::always_inline]] inline RoutedSyscall Prepare(const Syscall& call) {
+  const Route& route = *routes[call.number];
+  return {.route = route,
+          .call = call,
+          .path = {DirfdOf(call, route.path), TextOf(call, route.path)},
+          .second_path = {DirfdOf(call, route.second_path), TextOf(call, route.second_path)}};
+}
+
 [[gnu::always_inline]] inline Verdict ServeScreened(Syscall* call) {
-  const Route& route = *routes[call->number];
-  RoutedSyscall routed = {
-      .route = route,
-      .call = *call,
-      .path = {DirfdOf(*call, route.path), TextOf(*call, route.path)},
-      .second_path = {DirfdOf(*call, route.second_path), TextOf(*call, route.second_path)}};
+  RoutedSyscall routed = Prepare(*call);
   const Outcome outcome = Serve(routed);
   if (outcome.code() == kWatch) return Verdict::kWatch;
   if (!outcome.ok() && KernelsFailureStands(routed)) return Verdict::kDone;
@@ -126,6 +132,34 @@ Outcome RoutedSyscall::RunInKernel() const {
   return result;
 }
 
+Outcome RoutedSyscall::WaitInKernel(long number, const std::array<long, 6>& args) {
+  const long result = EnterCancellably(number, args);
+  if (IsFailure(result)) return Status(static_cast<int>(-result));
+  return result;
+}
+
+void RunFromScreen(Syscall& call) { call.result = EnterInPlaceOf(call, call.args); }
+
+const Route* RouteOf(long number) {
+  return static_cast<size_t>(number) < routes.size() ? routes[number] : nullptr;
+}
+
+long RunAsIfMade(Syscall call) {
+  call.result = 0;
+  RoutedSyscall routed = Prepare(call);
+  const Outcome outcome = Serve(routed);
+  if (outcome.code() == kOutside) return Enter(call.number, KernelArguments(routed));
+  return outcome.ok() ? *outcome : -outcome.code();
+}
+
+long RunOnFile(File& file, const Syscall& call) {
+  RoutedSyscall routed = Prepare(call);
+  routed.file = &file;
+  const Status usable = CheckUsable(file);
+  const Outcome outcome = usable.ok() ? routed.route.serve(routed) : usable;
+  return outcome.ok() ? *outcome : -outcome.code();
+}
+
 [[gnu::flatten]] Verdict ScreenPaths(const Route& route, Syscall& call) {
   const char* text = TextOf(call, route.path);
   if (StartsInside(DirfdOf(call, route.path), text) ||
@@ -139,6 +173,10 @@ Outcome RoutedSyscall::RunInKernel() const {
   return MountMayExplain(call.result) ? Verdict::kServe : Verdict::kDone;
 }
 
+Verdict ScreenFileOrFifo(const Route&, Syscall& call) {
+  return ServeIf(Concerns(call.Arg<int>(0)) || IsFifoStandIn(call.Arg<int>(0)));
+}
+
 Verdict ScreenNewPath(const Route& route, Syscall& call) {
   const PathArgument last = route.second_path.text >= 0 ? route.second_path : route.path;
   return EndsLikeMount(TextOf(call, last)) ? Verdict::kServe : ScreenPaths(route, call);
@@ -146,10 +184,11 @@ Verdict ScreenNewPath(const Route& route, Syscall& call) {
 
 void ListRoutes() {
   for (const Routes some :
-       {AioRoutes(), AttributeRoutes(), DataRoutes(), DescriptorRoutes(), DirectoryRoutes(),
-        ExecRoutes(), ForkRoutes(), IdentityRoutes(), MappingRoutes(), NameRoutes(), PollRoutes(),
-        RefusedRoutes(), ResidencyRoutes(), SignalRoutes(), SocketRoutes(), StatusRoutes(),
-        TransferRoutes()}) {
+       {AioRoutes(),       AttributeRoutes(), ControlRoutes(), DataRoutes(),     DescriptorRoutes(),
+        DirectoryRoutes(), ExecRoutes(),      ForkRoutes(),    IdentityRoutes(), MappingRoutes(),
+        NameRoutes(),      OpenRoutes(),      PollRoutes(),    RefusedRoutes(),  ResidencyRoutes(),
+        RingRoutes(),      SignalRoutes(),    SocketRoutes(),  StatusRoutes(),   TransferRoutes(),
+        WatchRoutes()}) {
     for (const Route& route : some) routes[route.number] = &route;
   }
 }

@@ -12,6 +12,7 @@
 
 #include "evfs/posix/calls/calls.h"
 #include "evfs/posix/maps/mappings.h"
+#include "evfs/posix/process/stand_ins.h"
 
 namespace evfs::posix {
 namespace {
@@ -66,7 +67,8 @@ void CancellationPoint() {
 template <auto kFunction, long kNumber, typename... Arguments>
 [[gnu::always_inline]] inline long PassOn(int fd, Arguments... arguments) {
   const bool cancellable = kNumber != SYS_lseek && MayBeCancelled();
-  if (!MayGoStraight() || cancellable || Concerns(fd)) return next<kFunction>(fd, arguments...);
+  if (!MayGoStraight() || cancellable || Concerns(fd) || Sidecars::Peek(fd) != nullptr)
+    return next<kFunction>(fd, arguments...);
   return ReturnKernels(Kernel(kNumber, fd, arguments...));
 }
 
@@ -142,6 +144,7 @@ int StatPath(int dirfd, const char* text, struct stat* out, int flags, Pass pass
   if (!MayGoStraight() || setup->mount_hides_something) return pass();
   const long result = Kernel(SYS_newfstatat, dirfd, text, out, flags);
   if (MountMayExplain(result)) return StatAgain(dirfd, text, out, flags, result);
+  if (result == 0 && out->st_mode == kFifoStandInMode) return pass();
   return static_cast<int>(ReturnKernels(result));
 }
 
@@ -267,7 +270,9 @@ int fstat(int fd, struct stat* out) noexcept {
   File* file = posix::ReadyFile(fd);
   if (file != nullptr) return static_cast<int>(posix::Return(posix::StatFile(*file, out)));
   if (!posix::libc_is_next || posix::Concerns(fd)) return posix::next<fstat>(fd, out);
-  return static_cast<int>(posix::ReturnKernels(evfs::Kernel(SYS_fstat, fd, out)));
+  const long result = evfs::Kernel(SYS_fstat, fd, out);
+  if (result == 0 && out->st_mode == posix::kFifoStandInMode) return posix::next<fstat>(fd, out);
+  return static_cast<int>(posix::ReturnKernels(result));
 }
 
 int unlink(const char* path) noexcept {

@@ -84,8 +84,7 @@ struct Copy {
 }  // namespace
 
 Outcome OpenMapsFile(const char* path, int flags) {
-  if ((flags & (O_ACCMODE | O_PATH | O_DIRECTORY | O_CREAT)) != O_RDONLY ||
-      !mappings.First(0, UINTPTR_MAX) || !IsOwnMapsFile(path)) {
+  if (!mappings.First(0, UINTPTR_MAX) || !IsOwnMapsFile(path)) {
     return Outside();
   }
   // First, so that it gets the lowest number.

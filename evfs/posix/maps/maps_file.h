@@ -4,7 +4,7 @@
 
 namespace evfs::posix {
 
-// For an open() that is the kernel's. If it is of this process's "maps" or "smaps" in /proc, gives
+// For reading a file of the kernel's. If it is of this process's "maps" or "smaps" in /proc, gives
 // a descriptor of a copy that names the mount's files in place of their memfds. Otherwise
 // Outside().
 Outcome OpenMapsFile(const char* path, int flags);

@@ -25,7 +25,7 @@ struct Memfd {
     return true;
   }
   void CloseWindow() {
-    if (window_bytes != 0) Kernel(SYS_munmap, window, window_bytes);
+    if (window_bytes != 0) client::Pages::Free(window, window_bytes);
     window_bytes = 0;
   }
   void Clear() {

@@ -2,6 +2,7 @@
 
 #include <asm/prctl.h>
 #include <link.h>
+#include <linux/futex.h>
 
 #include <cstring>
 #include <new>
@@ -59,6 +60,12 @@ bool IsUnused(const Block& block) {
          (thread != Block::kBeingMade && Kernel(SYS_tkill, thread, 0) == -ESRCH);
 }
 
+void ResetVariables(Block* block) {
+  std::byte* const variables = reinterpret_cast<std::byte*>(block) - variables_distance;
+  std::memset(variables, 0, variables_bytes);
+  std::memcpy(variables, initial_values.data(), initial_values.size());
+}
+
 Result<Block*> TakeBlock() {
   constexpr int kLooks = 4;
   const client::Exclusive exclusive;
@@ -85,9 +92,7 @@ void ExpectForeignThreads() {
 
 Status BeginThread() {
   TRY_ASSIGN(Block * block, TakeBlock());
-  std::byte* const variables = reinterpret_cast<std::byte*>(block) - variables_distance;
-  std::memset(variables, 0, variables_bytes);
-  std::memcpy(variables, initial_values.data(), initial_values.size());
+  ResetVariables(block);
   block->mask = client::BlockSignals();
   block->creator = Kernel(SYS_gettid);
   block->creators_pointer = ForeignThreadPointer();
@@ -110,6 +115,38 @@ bool FinishThread(long result) {
   }
   client::RestoreSignals(mask);
   return true;
+}
+
+Status HiddenThread::Start(void (*function)(void*), void* argument) {
+  constexpr size_t kStackBytes = 256 * kKiB;
+  // libc's own variables, and its record of a thread, stay zeroes on either side.
+  constexpr size_t kMarginBytes = 16 * kKiB;
+  Join();
+  if (variables_bytes == 0) dl_iterate_phdr(NoteVariables, nullptr);
+  const size_t block_offset = kStackBytes + kMarginBytes + RoundUp(variables_distance, kPageBytes);
+  TRY_ASSIGN(memory_, client::Pages::Allocate(block_offset + kMarginBytes));
+  auto* const block = reinterpret_cast<Block*>(memory_.get() + block_offset);
+  block->self = block;
+  ResetVariables(block);
+  function_ = function;
+  argument_ = argument;
+  const auto run = [](void* erased) {
+    Kernel(SYS_arch_prctl, ARCH_SET_GS, __builtin_thread_pointer());
+    client::RestoreSignals(~(client::MaskOf(SIGSEGV) | client::MaskOf(SIGBUS)));
+    const auto& self = *static_cast<HiddenThread*>(erased);
+    self.function_(self.argument_);
+  };
+  constexpr long kFlags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD |
+                          CLONE_SYSVSEM | CLONE_SETTLS | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID;
+  has_hidden_threads = true;
+  const client::SignalMask mask = client::BlockSignals();
+  const long thread = CloneAndRun(kFlags, memory_.get() + kStackBytes, run, this, block, &id_);
+  client::RestoreSignals(mask);
+  return Status(static_cast<int>(-std::min(thread, 0L)));
+}
+
+void HiddenThread::Join() {
+  for (int32_t id = 0; (id = id_) != 0;) Kernel(SYS_futex, &id_, FUTEX_WAIT, id, nullptr);
 }
 
 void KeepOwnThread() {

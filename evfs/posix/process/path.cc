@@ -3,6 +3,7 @@
 #include "evfs/client/names/names.h"
 #include "evfs/client/runtime/exclusive.h"
 #include "evfs/posix/maps/mappings.h"
+#include "evfs/posix/process/stand_ins.h"
 
 namespace evfs::posix {
 namespace {
@@ -78,10 +79,11 @@ Result<File*> WorkingDirectory() {
   return found;
 }
 
-Status PrependAbsolutePath(const File& file, client::PathCursor& cursor) {
-  if (!file.attachment().alive()) return Status(EIO);
-  TRY(client::PrependPathOf(file.attachment(), file.node(), file.home(), cursor));
-  return cursor.Prepend(setup->mounts()[setup->IndexOf(file.attachment())].path.view());
+Status PrependAbsolutePath(Attachment& attachment, shm::NodeId node, uint32_t home,
+                           client::PathCursor& cursor) {
+  if (!attachment.alive()) return Status(EIO);
+  TRY(client::PrependPathOf(attachment, node, home, cursor));
+  return cursor.Prepend(setup->mounts()[setup->IndexOf(attachment)].path.view());
 }
 
 // Leaves `start` alone if the path does not start from a directory of a mount.
@@ -105,20 +107,43 @@ Status Path::Find(Ending ending, PathEnd& path_end) {
   cursor_.Restart({text_, length});
   replaced_ = false;
   Start start;
-  if (text_[0] != '/') TRY(FindStart(start));
+  if (text_[0] != '/' || Has(RESOLVE_IN_ROOT)) TRY(FindStart(start));
+  Start scope;
+  if (restricted()) [[unlikely]] {
+    entered_ = start.attachment != nullptr;
+    if (Has(RESOLVE_BENEATH) && text_[0] == '/') return Status(EXDEV);
+    if (Has(RESOLVE_NO_SYMLINKS)) cursor_.ForbidLinks();
+    if (scoped() && entered_) cursor_.set_root((scope = start).node);
+  }
   while (true) {
-    if (start.attachment == nullptr) TRY(FindEntrance(ending, start));
+    if (start.attachment == nullptr) {
+      TRY(FindEntrance(ending, start));
+      if (Has(RESOLVE_NO_XDEV)) return Status(EXDEV);
+    }
     const Caller& caller = caller_ != nullptr ? *caller_ : Caller::Current();
     TRY_ASSIGN(const client::Walked walked,
                client::Walk(*start.attachment, start.node, caller, cursor_, ending, path_end));
     if (walked == client::Walked::kArrived) return {};
-    if (walked == client::Walked::kAboveRoot) {
-      TRY(cursor_.Prepend("."));
-      TRY(cursor_.Prepend(setup->mounts()[setup->IndexOf(*start.attachment)].folder()));
-    }
-    replaced_ = true;
-    start = {};
+    TRY(Leave(walked, scope, start));
   }
+}
+
+// Says where to go on after ".." of the root, or an absolute symlink. `scope` is where RESOLVE_
+// flags keep the path, if that is in a mount.
+[[gnu::noinline]] Status Path::Leave(client::Walked walked, const Start& scope, Start& start) {
+  if (Has(RESOLVE_IN_ROOT) && scope.attachment != nullptr) {
+    start = scope;
+    return {};
+  }
+  const bool above = walked == client::Walked::kAboveRoot;
+  if (Has(RESOLVE_NO_XDEV | RESOLVE_BENEATH) || (above && scoped())) return Status(EXDEV);
+  if (above) {
+    TRY(cursor_.Prepend("."));
+    TRY(cursor_.Prepend(setup->mounts()[setup->IndexOf(*start.attachment)].folder()));
+  }
+  replaced_ = true;
+  start = {};
+  return {};
 }
 
 Status Path::FindExisting(int flags, PathEnd& path_end) {
@@ -129,7 +154,7 @@ Status Path::FindExisting(int flags, PathEnd& path_end) {
   }
   Start start;
   TRY(FindStart(start));
-  if (start.attachment == nullptr) return Outside();
+  if (start.attachment == nullptr) return FindFifo(dirfd_, path_end);
   path_end.attachment = start.attachment;
   return start.attachment->ReadAttributes(start.node, path_end.target);
 }
@@ -137,7 +162,7 @@ Status Path::FindExisting(int flags, PathEnd& path_end) {
 Status Path::Redirect(std::string_view path) {
   cursor_.set_rest("");
   TRY(cursor_.Prepend(path));
-  replaced_ = true;
+  replaced_ = redirected_ = true;
   return Outside();
 }
 

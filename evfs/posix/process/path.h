@@ -1,6 +1,8 @@
 // Where a path leads: into a mount, or to the kernel.
 #pragma once
 
+#include <linux/openat2.h>
+
 #include "evfs/client/names/walk.h"
 #include "evfs/posix/process/process.h"
 
@@ -49,12 +51,18 @@ class Path {
   // Has the path followed with other ids than the current ones. They must outlive this.
   void set_caller(const Caller& caller) { caller_ = &caller; }
 
+  // With openat2's RESOLVE_ flags.
+  void Restrict(uint32_t resolve) { resolve_ = resolve; }
+  bool restricted() const { return resolve_ != 0; }
+
   int dirfd() const { return dirfd_; }
   const char* text() const { return text_; }
   bool empty() const { return text_ == nullptr || (Readable(text_) && text_[0] == '\0'); }
   // The open file that the path named as a whole, as "/dev/fd/3" does, or null. It is set even if
   // the link was not followed.
   File* named_file() const { return named_file_; }
+  // The same for any descriptor, or -1.
+  int named_descriptor() const { return named_descriptor_; }
 
   // Whether following it has led into a mount at any point.
   bool entered() const { return entered_; }
@@ -62,6 +70,7 @@ class Path {
   const char* replacement() const { return replaced_ ? cursor_.rest().data() : nullptr; }
   // Sends the call to this absolute path of the kernel's. Gives Outside().
   Status Redirect(std::string_view path);
+  bool redirected() const { return redirected_; }
 
  private:
   struct Start {
@@ -69,7 +78,10 @@ class Path {
     shm::NodeId node;
   };
 
+  bool Has(uint32_t flags) const { return (resolve_ & flags) != 0; }
+  bool scoped() const { return Has(RESOLVE_BENEATH | RESOLVE_IN_ROOT); }
   Status FindStart(Start& start);
+  Status Leave(client::Walked walked, const Start& scope, Start& start);
   Status FindEntrance(Ending ending, Start& start);
   Result<bool> EnterByName(client::PathCursor& cursor, Ending ending, Start& start);
   Result<bool> EnterByLink(client::PathCursor& cursor, std::string_view rest, Ending ending,
@@ -80,7 +92,10 @@ class Path {
   const char* text_;
   const Caller* caller_ = nullptr;
   File* named_file_ = nullptr;
+  int named_descriptor_ = -1;
+  uint8_t resolve_ = 0;
   bool entered_ = false;
+  bool redirected_ = false;
   bool replaced_ = false;
   client::PathCursor cursor_;
 };
@@ -89,6 +104,10 @@ class Path {
 Result<File*> WorkingDirectory();
 
 // Puts the absolute path of the file in front of the cursor. ENOENT if it has none.
-Status PrependAbsolutePath(const File& file, client::PathCursor& cursor);
+Status PrependAbsolutePath(Attachment& attachment, shm::NodeId node, uint32_t home,
+                           client::PathCursor& cursor);
+inline Status PrependAbsolutePath(const File& file, client::PathCursor& cursor) {
+  return PrependAbsolutePath(file.attachment(), file.node(), file.home(), cursor);
+}
 
 }  // namespace evfs::posix

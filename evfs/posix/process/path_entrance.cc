@@ -1,7 +1,5 @@
 // How a path that starts in the kernel's tree gets into a mount.
 
-#include <linux/openat2.h>
-
 #include <charconv>
 
 #include "evfs/posix/process/path.h"
@@ -35,6 +33,11 @@ bool TakeMount(const Mount& mount, std::string_view& path) {
   return true;
 }
 
+std::string_view WithoutRoot(std::string_view path) {
+  while (path.starts_with('/')) path.remove_prefix(1);
+  return path;
+}
+
 int ParseNumber(std::string_view text) {
   int number = -1;
   return std::from_chars(text.begin(), text.end(), number).ptr == text.end() ? number : -1;
@@ -48,7 +51,7 @@ bool TakeOwnProcFolder(std::string_view& path) {
 }
 
 // Removes a link to one of the process's files from the front of an absolute path.
-Result<File*> TakeFileLink(std::string_view& path) {
+Result<File*> TakeFileLink(std::string_view& path, int& fd) {
   const DescriptorTable& descriptors = Process::current()->descriptors;
   std::string_view rest = path;
   if (TakeName(rest) == "dev") {
@@ -57,7 +60,7 @@ Result<File*> TakeFileLink(std::string_view& path) {
     return nullptr;
   }
   const std::string_view name = TakeName(path);
-  if (name == "fd") return descriptors.Find(ParseNumber(TakeName(path)));
+  if (name == "fd") return descriptors.Find(fd = ParseNumber(TakeName(path)));
   return name == "cwd" ? WorkingDirectory() : nullptr;
 }
 
@@ -73,6 +76,7 @@ bool HasMountName(std::string_view path) {
 
 // False if the kernel is sure that following the path meets no symlink.
 [[gnu::noinline]] bool MayCrossSymlink(int dirfd, const char* path, bool follow) {
+  if (HasSyscallFilter()) return true;
   const open_how how = {
       .flags = static_cast<uint64_t>(O_PATH | O_CLOEXEC | (follow ? 0 : O_NOFOLLOW)),
       .mode = 0,
@@ -87,7 +91,16 @@ const char* Terminated(std::string_view text, char* room) {
   return room;
 }
 
-bool IsFolderOf(const Mount& mount, int dirfd, std::string_view folder, char* room) {
+// `resolve` is as for openat2().
+bool IsFolderOf(const Mount& mount, int dirfd, std::string_view folder, uint64_t resolve,
+                char* room) {
+  KernelFd found;
+  if (resolve != 0 && !folder.empty()) {
+    const open_how how = {.flags = O_PATH | O_CLOEXEC, .mode = 0, .resolve = resolve};
+    found = KernelFd(Kernel(SYS_openat2, dirfd, Terminated(folder, room), &how, sizeof(how)));
+    dirfd = found.get();
+    folder = "";
+  }
   struct stat here = {};
   struct stat there = {};
   return Kernel(SYS_newfstatat, dirfd, Terminated(folder, room), &here, AT_EMPTY_PATH) == 0 &&
@@ -126,7 +139,10 @@ Result<bool> Path::EnterByName(PathCursor& cursor, Ending ending, Start& start) 
     replaced_ |= &cursor == &cursor_;
     return EnterByName(cursor, ending, start);
   }
-  TRY_ASSIGN(File * file, TakeFileLink(rest));
+  if (Has(RESOLVE_NO_MAGICLINKS | RESOLVE_NO_SYMLINKS)) return false;
+  int fd = -1;
+  TRY_ASSIGN(File * file, TakeFileLink(rest, fd));
+  if (rest.empty()) named_descriptor_ = fd;
   if (file == nullptr) return false;
   if (rest.empty()) named_file_ = file;
   if (rest.empty() && !follow) return false;
@@ -149,7 +165,7 @@ Result<bool> Path::EnterByName(PathCursor& cursor, Ending ending, Start& start) 
     const std::string_view folder(probe.rest().begin(), name.begin());
     for (size_t index = 0; index < setup->mount_count; ++index) {
       const Mount& mount = setup->mounts()[index];
-      if (name != mount.leaf() || !IsFolderOf(mount, dirfd_, folder, room)) continue;
+      if (name != mount.leaf() || !IsFolderOf(mount, dirfd_, folder, resolve_, room)) continue;
       probe.set_rest(rest);
       TRY(probe.Prepend(mount.path.view()));
       return EnterByName(probe, ending, start);
@@ -164,6 +180,8 @@ Result<bool> Path::EnterByName(PathCursor& cursor, Ending ending, Start& start) 
     probe.set_rest(rest);
     if (!probe.Prepend({target, static_cast<size_t>(length)}).ok() || !probe.Prepend(kept).ok())
       break;
+    if (Has(RESOLVE_BENEATH) && target[0] == '/') break;
+    if (scoped()) probe.set_rest(WithoutRoot(probe.rest()));
     TRY_ASSIGN(const bool entered, EnterByName(probe, ending, start));
     if (entered) return true;
     rest = probe.rest().substr(kept.size());
@@ -174,14 +192,15 @@ Result<bool> Path::EnterByName(PathCursor& cursor, Ending ending, Start& start) 
 // On success the cursor holds the rest of the path from `start`. Outside() leaves it as it was,
 // since only the kernel can follow some of the links in /proc.
 Status Path::FindEntrance(Ending ending, Start& start) {
-  TRY_ASSIGN(bool entered, EnterByName(cursor_, ending, start));
+  TRY_ASSIGN(bool entered, scoped() ? false : EnterByName(cursor_, ending, start));
   if (entered) return {};
-  const std::string_view path = cursor_.rest();
+  const std::string_view path = scoped() ? WithoutRoot(cursor_.rest()) : cursor_.rest();
   if (!HasMountName(path) &&
       !MayCrossSymlink(dirfd_, path.data(), client::Follows(ending, path.ends_with('/')))) {
     return Outside();
   }
   PathCursor probe(path);
+  if (Has(RESOLVE_NO_SYMLINKS)) probe.ForbidLinks();
   TRY_ASSIGN(entered, EnterThroughKernel(probe, ending, start));
   if (!entered) return Outside();
   cursor_.set_rest("");

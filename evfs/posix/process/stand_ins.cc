@@ -1,16 +1,47 @@
 #include "evfs/posix/process/stand_ins.h"
 
+#include <sys/socket.h>
+
 #include "evfs/client/runtime/exclusive.h"
 
 namespace evfs::posix {
+namespace {
 
-Status OpenStandIns(const Attachment& attachment) {
+// The kernel remembers the path that a socket was bound to. So that spells out the socket's name,
+// after this byte and with it for each slash. A name that does not fit is in a symlink.
+constexpr char kSlash = '\x01';
+constexpr std::string_view kNameLink = ".name";
+
+StandInPath Folder() {
+  StandInPath path;
+  return path << kStandInPrefix << Process::current()->stand_ins.get() << "/";
+}
+
+std::string_view LastName(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+template <typename Number>
+bool TakeNumber(std::string_view& text, Number& number) {
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  text = {end == text.end() ? end : end + 1, text.end()};
+  return error == std::errc();
+}
+
+Status BindTo(int socket, const StandInPath& path) {
+  sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = {}};
+  path.view().copy(address.sun_path, path.size());
+  TRY(TryKernel(SYS_bind, socket, &address, sizeof(address)));
+  Kernel(SYS_chmod, path.c_str(), DEFFILEMODE);
+  return {};
+}
+
+}  // namespace
+
+Status OpenStandIns(const client::VolumeSettings& settings) {
   const client::Exclusive exclusive;
   Process& process = *Process::current();
   if (process.stand_ins.valid()) return {};
-  TRY_ASSIGN(
-      const KernelFd runtime,
-      OpenKernel(SYS_open, attachment.settings().runtime_folder.c_str(), O_PATH | O_CLOEXEC));
+  TRY_ASSIGN(const KernelFd runtime,
+             OpenKernel(SYS_open, settings.runtime_folder.c_str(), O_PATH | O_CLOEXEC));
   // The runtime folder keeps others out. Within it, the modes in the mount decide.
   constexpr const char* kName = "stand-ins";
   if (Kernel(SYS_mkdirat, runtime.get(), kName, ACCESSPERMS) == 0) {
@@ -23,19 +54,15 @@ Status OpenStandIns(const Attachment& attachment) {
 }
 
 Result<StandInPath> FindStandIn(const Attachment& attachment, shm::NodeId node) {
-  TRY(OpenStandIns(attachment));
-  StandInPath path;
-  path << "/proc/self/fd/" << Process::current()->stand_ins.get() << "/"
-       << attachment.reader().view().header().volume_id << "-" << node.inode << "-"
-       << node.generation;
-  return path;
+  TRY(OpenStandIns(attachment.settings()));
+  return Folder() << attachment.volume_id() << "-" << node.inode << "-" << node.generation;
 }
 
 [[gnu::noinline]] Result<StandInPath> MakeFifoStandIn(const Attachment& attachment,
                                                       shm::NodeId node) {
   TRY_ASSIGN(const StandInPath path, FindStandIn(attachment, node));
-  const Result<long> made = TryKernel(SYS_mknod, path.c_str(), S_IFIFO | DEFFILEMODE, 0);
-  if (made.ok()) Kernel(SYS_chmod, path.c_str(), DEFFILEMODE);
+  const Result<long> made = TryKernel(SYS_mknod, path.c_str(), kFifoStandInMode, 0);
+  if (made.ok()) Kernel(SYS_chmod, path.c_str(), kFifoStandInMode);
   if (!made.ok() && made.code() != EEXIST) return made.status();
   return path;
 }
@@ -44,8 +71,73 @@ void RemoveStandIn(Attachment& attachment, const shm::Attributes& before) {
   if (!S_ISFIFO(before.mode) && !S_ISSOCK(before.mode)) return;
   if (shm::Attributes now; attachment.ReadAttributes(before.node, now).ok() && now.links != 0)
     return;
-  const Result<StandInPath> path = FindStandIn(attachment, before.node);
-  if (path.ok()) Kernel(SYS_unlink, path->c_str());
+  Result<StandInPath> path = FindStandIn(attachment, before.node);
+  if (!path.ok()) return;
+  Kernel(SYS_unlink, path->c_str());
+  if (S_ISSOCK(before.mode)) Kernel(SYS_unlink, (*path << kNameLink).c_str());
+}
+
+bool IsFifoStandIn(int fd) {
+  struct stat about;
+  about.st_mode = 0;
+  return Kernel(SYS_fstat, fd, &about) == 0 && about.st_mode == kFifoStandInMode;
+}
+
+[[gnu::noinline]] Status FindFifo(int fd, PathEnd& path_end) {
+  if (fd < 0 || !IsFifoStandIn(fd)) return Outside();
+  client::PathBuffer buffer;
+  TRY_ASSIGN(char* const target, buffer.Get());
+  const long bytes =
+      Kernel(SYS_readlink, (Text<32>() << kStandInPrefix << fd).c_str(), target, PATH_MAX);
+  std::string_view name = LastName({target, static_cast<size_t>(std::max(bytes, 0L))});
+  uint64_t volume_id = 0;
+  shm::NodeId node;
+  if (!TakeNumber(name, volume_id) || !TakeNumber(name, node.inode) ||
+      !TakeNumber(name, node.generation)) {
+    return Outside();
+  }
+  for (size_t index = 0; index < setup->mount_count; ++index) {
+    const Result<Attachment*> attachment = Process::current()->volumes[index].AttachIfServed();
+    if (!attachment.ok() || (*attachment)->volume_id() != volume_id ||
+        node.inode >= (*attachment)->reader().view().geometry().max_inodes)
+      continue;
+    path_end.attachment = *attachment;
+    if ((*attachment)->ReadAttributes(node, path_end.target).ok()) return {};
+  }
+  return Outside();
+}
+
+Status BindStandIn(int socket, const Attachment& attachment, shm::NodeId node,
+                   std::string_view name) {
+  TRY_ASSIGN(const StandInPath path, FindStandIn(attachment, node));
+  StandInPath spelled = Folder() << Kernel(SYS_gettid) << std::string_view(&kSlash, 1);
+  const size_t start = spelled.size();
+  spelled << name;
+  if (spelled.overflowed() || name.find(kSlash) != name.npos) {
+    TRY(BindTo(socket, path));
+    return TryKernel(SYS_symlink, (SocketName() << name).c_str(),
+                     (StandInPath(path) << kNameLink).c_str())
+        .status();
+  }
+  std::replace(spelled.data() + start, spelled.data() + spelled.size(), '/', kSlash);
+  // A thread of the same number may have been killed here.
+  Kernel(SYS_unlink, spelled.c_str());
+  TRY(BindTo(socket, spelled));
+  return TryKernel(SYS_rename, spelled.c_str(), path.c_str()).status();
+}
+
+bool FindSocketName(std::string_view address, SocketName& name) {
+  const std::string_view last = LastName(address);
+  if (const size_t mark = last.find(kSlash); mark != last.npos) {
+    name << last.substr(mark + 1);
+    std::replace(name.data(), name.data() + name.size(), kSlash, '/');
+    return true;
+  }
+  if (!OpenStandIns(setup->mounts()[0].settings).ok()) return false;
+  const long bytes = Kernel(SYS_readlink, (Folder() << last << kNameLink).c_str(), name.data(),
+                            name.capacity() - 1);
+  name.Resize(std::max(bytes, 0L));
+  return bytes > 0;
 }
 
 }  // namespace evfs::posix

@@ -1,10 +1,8 @@
 // Where the mount differs from ext4, as docs/programs.md lists it.
 #include <dirent.h>
 #include <linux/fs.h>
-#include <linux/openat2.h>
-#include <sys/inotify.h>
 #include <sys/ioctl.h>
-#include <sys/socket.h>
+#include <sys/mman.h>
 #include <sys/sysmacros.h>
 #include <sys/uio.h>
 #include <sys/xattr.h>
@@ -13,8 +11,8 @@
 #include <cstdio>
 #include <cstring>
 
-#include "evfs/client/runtime/x86_64.h"
 #include "tests/programs/scenarios/aio_ring.h"
+#include "tests/programs/scenarios/uring.h"
 
 namespace evfs::scenario {
 namespace {
@@ -28,43 +26,27 @@ void UnsupportedCallsSaySo() {
   CHECK_FAILS(ioctl(Create("clone"), FICLONE, fd), EOPNOTSUPP);
   long attributes = 0;
   CHECK_FAILS(ioctl(fd, FS_IOC_GETFLAGS, &attributes), ENOTTY);
-  CHECK_FAILS(inotify_add_watch(inotify_init(), "file", IN_MODIFY), EOPNOTSUPP);
   CHECK_FAILS(fcntl(fd, F_SETLEASE, F_WRLCK), EINVAL);
   CHECK_FAILS(chroot("."), EOPNOTSUPP);
   CHECK_FAILS(renameat2(AT_FDCWD, "file", AT_FDCWD, "new", RENAME_WHITEOUT), EINVAL);
-  CHECK_FAILS(getxattr("file", "system.posix_acl_access", nullptr, 0), EOPNOTSUPP);
+  CHECK_FAILS(getxattr("file", "system.nfs4_acl", nullptr, 0), EOPNOTSUPP);
   CHECK_FAILS(setxattr("file", "user.large", string(5000, 'x').data(), 5000, 0), ENOSPC);
-  const open_how how = {.flags = O_RDONLY, .mode = 0, .resolve = RESOLVE_BENEATH};
-  CHECK_FAILS(syscall(SYS_openat2, AT_FDCWD, "file", &how, sizeof(how)), ENOSYS);
-  char byte = 0;
-  const iovec piece = {&byte, 1};
-  CHECK_FAILS(preadv2(fd, &piece, 1, 0, RWF_NOWAIT), EOPNOTSUPP);
   CHECK(mknod("device", S_IFCHR | 0666, makedev(0, 0)) == 0);
   CHECK_FAILS(open("device", O_RDONLY), EACCES);
 }
 
-void CallsPastLibcFail() {
+void GeneratedCodeFails() {
+  // mov %rcx, %rax; syscall; ret
+  constexpr std::string_view kCode = "\x48\x89\xc8\x0f\x05\xc3";
+  void* const page =
+      mmap(nullptr, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  kCode.copy(static_cast<char*>(page), kCode.size());
+  const auto enter = reinterpret_cast<long (*)(long, long, long, long)>(page);
   const int fd = Create("file", "kept");
-  CHECK(EnterKernel(SYS_write, fd, reinterpret_cast<long>("lost"), 4) == -EBADF);
-  CHECK(EnterKernel(SYS_mkdir, reinterpret_cast<long>("new"), 0755) < 0);
-  CHECK(EnterKernel(SYS_mkdir, reinterpret_cast<long>("../new"), 0755) < 0);
+  CHECK(enter(fd, reinterpret_cast<long>("lost"), 4, SYS_write) == -EBADF);
+  CHECK(enter(reinterpret_cast<long>("new"), 0755, 0, SYS_mkdir) < 0);
+  CHECK(enter(reinterpret_cast<long>("../new"), 0755, 0, SYS_mkdir) < 0);
   CHECK(Get("file") == "kept");
-}
-
-void DescriptorsStayOffSockets() {
-  const int fd = Create("file");
-  int ends[2];
-  CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
-  char byte = 0;
-  iovec piece = {&byte, 1};
-  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(fd))] = {};
-  const msghdr message = {nullptr, 0, &piece, 1, control, sizeof(control), 0};
-  cmsghdr* rights = CMSG_FIRSTHDR(&message);
-  rights->cmsg_len = CMSG_LEN(sizeof(fd));
-  rights->cmsg_level = SOL_SOCKET;
-  rights->cmsg_type = SCM_RIGHTS;
-  std::memcpy(CMSG_DATA(rights), &fd, sizeof(fd));
-  CHECK_FAILS(sendmsg(ends[0], &message, 0), EOPNOTSUPP);
 }
 
 // Stops the engine, whose process TEST_ENGINE names, for as long as it exists.
@@ -98,6 +80,23 @@ void DirectRequestsAreInFlightTogether() {
   CHECK(Get("file") == string(kBlocks * AioRing::kBlockBytes, 'x'));
 }
 
+void RingRequestsAreInFlightTogether() {
+  constexpr int kBlocks = 32;
+  alignas(4096) static char block[4096] = {'x'};
+  const int fd = Create("file", "", O_RDWR | O_DIRECT);
+  Uring ring;
+  {
+    const StoppedEngine stopped;
+    for (int i = 0; i < kBlocks; ++i) io_uring_prep_write(ring.Add(), fd, block, 4096, i * 4096L);
+    io_uring_prep_fsync(ring.Add(), fd, 0);
+    ring.Submit();
+    CHECK(io_uring_cq_ready(&ring.ring) == 0);
+  }
+  std::vector<int> expected(kBlocks, 4096);
+  expected.push_back(0);
+  CHECK(ring.Finish() == expected);
+}
+
 void CachedCallsNeedNoEngine() {
   const int fd = Create("written", "first");
   Put("read", "cached");
@@ -116,8 +115,8 @@ void CachedCallsNeedNoEngine() {
 }  // namespace
 
 Scenarios LimitScenarios() {
-  return {SCENARIO(UnsupportedCallsSaySo), SCENARIO(CallsPastLibcFail),
-          SCENARIO(DescriptorsStayOffSockets), SCENARIO(DirectRequestsAreInFlightTogether),
+  return {SCENARIO(UnsupportedCallsSaySo), SCENARIO(GeneratedCodeFails),
+          SCENARIO(RingRequestsAreInFlightTogether), SCENARIO(DirectRequestsAreInFlightTogether),
           SCENARIO(CachedCallsNeedNoEngine)};
 }
 

@@ -42,7 +42,10 @@ int Main(const std::string& folder, const std::vector<std::string>& wanted) {
       {"mappings", MappingScenarios()}, {"processes", ProcessScenarios()},
       {"threads", ThreadScenarios()},   {"async", AsyncScenarios()},
       {"races", RaceScenarios()},       {"limits", LimitScenarios()},
-      {"paging", PagingScenarios()},    {"faults", FaultScenarios()}};
+      {"paging", PagingScenarios()},    {"faults", FaultScenarios()},
+      {"watches", WatchScenarios()},    {"sockets", SocketScenarios()},
+      {"rings", RingScenarios()},       {"chains", ChainScenarios()},
+      {"services", ServiceScenarios()}};
   int failures = 0;
   for (const std::string& word : wanted) {
     bool found = false;

@@ -30,6 +30,11 @@ Scenarios ProcessScenarios();
 Scenarios ThreadScenarios();
 Scenarios AsyncScenarios();
 Scenarios RaceScenarios();
+Scenarios WatchScenarios();
+Scenarios SocketScenarios();
+Scenarios RingScenarios();
+Scenarios ChainScenarios();
+Scenarios ServiceScenarios();
 // What holds on the mount alone.
 Scenarios LimitScenarios();
 

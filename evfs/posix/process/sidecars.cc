@@ -1,0 +1,44 @@
+#include "evfs/posix/process/sidecars.h"
+
+namespace evfs::posix {
+namespace {
+
+// Under Exclusive.
+constinit Sidecar* first_free = nullptr;
+
+}  // namespace
+
+EVFS_LARGE constinit std::atomic<Sidecar*> Sidecars::entries[DescriptorTable::kCapacity];
+
+bool Sidecar::Retain() {
+  uint32_t seen = uses.load();
+  while (seen != 0 && !uses.compare_exchange_weak(seen, seen + 1)) {
+  }
+  return seen != 0;
+}
+
+void Sidecar::Release() {
+  if (uses.fetch_sub(1) != 1) return;
+  kind->end(*this);
+  const client::Exclusive exclusive;
+  next_free = std::exchange(first_free, this);
+}
+
+Result<void*> Sidecars::TakeRoom() {
+  const client::Exclusive exclusive;
+  if (first_free != nullptr) return std::exchange(first_free, first_free->next_free);
+  TRY_ASSIGN(client::Pages page, client::Pages::Allocate(kPageBytes));
+  return page.Release();
+}
+
+void Sidecars::Install(int fd, Sidecar* sidecar) {
+  if (static_cast<uint32_t>(fd) >= DescriptorTable::kCapacity ||
+      Process::current()->parent != nullptr)
+    return;
+  if (sidecar != nullptr && !sidecar->Retain()) sidecar = nullptr;
+  if (sidecar == nullptr && Peek(fd) == nullptr) return;
+  shm::SessionMemory::Raise(end, fd + 1);
+  if (Sidecar* const old = entries[fd].exchange(sidecar)) old->Release();
+}
+
+}  // namespace evfs::posix

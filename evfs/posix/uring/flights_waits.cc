@@ -1,0 +1,131 @@
+// The part of flights.h that waits.
+#include <linux/futex.h>
+
+#include "evfs/posix/uring/flights.h"
+
+namespace evfs::posix {
+namespace {
+
+// How long a waiter goes without looking at what other threads have done.
+constexpr int64_t kLookAgainNs = kMillisecondNs;
+// How long a wait for the engine goes without looking at the side ring.
+constexpr int64_t kSideCheckNs = 50 * kMicrosecondNs;
+constexpr int64_t kHelperIdleNs = kSecondNs;
+
+}  // namespace
+
+// Lets go of the mutex, so that others may submit.
+Status Flights::Wait() {
+  const auto ready = [this] {
+    return side_.has_completions() || queue_.idle() || queue_.AnyFinished();
+  };
+  if (queue_.idle()) {
+    mutex_.unlock();
+    Status waited = side_.Wait(kLookAgainNs);
+    mutex_.lock();
+    return waited;
+  }
+  client::YieldBackoff backoff = backoff_;
+  mutex_.unlock();
+  backoff.YieldUntil([&] {
+    const std::lock_guard lock(mutex_);
+    return ready();
+  });
+  mutex_.lock();
+  backoff_ = backoff;
+  if (ready()) return {};
+  const auto ready_and_unlock = [&] {
+    const bool any = ready();
+    mutex_.unlock();
+    return any;
+  };
+  const int64_t wait_ns = count_ > queue_.size() ? kSideCheckNs : kLookAgainNs;
+  Status slept = queue_.queue_pair()->Doze(ready_and_unlock, MonotonicNs() + wait_ns);
+  mutex_.lock();
+  return slept;
+}
+
+Status Flights::Await(uint32_t count) {
+  const uint32_t before = posted_;
+  Status waited;
+  for (Collect(); posted_ - before < count && in_flight() && waited.code() != EINTR; Collect()) {
+    attended_ = true;
+    waited = Wait();
+  }
+  attended_ |= posted_ != before;
+  Send();
+  return Status(waited.code() == EINTR && posted_ == before ? EINTR : 0);
+}
+
+void Flights::Send() {
+  if (helper_state_ == Helper::kListening && (!queue_.idle() || closing_)) {
+    helper_state_ = Helper::kAlert;
+    side_.Add({.opcode = IORING_OP_NOP});
+  }
+  side_.Send();
+  if (count_ == 0 && !closing_) return;
+  if (helper_state_ == Helper::kResting) {
+    helper_state_ = Helper::kAlert;
+    ++helper_bell_;
+    Kernel(SYS_futex, &helper_bell_, FUTEX_WAKE_PRIVATE, 1);
+  } else if (helper_state_ == Helper::kGone && !closing_) {
+    if (helper_.Start([](void* self) { static_cast<Flights*>(self)->Help(); }, this).ok()) {
+      helper_state_ = Helper::kAlert;
+      return;
+    }
+    // No more threads are allowed, and the program may never come back to wait.
+    for (Collect(); count_ != 0; Collect()) (void)Wait();
+  }
+}
+
+void Flights::Rest(int64_t timeout_ns) {
+  const uint32_t seen = helper_bell_;
+  const timespec timeout = ToTimespec(timeout_ns);
+  mutex_.unlock();
+  Kernel(SYS_futex, &helper_bell_, FUTEX_WAIT_PRIVATE, seen, &timeout);
+  mutex_.lock();
+}
+
+void Flights::Help() {
+  const std::lock_guard lock(mutex_);
+  while (!closing_) {
+    helper_state_ = Helper::kAlert;
+    const bool chains = count_ > device_reads_ + queue_.size();
+    if (std::exchange(attended_, false) && !chains) {
+      Rest(kLookAgainNs);
+      continue;
+    }
+    Collect();
+    if (!queue_.idle()) {
+      (void)Wait();
+    } else if (count_ != 0) {
+      helper_state_ = Helper::kListening;
+      mutex_.unlock();
+      (void)side_.Wait(kHelperIdleNs);
+      mutex_.lock();
+    } else {
+      helper_state_ = Helper::kResting;
+      Rest(kHelperIdleNs);
+      if (helper_state_ == Helper::kResting) break;
+    }
+  }
+  helper_state_ = Helper::kGone;
+}
+
+void Flights::Close() {
+  closing_ = true;
+  Send();
+  mutex_.unlock();
+  helper_.Join();
+  mutex_.lock();
+  io_uring_sqe cancel = {.opcode = IORING_OP_ASYNC_CANCEL};
+  cancel.cancel_flags = IORING_ASYNC_CANCEL_ANY;
+  for (Collect(); count_ != 0; Collect()) {
+    side_.Add(cancel);
+    side_.Send();
+    (void)Wait();
+  }
+  side_.Close();
+}
+
+}  // namespace evfs::posix

@@ -1,0 +1,2 @@
+#!/bin/bash
+exec "$TEST_FOREIGN/rustix"
