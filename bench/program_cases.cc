@@ -1,5 +1,6 @@
 // Whole programs, and what the library costs one that never touches the mount.
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -36,12 +37,28 @@ void RunTrue() {
           "/bin/true failed");
 }
 
+// Enters the kernel from generated code, which is the only kind that the library leaves alone.
+template <typename... Arguments>
+long Bare(long number, Arguments... arguments) {
+  static const auto kEnter = [] {
+    // mov %r8, %rax; mov %rcx, %r10; syscall; ret
+    constexpr std::string_view kCode = "\x4c\x89\xc0\x49\x89\xca\x0f\x05\xc3";
+    void* const page = mmap(nullptr, kPageBytes, PROT_READ | PROT_WRITE | PROT_EXEC,
+                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    Require(page != MAP_FAILED, "mmap failed");
+    kCode.copy(static_cast<char*>(page), kCode.size());
+    return reinterpret_cast<long (*)(long, long, long, long, long)>(page);
+  }();
+  const std::array<long, 4> words = {AsWord(arguments)...};
+  return kEnter(words[0], words[1], words[2], words[3], number);
+}
+
 // What a libc call costs beyond the bare system call. The two take turns, so that drift cancels.
 template <typename Call, typename... Arguments>
 double BeyondTheKernel(Call call, long number, Arguments... arguments) {
   std::vector<double> differences;
   for (int batch = 0; batch < 201; ++batch) {
-    const double bare_ns = FastestBatch(1, 200, [&] { Kernel(number, arguments...); });
+    const double bare_ns = FastestBatch(1, 200, [&] { Bare(number, arguments...); });
     differences.push_back(FastestBatch(1, 200, call) - bare_ns);
   }
   return Median(differences);

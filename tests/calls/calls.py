@@ -24,7 +24,8 @@ NUMBERS = {name: int(number) for name, number in re.findall(r"__NR_(\w+) (\d+)",
 NUMBERS.update({name: 451 + index for index, name in enumerate(NEWER.split())})
 NUMBERS.update(uretprobe=335, uprobe=336)
 F_SETLEASE, F_NOTIFY, F_GETDELEG, F_SETDELEG = 1024, 1026, 1039, 1040
-REFUSED_COMMANDS = {F_SETLEASE, F_NOTIFY, F_GETDELEG, F_SETDELEG}
+F_GETOWNER_UIDS = 17
+REFUSED_COMMANDS = {F_GETOWNER_UIDS, F_SETLEASE, F_NOTIFY, F_GETDELEG, F_SETDELEG}
 kept = []
 
 

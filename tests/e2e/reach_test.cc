@@ -20,10 +20,12 @@ TEST_P(ReachTest, EveryCallIsServedOrRefusedOnPurpose) {
   if (!outcome.out.empty()) GTEST_SKIP() << "this kernel is ahead of calls.txt; " << outcome.out;
 }
 
+// But for those that docs/programs.md lists as differing.
 TEST_P(ReachTest, TheScenariosHoldInAStaticProgram) {
   EXPECT_TRUE(Succeeds(
       Evfs({"run", Program("static_scenarios"), mount(), "names", "data", "locks", "mappings",
-            "faults", "processes", "threads", "watches", "sockets", "rings", "services"})));
+            "faults", "processes", "threads", "watches", "sockets", "rings", "services",
+            "-LengthsHaveLimits", "-BlockedCallsCanBeCancelled", "-BusyCallsCanBeCancelled"})));
 }
 
 TEST_P(ReachTest, ASetuidProgramGetsOneLine) {

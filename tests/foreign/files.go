@@ -75,6 +75,7 @@ func survivePanic(nowhere *int) {
 func main() {
 	// The profiler's signals land anywhere.
 	check(pprof.StartCPUProfile(io.Discard))
+	check(os.Mkdir("tree", 0o755))
 	var group sync.WaitGroup
 	for number := 0; number < 32; number++ {
 		group.Add(1)

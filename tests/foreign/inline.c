@@ -34,6 +34,17 @@ static void WriteBesideVectors(int fd) {
   CHECK(result == sizeof(kKept) && memcmp(after, kKept, sizeof(kKept)) == 0);
 }
 
+__attribute__((target("avx512f"))) static void RenameBesideHighVectors(void) {
+  static const char kKept[64] = "sixty-four bytes, in one of the registers that libc's loops use";
+  char after[64];
+  long result = SYS_rename;
+  __asm__ volatile("vzeroupper\n vmovdqu64 %2, %%zmm16\n syscall\n vmovdqu64 %%zmm16, %1"
+                   : "+a"(result), "=m"(after)
+                   : "m"(kKept), "D"("final"), "S"("./final")
+                   : "rcx", "r11", "xmm16", "memory");
+  CHECK(result == 0 && memcmp(after, kKept, sizeof(kKept)) == 0);
+}
+
 static void* Append(void* letter) {
   const long fd = Raw(SYS_open, (long)"threads", (void*)(O_WRONLY | O_CREAT | O_APPEND), 0644);
   for (int count = 0; count < 1000; ++count) CHECK(Raw(SYS_write, fd, letter, 1) == 1);
@@ -48,6 +59,7 @@ int Work(void) {
   char text[32] = "";
   CHECK(lseek(fd, 0, SEEK_SET) == 0 && Raw(SYS_read, fd, text, sizeof(text) - 1) == 16);
   if (__builtin_cpu_supports("avx")) WriteBesideVectors(fd);
+  if (__builtin_cpu_supports("avx512f")) RenameBesideHighVectors();
   CHECK(Raw(SYS_unlink, (long)"final", NULL, 0) == 0);
 
   // The second batch gets the first one's stacks.

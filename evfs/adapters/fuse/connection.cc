@@ -1,12 +1,14 @@
 #include "evfs/adapters/fuse/connection.h"
 
 #include <linux/fuse.h>
+#include <poll.h>
 
 #include <atomic>
 #include <system_error>
 #include <thread>
 
 #include "evfs/adapters/fuse/sync_listener.h"
+#include "evfs/base/clock.h"
 #include "evfs/client/data/storage.h"
 
 namespace evfs::fuse {
@@ -102,6 +104,14 @@ bool KeepsTurn(const fuse_in_header& header) {
   }
 }
 
+// A call is often several requests, and waking this thread is half of what each takes.
+void SpinForRequest(fuse_session* session) {
+  constexpr int64_t kSpinNs = 50 * kMicrosecondNs;
+  pollfd requests = {fuse_session_fd(session), POLLIN, 0};
+  const int64_t end_ns = MonotonicNs() + kSpinNs;
+  while (poll(&requests, 1, 0) == 0 && MonotonicNs() < end_ns) sched_yield();
+}
+
 void ServeRequests(fuse_session* session, const std::function<void()>& on_end) {
   static std::mutex reading;
   std::unique_lock turn(reading, std::defer_lock);
@@ -116,6 +126,7 @@ void ServeRequests(fuse_session* session, const std::function<void()>& on_end) {
     }
     if (KeepsTurn(*static_cast<fuse_in_header*>(request.mem))) {
       Process(session, request);
+      SpinForRequest(session);
       continue;
     }
     turn.unlock();

@@ -57,6 +57,10 @@ Result<long> GetXattr(Attachment& attachment, const Attributes& node, const Call
 Status SetXattr(Attachment& attachment, const Attributes& node, const Caller& caller,
                 std::string_view name, std::span<const char> value, uint32_t flags) {
   if (value.size() > XATTR_SIZE_MAX) return Status(E2BIG);
+  if (shm::NamesAcl(name)) TRY(shm::CheckAclForm({value.data(), value.size()}));
+  if (name == shm::kDefaultAcl && !S_ISDIR(node.mode) && !S_ISLNK(node.mode)) {
+    return Status(value.size() > shm::kAclHeaderBytes ? EACCES : 0);
+  }
   TRY(MayUse(node, caller, name, W_OK));
   TRY(attachment.MayChange());
   const QueuePairLease queue_pair = attachment.TakeQueuePair(QueuePairUse::kChange);

@@ -32,6 +32,12 @@ inline uintptr_t ForeignThreadPointer() {
   return pointer;
 }
 
+// Calls `function` on the stack that ends at `stack_end`, which is aligned to 16 bytes.
+[[gnu::naked]] inline long CallOnStack(void* /*argument*/, long (* /*function*/)(void*),
+                                       void* /*stack_end*/) {
+  asm("push %rbp; mov %rsp, %rbp; mov %rdx, %rsp; call *%rsi; leave; ret");
+}
+
 // clone(), also without libc. The child runs `function` on the stack that ends at `stack_end`,
 // which is aligned to 16 bytes, and exits. The last two are for the flags that take them.
 inline long CloneAndRun(long flags, void* stack_end, void (*function)(void*), void* argument,

@@ -144,6 +144,9 @@ Status StartEngine(const VolumeSettings& settings, bool quiet) {
   if (error != 0 && !quiet) {
     Complain("cannot run ", settings.program.view(), ": ", Status(error).message(),
              "; keep it in the same folder as libevfs.so");
+  } else if (WIFSIGNALED(status) && !quiet) {
+    Complain(settings.program.view(), " was killed by signal ", WTERMSIG(status),
+             " as it started an engine; run 'evfs serve' outside this service");
   }
   return error == 0 && status == 0 ? Status() : Status(ENODEV);
 }

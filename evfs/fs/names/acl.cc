@@ -2,7 +2,6 @@
 
 #include <sys/stat.h>
 
-#include <bit>
 #include <cstring>
 
 namespace evfs::fs {
@@ -19,10 +18,8 @@ constexpr int kGroupShift = 3;
 Result<Acl> Acl::Parse(std::string_view value) {
   Acl acl;
   if (value.empty()) return acl;
-  if (value.size() < sizeof(kHeader)) return Status(EINVAL);
-  if (std::memcmp(value.data(), &kHeader, sizeof(kHeader)) != 0) return Status(EOPNOTSUPP);
+  TRY(shm::CheckAclForm(value));
   value.remove_prefix(sizeof(kHeader));
-  if (value.size() % sizeof(shm::AclEntry) != 0) return Status(EINVAL);
   acl.entries_.resize(value.size() / sizeof(shm::AclEntry));
   value.copy(reinterpret_cast<char*>(acl.entries_.data()), value.size());
 
@@ -31,10 +28,7 @@ Result<Acl> Acl::Parse(std::string_view value) {
   for (shm::AclEntry& entry : acl.entries_) {
     const uint32_t tag = entry.e_tag;
     const bool named = (tag & kNamed) != 0;
-    if (!std::has_single_bit(tag) || tag > ACL_OTHER || seen >= (named ? 2 * tag : tag) ||
-        entry.e_perm > S_IRWXO || (named && entry.e_id == UINT32_MAX)) {
-      return Status(EINVAL);
-    }
+    if (seen >= (named ? 2 * tag : tag) || entry.e_perm > S_IRWXO) return Status(EINVAL);
     if (!named) entry.e_id = UINT32_MAX;
     seen |= tag;
   }

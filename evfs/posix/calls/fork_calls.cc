@@ -39,6 +39,7 @@ struct VforkChild : Process {
   OwnDescriptors* parents_own = nullptr;
   client::Pages memory;
   client::SignalMask mask = 0;
+  alignas(16) std::byte stack[64 * kKiB];
 };
 
 uint64_t CloneFlags(const Syscall& call) {
@@ -161,6 +162,7 @@ Outcome BeginVfork() {
   child->signals = parent.signals;
   child->parent = &parent;
   child->exec_memory = &child->memory;
+  child->spare_stack_end = std::end(child->stack);
   child->own = *OwnDescriptors::current();
   child->parents_own = std::exchange(OwnDescriptors::current(), &child->own);
   Process::current() = child;

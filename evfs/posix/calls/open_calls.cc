@@ -18,6 +18,11 @@ Verdict ScreenOpen(const Route& route, Syscall& call) {
                                                                       : ScreenPaths(route, call);
 }
 
+// With RESOLVE_IN_ROOT, an absolute path starts at the descriptor too.
+Verdict ScreenOpenHow(const Route& route, Syscall& call) {
+  return StartsInside(call.Arg<int>(0), nullptr) ? Verdict::kServe : ScreenNewPath(route, call);
+}
+
 Outcome OpenHow(Path& path, const open_how* how, size_t bytes) {
   // The kernel checks all else before it looks at the path.
   if (const Outcome tried = TryKernel(SYS_openat2, AT_FDCWD, "", how, bytes);
@@ -47,7 +52,9 @@ constexpr Route kRoutes[] = {
     OnPath(
         SYS_openat, At(0), [](RoutedSyscall& r) { return Open(r.path, r[2], r[3]); },
         ScreenOpen<2>),
-    OnNewPath(SYS_openat2, At(0), [](RoutedSyscall& r) { return OpenHow(r.path, r[2], r[3]); }),
+    OnPath(
+        SYS_openat2, At(0), [](RoutedSyscall& r) { return OpenHow(r.path, r[2], r[3]); },
+        ScreenOpenHow),
     OnNewPath(SYS_creat, Plain(0),
               [](RoutedSyscall& r) { return Open(r.path, O_CREAT | O_WRONLY | O_TRUNC, r[1]); }),
 };

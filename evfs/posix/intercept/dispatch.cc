@@ -124,6 +124,15 @@ long RunUnscreened(Syscall& call) {
   return verdict == Verdict::kDone ? call.result : EnterInPlaceOf(call, call.args);
 }
 
+[[gnu::noinline]] long ServeHere(void* erased) {
+  auto* const call = static_cast<Syscall*>(erased);
+  if (call->result != kNeedsPages) [[likely]] {
+    return static_cast<long>(ServeScreened(call));
+  }
+  call->result = RunWithPages(*call, RunUnscreened);
+  return static_cast<long>(Verdict::kDone);
+}
+
 }  // namespace
 
 Outcome RoutedSyscall::RunInKernel() const {
@@ -207,11 +216,14 @@ extern "C" [[gnu::used]] Verdict ScreenSyscall(Syscall* call) {
 }
 
 extern "C" [[gnu::used]] Verdict ServeSyscall(Syscall* call) {
-  if (call->result != kNeedsPages) [[likely]] {
-    return ServeScreened(call);
+  Process& process = *Process::current();
+  if (process.spare_stack_end == nullptr) [[likely]] {
+    return static_cast<Verdict>(ServeHere(call));
   }
-  call->result = RunWithPages(*call, RunUnscreened);
-  return Verdict::kDone;
+  void* const stack_end = std::exchange(process.spare_stack_end, nullptr);
+  const long verdict = CallOnStack(call, ServeHere, stack_end);
+  process.spare_stack_end = stack_end;
+  return static_cast<Verdict>(verdict);
 }
 
 }  // namespace evfs::posix

@@ -12,7 +12,8 @@
 
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
-// 0 if the processor has no wide vector registers, 1 to save them by xsave, and 2 by xsavec.
+// 0 if the processor has no wide vector registers, and 1 to save them by xsave. From 2 on it says
+// which are in use, and has xsavec. At 3, 512-bit moves do not slow its clock.
 [[gnu::visibility("hidden")]] extern uint8_t evfs_vector_save;
 // The first and the last stack for Go. Each has a word at its top that is 1 while it is in use.
 [[gnu::visibility("hidden")]] extern uintptr_t evfs_stack_tops[2];
@@ -30,7 +31,10 @@ constexpr size_t kStackBytes = 65600;
 }  // namespace
 
 Status PrepareEntries(bool for_go) {
-  evfs_vector_save = CPU_FEATURE_ACTIVE(XSAVEC) ? 2 : CPU_FEATURE_PRESENT(OSXSAVE) ? 1 : 0;
+  const bool tells =
+      CPU_FEATURE_ACTIVE(XSAVEC) && CPU_FEATURE_ACTIVE(XGETBV_ECX_1) && CPU_FEATURE_ACTIVE(AVX);
+  evfs_vector_save =
+      tells ? 2 + CPU_FEATURE_ACTIVE(AVX512_VBMI2) : static_cast<int>(CPU_FEATURE_PRESENT(OSXSAVE));
   if (!for_go || evfs_stack_tops[0] != 0) return {};
   TRY_ASSIGN(client::Pages stacks, client::Pages::Allocate((kStacks + 1) * kStackBytes));
   Kernel(SYS_madvise, stacks.get(), stacks.bytes(), MADV_NOHUGEPAGE);
@@ -81,33 +85,66 @@ evfs_vector_save:
   mov %rcx, %rsp
   .endm
 
-  # Calls a function of the Syscall, with the AVX and AVX-512 state saved for `any` code.
+  # Calls a function of the Syscall, with the AVX and AVX-512 state saved for `any` code. xsave is
+  # slow and large, so it is only for when the upper parts of the first 16 registers are in use.
   .macro EVFS_CALL function, code
+  lea -72(%rbp), %rdi
   .ifc \code, any
   cmpb $1, evfs_vector_save(%rip)
   jb 3f
-  lea -2752(%rsp), %rsp
-  mov $0, %edx
+  je 6f
+  mov $1, %ecx
+  xgetbv
+  test $0x44, %al
+  jnz 6f
+  cmpb $3, evfs_vector_save(%rip)
+  je 7f
+  # Masks and the other 16 are in use as soon as libc has run.
+  test $0xa0, %al
+  jnz 6f
+  call \function
+  vzeroupper
+  jmp 4f
+
+7:sub $1088, %rsp
+  .irp n, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31
+  vmovaps %zmm\n, 64*(\n-16)(%rsp)
+  .endr
+  .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+  kmovq %k\n, 1024+8*\n(%rsp)
+  .endr
+  call \function
+  .irp n, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31
+  vmovaps 64*(\n-16)(%rsp), %zmm\n
+  .endr
+  .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+  kmovq 1024+8*\n(%rsp), %k\n
+  .endr
+  vzeroupper
+  add $1088, %rsp
+  jmp 4f
+
+6:sub $2752, %rsp
+  xor %edx, %edx
   mov $0xe6, %eax
   .irp offset, 512, 520, 528, 536, 544, 552, 560, 568
   mov %rdx, \offset(%rsp)
   .endr
+  cmpb $1, evfs_vector_save(%rip)
   je 1f
   xsavec (%rsp)
   jmp 2f
 1:xsave (%rsp)
-2:lea -72(%rbp), %rdi
-  call \function
+2:call \function
   mov %eax, %ecx
   xor %edx, %edx
   mov $0xe6, %eax
   xrstor (%rsp)
   mov %ecx, %eax
-  lea 2752(%rsp), %rsp
+  add $2752, %rsp
   jmp 4f
   .endif
-3:lea -72(%rbp), %rdi
-  call \function
+3:call \function
 4:
   .endm
 

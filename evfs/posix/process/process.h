@@ -128,6 +128,8 @@ struct Process {
   client::Pages* exec_memory = nullptr;
   // Of a vfork child: its exec, while that is under way.
   const void* exec_call = nullptr;
+  // In a vfork child, while no call is on it. musl gives the child 5 KiB of its own.
+  void* spare_stack_end = nullptr;
 
  private:
   static constinit thread_local Process* of_thread;

@@ -233,6 +233,7 @@ void Flights::CollectReplies() {
 
 void Flights::Collect() {
   CollectReplies();
+  if (sleepers_ != 0 && side_.has_completions()) side_.Add({.opcode = IORING_OP_NOP});
   while (const auto completion = side_.TakeCompletion()) Handle(*completion);
   side_.Send();
 }

@@ -95,6 +95,8 @@ class Flights {
   uint32_t device_reads_ = 0;
   uint32_t count_ = 0;
   uint32_t posted_ = 0;
+  // Threads that sleep until the side ring has a completion.
+  uint32_t sleepers_ = 0;
 
   HiddenThread helper_;
   enum class Helper : uint8_t { kGone, kAlert, kResting, kListening } helper_state_ = Helper::kGone;

@@ -20,9 +20,12 @@ Status Flights::Wait() {
     return side_.has_completions() || queue_.idle() || queue_.AnyFinished();
   };
   if (queue_.idle()) {
+    // A short limit would cost each read a change of the processor's timer.
+    ++sleepers_;
     mutex_.unlock();
-    Status waited = side_.Wait(kLookAgainNs);
+    Status waited = side_.Wait(kHelperIdleNs);
     mutex_.lock();
+    --sleepers_;
     return waited;
   }
   client::YieldBackoff backoff = backoff_;
@@ -58,8 +61,8 @@ Status Flights::Await(uint32_t count) {
 }
 
 void Flights::Send() {
-  if (helper_state_ == Helper::kListening && (!queue_.idle() || closing_)) {
-    helper_state_ = Helper::kAlert;
+  if ((helper_state_ == Helper::kListening || sleepers_ != 0) && (!queue_.idle() || closing_)) {
+    if (helper_state_ == Helper::kListening) helper_state_ = Helper::kAlert;
     side_.Add({.opcode = IORING_OP_NOP});
   }
   side_.Send();
@@ -91,7 +94,7 @@ void Flights::Help() {
   while (!closing_) {
     helper_state_ = Helper::kAlert;
     const bool chains = count_ > device_reads_ + queue_.size();
-    if (std::exchange(attended_, false) && !chains) {
+    if (sleepers_ != 0 || (std::exchange(attended_, false) && !chains)) {
       Rest(kLookAgainNs);
       continue;
     }

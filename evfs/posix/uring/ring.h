@@ -26,6 +26,7 @@ struct Ring : Sidecar {
   Queues queues;
   // The program has asked for IORING_SETUP_SQPOLL, whose thread would see the entries first.
   bool seems_polled = false;
+  bool nops_have_results = false;
   // An entry of the program's, or of the library's, has had IOSQE_CQE_SKIP_SUCCESS. After that the
   // kernel refuses IOSQE_IO_DRAIN.
   shm::Cell<bool> program_skips{};

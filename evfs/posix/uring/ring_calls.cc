@@ -9,6 +9,8 @@ namespace {
 // Newer than the oldest kernel headers that this builds with.
 constexpr uint32_t kUseRegisteredRing = 1U << 31;
 constexpr uint32_t kResizeRings = 33;
+// IORING_FEAT_RECVSEND_BUNDLE, which came with IORING_NOP_INJECT_RESULT.
+constexpr uint32_t kSinceNopResults = 1U << 14;
 // Flags from this on lay the entries out in other ways. Such a ring is left to the kernel.
 constexpr uint32_t kFirstUnknownFlag = 1U << 19;
 
@@ -36,12 +38,17 @@ Outcome SetUp(uint32_t entries, io_uring_params* given) {
   io_uring_params layout = *given;
   const uint32_t asked = layout.flags;
   const bool polled = (asked & IORING_SETUP_SQPOLL) != 0;
+  // Programs try these first, and go without them once they are refused.
+  constexpr uint32_t kNeedEntering =
+      IORING_SETUP_COOP_TASKRUN | IORING_SETUP_TASKRUN_FLAG | IORING_SETUP_DEFER_TASKRUN;
+  if (polled && (asked & kNeedEntering) != 0) return Status(EINVAL);
   layout.flags &=
       ~(kSetupRegisteredOnly | (polled ? IORING_SETUP_SQPOLL | IORING_SETUP_SQ_AFF : 0));
   TRY_ASSIGN(KernelFd fd, OpenKernel(SYS_io_uring_setup, entries, &layout));
   TRY_ASSIGN(SidecarUse<Ring> ring, Sidecars::Make<Ring>());
   TRY(ring->queues.Map(fd.get(), layout));
   ring->seems_polled = polled;
+  ring->nops_have_results = (layout.features & kSinceNopResults) != 0;
   if (polled) ring->queues.flags() |= IORING_SQ_NEED_WAKEUP;
   layout.flags = asked;
   if (!shm::GuardedCopy(given, &layout, sizeof(layout))) return Status(EFAULT);

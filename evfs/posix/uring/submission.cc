@@ -104,9 +104,16 @@ void Submission::Replace(uint32_t position, io_uring_sqe with) {
 void Submission::Answer(uint32_t position, long result, bool failed) {
   const io_uring_sqe& entry = EntryAt(position);
   const bool silent = !failed && (entry.flags & IOSQE_CQE_SKIP_SUCCESS) != 0;
-  Replace(position,
-          silent ? kNothing
-                 : MessageTo(ring_.own.get(), entry.user_data, static_cast<int32_t>(result)));
+  if (silent) return Replace(position, kNothing);
+  if (!ring_.nops_have_results) {
+    return Replace(position,
+                   MessageTo(ring_.own.get(), entry.user_data, static_cast<int32_t>(result)));
+  }
+  constexpr int kInjectResult = 1;
+  io_uring_sqe nop = {.opcode = IORING_OP_NOP};
+  nop.len = result;
+  nop.rw_flags = kInjectResult;
+  Replace(position, nop);
 }
 
 // False if the kernel has stopped short. What has been served stays replaced for the next call.
@@ -309,6 +316,8 @@ Outcome Submission::Run(uint32_t count, bool flush_completions) {
   const Status failure = failure_;
   // The kernel counts a bad index as dropped.
   if (position != limit && failure.ok()) ++position;
+  // The device works while the kernel takes the entries. A chain has been sent up to its end.
+  if (Flights* const flights = ring_.flights) flights->side().Send();
   SendUpTo(position, flush_completions ? IORING_ENTER_GETEVENTS : 0);
   if (Flights* const flights = ring_.flights) flights->Send();
   if (sent_ == first) TRY(failure.ok() ? failure_ : failure);

@@ -1,6 +1,6 @@
 // Runs scenarios, each in a new folder below FOLDER, and prints the name of each that holds.
 //
-//   scenarios FOLDER GROUP|SCENARIO...
+//   scenarios FOLDER GROUP|SCENARIO|-SCENARIO...
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -48,11 +48,12 @@ int Main(const std::string& folder, const std::vector<std::string>& wanted) {
       {"services", ServiceScenarios()}};
   int failures = 0;
   for (const std::string& word : wanted) {
-    bool found = false;
+    bool found = word.starts_with('-');
     for (const auto& [group, scenarios] : groups) {
       for (const Scenario& scenario : scenarios) {
         if (word != group && word != scenario.name) continue;
         found = true;
+        if (std::ranges::count(wanted, "-" + std::string(scenario.name)) != 0) continue;
         if (!Holds(scenario, folder)) ++failures;
       }
     }

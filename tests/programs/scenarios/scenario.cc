@@ -33,6 +33,12 @@ std::string Get(const std::string& path) {
   const int fd = open(path.c_str(), O_RDONLY);
   CHECK(fd >= 0);
   std::string content = Read(fd, StatOf(fd).st_size + 1);
+  // A file of /proc has no size.
+  while (StatOf(fd).st_size == 0 && !content.empty()) {
+    const std::string more = Read(fd, 4096);
+    if (more.empty()) break;
+    content += more;
+  }
   CHECK(close(fd) == 0);
   return content;
 }
