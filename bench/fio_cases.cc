@@ -94,7 +94,7 @@ Figures Stream(Place& place) {
   return figures;
 }
 
-// Each figure is io_uring's time for a request over libaio's.
+// Each figure but the last is io_uring's time for a request over libaio's.
 Figures RingOverAio(Place& place) {
   Figures figures;
   const auto run = [&](const std::string& engine, test::Arguments flags) {
@@ -112,6 +112,7 @@ Figures RingOverAio(Place& place) {
       }
     }
   }
+  figures.emplace_back(run("libaio", {"--direct=0", "--rw=randread"}));
   return figures;
 }
 
@@ -123,6 +124,7 @@ Case RingCase() {
       made.rows.push_back({"io_uring over libaio: " + path + job, "x", AtMost(1.1)});
     }
   }
+  made.rows.push_back({"a cached read with libaio", "ns"});
   return made;
 }
 

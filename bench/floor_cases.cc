@@ -1,4 +1,5 @@
-// What the machine charges for handing work to another core, with no EvFS at all.
+// What the machine charges for handing work to another core or to the kernel, with no EvFS at all.
+#include <liburing.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -48,6 +49,19 @@ double Slowdown(const Work& work) {
   return HandedOverNs(work, [] { sched_yield(); }) / MeanNs(work);
 }
 
+// Only the kernel can add to an io_uring's completions.
+double RingEntryNs() {
+  io_uring ring = {};
+  Require(io_uring_queue_init(1, &ring, 0) == 0, "io_uring_setup failed");
+  const double cost = MeanNs([&] {
+    io_uring_prep_nop(io_uring_get_sqe(&ring));
+    Require(io_uring_submit(&ring) == 1 && io_uring_cq_ready(&ring) == 1, "no completion");
+    io_uring_cq_advance(&ring, 1);
+  });
+  io_uring_queue_exit(&ring);
+  return cost;
+}
+
 Figures Floors(const std::string& folder) {
   constexpr uint32_t kPages = 4096;
   const UniqueFd file = Open(folder + "/file", O_RDWR | O_CREAT | O_EXCL | O_DIRECT);
@@ -64,7 +78,8 @@ Figures Floors(const std::string& folder) {
   return {HandedOverNs([] {}, CpuRelax), Slowdown([&] { transfer(pread); }), Slowdown([&] {
             transfer(pwrite);
             Require(fdatasync(file.get()) == 0, "fdatasync failed");
-          })};
+          }),
+          RingEntryNs()};
 }
 
 }  // namespace
@@ -73,7 +88,8 @@ std::vector<Case> FloorCases() {
   return {{.name = "floors",
            .rows = {{"a round trip to a spinning thread", "ns"},
                     {"a 4 KiB direct read by such a thread, over one's own", "x"},
-                    {"a direct write and a flush, the same", "x"}},
+                    {"a direct write and a flush, the same", "x"},
+                    {"an io_uring entry that does nothing", "ns"}},
            .in_worker = Floors,
            .machine_only = true}};
 }

@@ -152,7 +152,7 @@ $(E2E_TESTS): $(call objects,$(E2E_SOURCES)) $(call stamp,link)
 	$(call link,$(GTEST_LIBS) -lfmt)
 
 $(BENCH): $(call objects,$(BENCH_SOURCES)) $(call stamp,link)
-	$(call link,-llmdb -lsqlite3 -lfmt)
+	$(call link,-llmdb -lsqlite3 -luring -lfmt)
 
 # Only in the second make that `make fuzz` starts, which uses clang.
 .PHONY: run-fuzzers

@@ -35,6 +35,12 @@ bool Ring::MayConcern(const io_uring_sqe& entry) const {
   return TakesFile(entry) && (Concerns(entry.fd) || Sidecars::Peek(entry.fd) != nullptr);
 }
 
+File* Ring::FileOf(const io_uring_sqe& entry) const {
+  if (!TakesFile(entry)) return nullptr;
+  if ((entry.flags & IOSQE_FIXED_FILE) != 0) return fixed.Find(entry.fd);
+  return Process::current()->descriptors.Find(entry.fd);
+}
+
 bool Ring::NeedsLook(uint32_t count) {
   const uint32_t head = queues.entry_head();
   const uint32_t pending = count != 0 || seems_polled ? queues.pending() : 0;

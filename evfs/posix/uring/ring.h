@@ -19,6 +19,8 @@ struct Ring : Sidecar {
   // These are under the mutex. `fd` is any descriptor of the ring, if it has none of its own yet.
   Status KeepDescriptor(int fd);
   Result<Flights*> MakeFlights();
+  // Null unless it is for a file of a mount.
+  File* FileOf(const io_uring_sqe& entry) const;
   // Registers `count` descriptors from a slot on, by giving `update` those for the kernel.
   template <typename Update>
   Outcome SetFiles(uint32_t first, const int* given, uint32_t count, Update update);
@@ -47,6 +49,9 @@ struct Ring : Sidecar {
   };
   client::PageVector<Replaced> replaced;
 };
+
+// That of an io_uring_enter(), or null. For ScreenSyscall().
+Ring* PeekEnteredRing(const Syscall& call);
 
 // Submits up to `count` entries, under the mutex. `fd` and `flags` are io_uring_enter()'s.
 Outcome Submit(Ring& ring, int fd, uint32_t count, uint32_t flags);

@@ -65,7 +65,7 @@ Outcome SetUp(uint32_t entries, io_uring_params* given) {
 
 Verdict ScreenEnter(const Route&, Syscall& call) {
   const auto flags = call.Arg<uint32_t>(3);
-  Ring* const ring = PeekRing(call.Arg<uint32_t>(0), (flags & IORING_ENTER_REGISTERED_RING) != 0);
+  Ring* const ring = PeekEnteredRing(call);
   if (ring == nullptr) return Verdict::kPass;
   return ServeIf(ring->NeedsLook(call.Arg<uint32_t>(1)) ||
                  ((flags & IORING_ENTER_GETEVENTS) != 0 &&
@@ -186,6 +186,11 @@ constexpr Route kRoutes[] = {
 };
 
 }  // namespace
+
+Ring* PeekEnteredRing(const Syscall& call) {
+  return PeekRing(call.Arg<uint32_t>(0),
+                  (call.Arg<uint32_t>(3) & IORING_ENTER_REGISTERED_RING) != 0);
+}
 
 Routes RingRoutes() { return kRoutes; }
 

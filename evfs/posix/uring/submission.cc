@@ -44,7 +44,6 @@ class Submission {
 
  private:
   io_uring_sqe& EntryAt(uint32_t position) const { return *ring_.queues.Entry(position); }
-  File* FileOf(const io_uring_sqe& entry) const;
   bool IsOwn(const io_uring_sqe& entry) const;
   bool AnyOwn(uint32_t position, uint32_t end) const;
 
@@ -68,14 +67,8 @@ class Submission {
   bool stopped_ = false;
 };
 
-File* Submission::FileOf(const io_uring_sqe& entry) const {
-  if (!TakesFile(entry)) return nullptr;
-  if ((entry.flags & IOSQE_FIXED_FILE) != 0) return ring_.fixed.Find(entry.fd);
-  return Process::current()->descriptors.Find(entry.fd);
-}
-
 bool Submission::IsOwn(const io_uring_sqe& entry) const {
-  if (FileOf(entry) != nullptr) return true;
+  if (ring_.FileOf(entry) != nullptr) return true;
   if (TakesPaths(entry)) return Request(entry, nullptr).ReachesMount();
   if (entry.opcode == IORING_OP_SPLICE)
     return (entry.splice_flags & SPLICE_F_FD_IN_FIXED) == 0 && Concerns(entry.splice_fd_in);
@@ -218,7 +211,7 @@ std::optional<bool> Submission::Serve(uint32_t position, bool last) {
   } else if (!IsOwn(entry)) {
     return std::nullopt;
   } else {
-    Request request(entry, FileOf(entry));
+    Request request(entry, ring_.FileOf(entry));
     result = request.TryNow();
     if (!result && !last) return std::nullopt;
     if (!result) {
@@ -280,7 +273,7 @@ void Submission::Defer(uint32_t position, uint32_t end) {
       report.user_data = entry.user_data;
       flights.LinkKernels(report, 0, last);
     } else if (NeedsItsRing(entry) || IsOwn(entry)) {
-      flights.LinkOwn(entry, FileOf(entry), NeedsItsRing(entry) ? EOPNOTSUPP : 0, last);
+      flights.LinkOwn(entry, ring_.FileOf(entry), NeedsItsRing(entry) ? EOPNOTSUPP : 0, last);
     } else if ((entry.flags & IOSQE_FIXED_FILE) == 0) {
       flights.LinkKernels(entry, 0, last);
     } else if (const uint32_t slot = flights.side().TakeSlot(); slot != 0) {

@@ -21,7 +21,8 @@ using fmt::format;
 void Map(World& world) {
   const int slot = PickFileSlot(world);
   const off_t offset = RoundDown(PickOffset(world, slot), kPageBytes);
-  const size_t length = PickLength(world);
+  // Stores to a short mapping are found by comparing, and those to a long one in the page tables.
+  const size_t length = PickLength(world) + (world.Chance(40) ? 128 * kKiB : 0);
   const int protection = world.OneOf({PROT_READ, PROT_READ | PROT_WRITE});
   const int sharing = world.OneOf({MAP_SHARED, MAP_SHARED, MAP_PRIVATE});
   const bool sync = world.Chance(10);

@@ -1,5 +1,6 @@
 // io_uring, one request at a time and many.
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 
 #include <cstring>
@@ -44,6 +45,28 @@ void RingWithAPollingThread() { ReadAndWrite(IORING_SETUP_SQPOLL); }
 void RingWithWideEntries() { ReadAndWrite(IORING_SETUP_SQE128 | IORING_SETUP_CQE32); }
 void RingThatDefersItsWork() {
   ReadAndWrite(IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN);
+}
+
+void RingPassesMappedPagesToTheKernel() {
+  constexpr size_t kApart = 1 << 20;
+  const int fd = Create("file", string(8 * kApart, 'a'));
+  char* const map =
+      static_cast<char*>(mmap(nullptr, 8 * kApart, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));
+  int ends[2];
+  CHECK(map != MAP_FAILED && socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+  Uring ring;
+  iovec pieces[] = {{map + 2 * kApart, 2}, {map + 4 * kApart, 3}};
+  msghdr message = {};
+  message.msg_iov = &pieces[1];
+  message.msg_iovlen = 1;
+  io_uring_prep_send(ring.Add(), ends[0], map, 1, 0);
+  io_uring_prep_writev(ring.Add(), ends[0], pieces, 1, 0);
+  io_uring_prep_sendmsg(ring.Add(), ends[0], &message, 0);
+  CHECK(ring.Finish() == Results{1, 2, 3} && Read(ends[1], 9) == "aaaaaa");
+  io_uring_prep_recv(ring.Add(), ends[0], map + 6 * kApart, 4, 0);
+  ring.Submit();
+  Write(ends[1], "late");
+  CHECK(ring.Finish() == Results{4} && Get("file").substr(6 * kApart, 5) == "latea");
 }
 
 void RingUsesNames() {
@@ -187,6 +210,7 @@ Scenarios RingScenarios() {
           SCENARIO(RingWithAPollingThread),
           SCENARIO(RingWithWideEntries),
           SCENARIO(RingThatDefersItsWork),
+          SCENARIO(RingPassesMappedPagesToTheKernel),
           SCENARIO(RingUsesNames),
           SCENARIO(RingHasRegisteredFilesAndBuffers),
           SCENARIO(RingDoesDirectAndUncachedIo),
