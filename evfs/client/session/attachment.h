@@ -83,6 +83,7 @@ class Attachment : public Connection {
   DeviceReader* OpenDevice();
   static void MeetInterrupt(Connection& connection);
   static void StopBorrowing(const Connection& connection);
+  void MakeOwnSession();
   static bool HasLostLocks(void* attachment);
 
   Status TakeSession(Greeting& greeting, Pages session);

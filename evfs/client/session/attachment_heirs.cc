@@ -51,23 +51,32 @@ void Attachment::StopBorrowing(const Connection& connection) {
   auto& self = static_cast<Attachment&>(const_cast<Connection&>(connection));
   const Exclusive exclusive;
   if (!self.borrows() || std::exchange(self.making_own_session_, true)) return;
-  self.queue_pairs_.Reset();
-  Result<Heir> own = self.MakeHeir(/*lock_owner=*/0);
-  Status made = own.status();
-  if (made.ok()) {
-    FileTable::HandOver(self.files_).CopyAll(own->session());
-    self.socket_.Close();
-    made = self.TakeSession(own->greeting, std::move(own->pages));
-  }
-  if (!made.ok()) {
-    if (self.alive()) {
-      Complain("cannot take over the parent's files on ", self.settings().device.view(), ": ",
-               made.message(), "; check 'ulimit -a', and open them again");
-    }
-    self.Retire();
-  }
+  // This may come deep in a call from a signal handler, whose stack is small.
+  alignas(16) EVFS_LARGE static constinit std::byte stack[64 * kKiB] = {};
+  const auto make = [](void* erased) {
+    static_cast<Attachment*>(erased)->MakeOwnSession();
+    return 0L;
+  };
+  CallOnStack(&self, make, std::end(stack));
   self.making_own_session_ = false;
   self.stop_borrowing_.store(nullptr, std::memory_order_release);
+}
+
+void Attachment::MakeOwnSession() {
+  queue_pairs_.Reset();
+  Result<Heir> own = MakeHeir(/*lock_owner=*/0);
+  Status made = own.status();
+  if (made.ok()) {
+    FileTable::HandOver(files_).CopyAll(own->session());
+    socket_.Close();
+    made = TakeSession(own->greeting, std::move(own->pages));
+  }
+  if (made.ok()) return;
+  if (alive()) {
+    Complain("cannot take over the parent's files on ", settings().device.view(), ": ",
+             made.message(), "; check 'ulimit -a', and open them again");
+  }
+  Retire();
 }
 
 }  // namespace evfs::client

@@ -124,6 +124,7 @@ void Flights::FinishDeviceRead(Flight& flight, int result) {
 bool Flights::BeginChain(uint32_t links) {
   if (links > kMaxLinks || count_ + links > kCapacity) return false;
   side_.MakeRoom(2 * links);
+  attended_ = false;
   return true;
 }
 

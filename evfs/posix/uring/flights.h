@@ -40,6 +40,8 @@ class Flights {
   // False if no link of the kernel's has this `user_data`.
   bool Cancel(uint64_t user_data);
 
+  // Sends what has been added, along with the completions that are ready. Gives whether any were.
+  bool Attend();
   // Call it after any of those.
   void Send();
   // Returns once it has sent `count` completions, or has nothing in flight.
@@ -83,6 +85,9 @@ class Flights {
   void CollectReplies();
   void Collect();
   bool in_flight() const { return device_reads_ != 0 || !queue_.idle(); }
+  void MarkAttended() {
+    attended_.store(count_ <= device_reads_ + queue_.size(), std::memory_order_relaxed);
+  }
   Status Wait();
   void Help();
   void Rest(int64_t timeout_ns);
@@ -101,8 +106,8 @@ class Flights {
   HiddenThread helper_;
   enum class Helper : uint8_t { kGone, kAlert, kResting, kListening } helper_state_ = Helper::kGone;
   std::atomic<uint32_t> helper_bell_ = 0;
-  // A thread of the program's has waited here since the helper last looked.
-  bool attended_ = false;
+  // A thread of the program's has collected since the helper last looked, and no chain needs more.
+  std::atomic<bool> attended_ = false;
   bool closing_ = false;
 
   Flight* first_free_ = nullptr;

@@ -48,14 +48,21 @@ Status Flights::Wait() {
   return slept;
 }
 
+bool Flights::Attend() {
+  const uint32_t before = posted_;
+  Collect();
+  if (posted_ != before) MarkAttended();
+  return posted_ != before;
+}
+
 Status Flights::Await(uint32_t count) {
   const uint32_t before = posted_;
   Status waited;
   for (Collect(); posted_ - before < count && in_flight() && waited.code() != EINTR; Collect()) {
-    attended_ = true;
+    MarkAttended();
     waited = Wait();
   }
-  attended_ |= posted_ != before;
+  if (posted_ != before) MarkAttended();
   Send();
   return Status(waited.code() == EINTR && posted_ == before ? EINTR : 0);
 }
@@ -85,7 +92,10 @@ void Flights::Rest(int64_t timeout_ns) {
   const uint32_t seen = helper_bell_;
   const timespec timeout = ToTimespec(timeout_ns);
   mutex_.unlock();
-  Kernel(SYS_futex, &helper_bell_, FUTEX_WAIT_PRIVATE, seen, &timeout);
+  // A busy submitter holds the mutex nearly always, and would have to wake whoever waits for it.
+  while (Kernel(SYS_futex, &helper_bell_, FUTEX_WAIT_PRIVATE, seen, &timeout) == -ETIMEDOUT &&
+         attended_.exchange(false, std::memory_order_relaxed)) {
+  }
   mutex_.lock();
 }
 
@@ -93,8 +103,7 @@ void Flights::Help() {
   const std::lock_guard lock(mutex_);
   while (!closing_) {
     helper_state_ = Helper::kAlert;
-    const bool chains = count_ > device_reads_ + queue_.size();
-    if (sleepers_ != 0 || (std::exchange(attended_, false) && !chains)) {
+    if (sleepers_ != 0 || attended_.exchange(false, std::memory_order_relaxed)) {
       Rest(kLookAgainNs);
       continue;
     }
