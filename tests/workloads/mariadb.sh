@@ -16,6 +16,10 @@ start() {
 }
 
 mkdir data
+# InnoDB does not survive a kill before it has first written its header, on any file system.
+start
+sql SHUTDOWN
+wait $!
 start
 sql "CREATE DATABASE shop; USE shop;
   CREATE TABLE items (id INT PRIMARY KEY, name VARCHAR(300), KEY (name)) ENGINE=InnoDB;
@@ -27,4 +31,3 @@ start
 sql "SELECT @@innodb_use_native_aio, COUNT(*), SUM(CRC32(name)) FROM shop.items;
   CHECK TABLE shop.items; SHUTDOWN"
 wait $!
-grep -o 'Using liburing' "$log" || true
