@@ -2,7 +2,7 @@
 // directory, and which descriptors stand for which. It travels in a memfd that a variable names.
 #pragma once
 
-#include "evfs/posix/exec/symlink_farm.h"
+#include "evfs/posix/exec/hand_over_record.h"
 
 namespace evfs::posix {
 
@@ -15,16 +15,6 @@ bool HandOverNeeded(char** variables);
 
 // Whether a program that gets these variables is meant to have the library.
 bool PassesLibrary(char** variables);
-
-// What the next program cannot learn of itself from the kernel. Plain bytes.
-struct NextProgram {
-  // Where it is, and what the exec called it. Empty if the kernel runs the file itself.
-  client::SettingText executable;
-  client::SettingText name;
-  // Its file, if the kernel runs evfs-exec in its place.
-  int to_load = -1;
-  bool has_loader = false;
-};
 
 // The kernel descriptors of a hand-over. They stay open through an exec, and close if it fails.
 class Bequest {

@@ -1,10 +1,22 @@
 // What the memfd of a hand-over holds.
 #pragma once
 
-#include "evfs/posix/exec/hand_over.h"
+#include "evfs/posix/exec/symlink_farm.h"
 #include "evfs/posix/process/path.h"
 
-namespace evfs::posix::hand_over {
+namespace evfs::posix {
+
+// What the next program cannot learn of itself from the kernel. Plain bytes.
+struct NextProgram {
+  // Where it is, and what the exec called it. Empty if the kernel runs the file itself.
+  client::SettingText executable;
+  client::SettingText name;
+  // Its file, if the kernel runs evfs-exec in its place.
+  int to_load = -1;
+  bool has_loader = false;
+};
+
+namespace hand_over {
 
 inline constexpr std::string_view kVariable = "EVFS_HAND_OVER";
 inline constexpr std::string_view kPreload = "LD_PRELOAD";
@@ -49,4 +61,5 @@ struct Record {
   FarmLibraries libraries;
 };
 
-}  // namespace evfs::posix::hand_over
+}  // namespace hand_over
+}  // namespace evfs::posix

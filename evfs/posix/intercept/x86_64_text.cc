@@ -190,7 +190,8 @@ CodeText::Effects CodeText::Examine(const uint8_t* at) const {
   } else if (effects.pads && instruction.length > 2 && *at != 0) {
     effects.signs = 2;
   } else if (instruction.meta.category == ZYDIS_CATEGORY_DATAXFER &&
-             operands[0].type == ZYDIS_OPERAND_TYPE_MEMORY && operands[0].mem.base == ZYDIS_REGISTER_RSP) {
+             operands[0].type == ZYDIS_OPERAND_TYPE_MEMORY &&
+             operands[0].mem.base == ZYDIS_REGISTER_RSP) {
     effects.signs = 1;
   }
   return effects;

@@ -12,10 +12,6 @@ using client::Caller;
 using client::Ending;
 using client::PathEnd;
 
-// Not an errno: the call is the kernel's after all.
-inline constexpr int kOutside = 4096;
-inline Status Outside() { return Status(kOutside); }
-
 // These four call nothing of libc's, so ScreenSyscall() may use them.
 
 // What follows `prefix` in `path`, or null. `prefix` ends with a terminator.

@@ -15,6 +15,10 @@ namespace evfs::posix {
 using client::Attachment;
 using client::File;
 
+// Not an errno: the call is the kernel's after all.
+inline constexpr int kOutside = 4096;
+inline Status Outside() { return Status(kOutside); }
+
 inline constexpr size_t kMaxMounts = 9;
 
 // Where a volume appears. Plain bytes, so that it can be handed across an exec.

@@ -8,7 +8,7 @@ constinit Sidecar* first_free = nullptr;
 
 }  // namespace
 
-EVFS_LARGE constinit std::atomic<Sidecar*> Sidecars::entries[DescriptorTable::kCapacity];
+EVFS_LARGE constinit std::atomic<Sidecar*> Sidecars::entries[DescriptorTable::kCapacity] = {};
 
 bool Sidecar::Retain() {
   uint32_t seen = uses.load();

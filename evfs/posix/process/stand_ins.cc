@@ -83,7 +83,7 @@ bool IsFifoStandIn(int fd) {
   return Kernel(SYS_fstat, fd, &about) == 0 && about.st_mode == kFifoStandInMode;
 }
 
-[[gnu::noinline]] Status FindFifo(int fd, PathEnd& path_end) {
+[[gnu::noinline]] Status FindFifo(int fd, client::PathEnd& path_end) {
   if (fd < 0 || !IsFifoStandIn(fd)) return Outside();
   client::PathBuffer buffer;
   TRY_ASSIGN(char* const target, buffer.Get());

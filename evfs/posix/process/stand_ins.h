@@ -5,7 +5,8 @@
 
 #include <sys/un.h>
 
-#include "evfs/posix/process/path.h"
+#include "evfs/client/names/walk.h"
+#include "evfs/posix/process/process.h"
 
 namespace evfs::posix {
 
@@ -30,7 +31,7 @@ Result<StandInPath> MakeFifoStandIn(const Attachment& attachment, shm::NodeId no
 // ScreenSyscall() may use it.
 bool IsFifoStandIn(int fd);
 // Outside() unless the descriptor is of a FIFO that still has a name in a mount.
-Status FindFifo(int fd, PathEnd& path_end);
+Status FindFifo(int fd, client::PathEnd& path_end);
 
 // `name` is what the program has given.
 Status BindStandIn(int socket, const Attachment& attachment, shm::NodeId node,
