@@ -8,7 +8,7 @@ constinit Sidecar* first_free = nullptr;
 
 }  // namespace
 
-EVFS_LARGE constinit std::atomic<Sidecar*> Sidecars::entries[DescriptorTable::kCapacity] = {};
+EVFS_LARGE constinit Sidecar* Sidecars::entries[DescriptorTable::kCapacity];
 
 bool Sidecar::Retain() {
   uint32_t seen = uses.load();
@@ -38,7 +38,7 @@ void Sidecars::Install(int fd, Sidecar* sidecar) {
   if (sidecar != nullptr && !sidecar->Retain()) sidecar = nullptr;
   if (sidecar == nullptr && Peek(fd) == nullptr) return;
   shm::SessionMemory::Raise(end, fd + 1);
-  if (Sidecar* const old = entries[fd].exchange(sidecar)) old->Release();
+  if (Sidecar* const old = std::atomic_ref(entries[fd]).exchange(sidecar)) old->Release();
 }
 
 }  // namespace evfs::posix

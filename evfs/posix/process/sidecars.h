@@ -54,7 +54,7 @@ class Sidecars {
   // ScreenSyscall() may use these two.
   static Sidecar* Peek(int fd) {
     if (static_cast<uint32_t>(fd) >= end.load(std::memory_order_relaxed)) return nullptr;
-    return Process::current()->parent == nullptr ? entries[fd].load() : nullptr;
+    return Process::current()->parent == nullptr ? std::atomic_ref(entries[fd]).load() : nullptr;
   }
   template <typename T>
   static T* Peek(int fd) {
@@ -86,7 +86,7 @@ class Sidecars {
  private:
   static Result<void*> TakeRoom();
 
-  static constinit std::atomic<Sidecar*> entries[DescriptorTable::kCapacity];
+  static constinit Sidecar* entries[DescriptorTable::kCapacity];
 };
 
 }  // namespace evfs::posix
