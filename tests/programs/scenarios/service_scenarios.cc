@@ -1,6 +1,7 @@
 // What careful servers do: they lock their memory, keep small stacks, limit paths and avoid waits.
 #include <linux/openat2.h>
 #include <mntent.h>
+#include <sys/auxv.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -52,14 +53,15 @@ void HandleWithFiles(int) {
 }
 
 void AHandlerFitsASmallStack() {
-  // What SIGSTKSZ was for decades, and still is in many programs.
-  constexpr size_t kBytes = 8192;
+  // What SIGSTKSZ was for decades, and still is in many programs. A static program's calls may have
+  // to save the wide vector registers too.
+  const size_t bytes = 8192 + (getauxval(AT_BASE) == 0 ? 4096 : 0);
   // The loader binds a symbol on far more stack than this.
   HandleWithFiles(0);
   char* const pages =
-      static_cast<char*>(mmap(nullptr, 16 * kBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  const stack_t stack = {.ss_sp = pages + 15 * kBytes, .ss_flags = 0, .ss_size = kBytes};
-  CHECK(mprotect(stack.ss_sp, kBytes, PROT_READ | PROT_WRITE) == 0 &&
+      static_cast<char*>(mmap(nullptr, 16 * bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  const stack_t stack = {.ss_sp = pages + 15 * bytes, .ss_flags = 0, .ss_size = bytes};
+  CHECK(mprotect(stack.ss_sp, bytes, PROT_READ | PROT_WRITE) == 0 &&
         sigaltstack(&stack, nullptr) == 0);
   struct sigaction action = {};
   action.sa_handler = HandleWithFiles;
