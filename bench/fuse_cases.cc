@@ -14,13 +14,6 @@ namespace {
 constexpr uint64_t kCalls = 5000;
 constexpr uint32_t kFileBytes = 4 * kMiB;
 
-template <typename Call>
-Figure Time(const Call& call) {
-  Meter meter;
-  meter.Repeat(kCalls, call);
-  return meter.Per(kCalls, 1000);
-}
-
 Figures Calls(const std::string& folder) {
   const std::string path = folder + "/file";
   const std::string other = folder + "/other";
@@ -38,16 +31,18 @@ Figures Calls(const std::string& folder) {
             "wrong data");
   };
   for (uint64_t offset = 0; offset < kFileBytes; offset += kPageBytes) write(kPageBytes, offset);
-  Time(read);
+  Microseconds(kCalls, read);
   struct stat about = {};
-  return {Time(read),
-          Time([&](uint64_t) { write(64, place(64)); }),
-          Time([&](uint64_t) { write(kPageBytes, place(kPageBytes)); }),
-          Time([&](uint64_t) {
-            Require(stat(path.c_str(), &about) == 0 && about.st_size == kFileBytes, "wrong size");
-          }),
-          Time([&](uint64_t) { Open(path, O_RDONLY); }),
-          Time([&](uint64_t) {
+  return {Microseconds(kCalls, read),
+          Microseconds(kCalls, [&](uint64_t) { write(64, place(64)); }),
+          Microseconds(kCalls, [&](uint64_t) { write(kPageBytes, place(kPageBytes)); }),
+          Microseconds(kCalls,
+                       [&](uint64_t) {
+                         Require(stat(path.c_str(), &about) == 0 && about.st_size == kFileBytes,
+                                 "wrong size");
+                       }),
+          Microseconds(kCalls, [&](uint64_t) { Open(path, O_RDONLY); }),
+          Microseconds(kCalls, [&](uint64_t) {
             Open(other, O_WRONLY | O_CREAT | O_EXCL);
             Require(unlink(other.c_str()) == 0, "unlink failed");
           })};

@@ -48,12 +48,6 @@ class Mapped {
   size_t bytes_;
 };
 
-Figure Microseconds(uint64_t count, const auto& call) {
-  Meter meter;
-  meter.Repeat(count, call);
-  return meter.Per(count, kMicrosecondNs);
-}
-
 Figures Maps(const std::string& folder) {
   constexpr uint64_t kSmallBytes = 64 * kKiB;
   constexpr uint64_t kLargeBytes = 512 * kMiB;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "bench/measure.h"
+#include "evfs/base/units.h"
 
 namespace evfs::bench {
 
@@ -64,5 +65,11 @@ class Meter {
   Stopwatch watch_;
   std::vector<double> latencies_ns_;
 };
+
+Figure Microseconds(uint64_t count, const auto& call) {
+  Meter meter;
+  meter.Repeat(count, call);
+  return meter.Per(count, kMicrosecondNs);
+}
 
 }  // namespace evfs::bench

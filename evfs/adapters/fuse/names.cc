@@ -89,10 +89,9 @@ void Make(fuse_req_t request, fuse_ino_t directory, const char* text, mode_t mod
   Serve(request, [&]() -> Status {
     Name name;
     TRY(name.Find(request, directory, text));
-    TRY_ASSIGN(
-        const shm::NodeId node,
-        client::Make(name, CallerOf(request),
-                     {mode, S_ISLNK(mode) ? 0 : fuse_req_ctx(request)->umask}, device, target));
+    TRY_ASSIGN(const shm::NodeId node,
+               client::Make(name, CallerOf(request), {mode, fuse_req_ctx(request)->umask}, device,
+                            target));
     return ReplyEntry(request, *name.attachment, node);
   });
 }

@@ -28,6 +28,7 @@ Status MayRemove(const PathEnd& path_end, const Caller& caller, bool as_director
 
 OutgoingCall MakeCall(const Attributes& directory, std::string_view name, const Caller& caller,
                       NewMode wanted) {
+  if (S_ISLNK(wanted.bits)) wanted.umask = 0;
   const bool inherits = directory.passes_on_acl;
   uint32_t mode = inherits ? wanted.bits : wanted.bits & ~wanted.umask;
   if ((directory.mode & S_ISGID) != 0) {

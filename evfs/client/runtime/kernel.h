@@ -37,11 +37,16 @@ long Kernel(long number, Args... args) {
 
 inline bool IsFailure(long result) { return result < 0 && result > -4096; }
 
-template <typename... Args>
-Result<long> TryKernel(long number, Args... args) {
-  const long result = Kernel(number, args...);
+// From what a system call returns, and back.
+inline Result<long> FromKernel(long result) {
   if (IsFailure(result)) return Status(static_cast<int>(-result));
   return result;
+}
+inline long AsKernel(const Result<long>& result) { return result.ok() ? *result : -result.code(); }
+
+template <typename... Args>
+Result<long> TryKernel(long number, Args... args) {
+  return FromKernel(Kernel(number, args...));
 }
 
 // A system-call filter may kill for a call that the program itself never makes.

@@ -23,7 +23,7 @@ EVFS_LARGE constinit std::array<Large, 1024> large{};
 
 Result<long> MapUnlocked(long at, size_t bytes, int protection, int flags, int fd = -1,
                          uint64_t offset_bytes = 0) {
-  if (!Pages::future_is_locked || bytes < kLargeBytes) {
+  if (Pages::future_locking == 0 || bytes < kLargeBytes) {
     return TryKernel(SYS_mmap, at, bytes, protection, at != 0 ? flags | MAP_FIXED : flags, fd,
                      offset_bytes);
   }

@@ -44,8 +44,8 @@ class Pages {
   // The large ones are sparse, so mlockall() must leave them out. This gives the lowest that ends
   // above the address, or an empty span.
   static std::span<std::byte> LargeFrom(uintptr_t address);
-  // Whether the kernel now locks every new mapping.
-  static constinit inline shm::Cell<bool> future_is_locked{};
+  // mlockall()'s flags while the kernel locks every new mapping, and otherwise 0.
+  static constinit inline shm::Cell<int> future_locking{};
 
   template <typename T = std::byte>
   T* get() const {

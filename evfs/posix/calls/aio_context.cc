@@ -4,7 +4,6 @@
 
 #include "evfs/client/data/storage.h"
 #include "evfs/posix/calls/calls.h"
-#include "evfs/posix/maps/mappings.h"
 
 namespace evfs::posix {
 namespace {
@@ -69,8 +68,7 @@ Result<bool> AioContext::StartDirect(File& file, const iocb& routed) {
       !MayBeInFlight(file, buffer, offset_bytes, routed.aio_rw_flags)) {
     return false;
   }
-  if (!writes && !mappings.AnyPaged(buffer.iov_base, buffer.iov_len) &&
-      device_reads_.Start(id_, file, routed)) {
+  if (!writes && device_reads_.Start(id_, file, routed)) {
     return true;
   }
   while (true) {
@@ -104,8 +102,7 @@ Status AioContext::Submit(File& file, iocb& routed) {
   TRY_ASSIGN(const bool started, StartDirect(file, routed));
   if (started) return {};
   const Outcome outcome = Perform(file, routed);
-  Post(routed.aio_data, reinterpret_cast<uint64_t>(&routed),
-       outcome.ok() ? *outcome : -outcome.code());
+  Post(routed.aio_data, reinterpret_cast<uint64_t>(&routed), AsKernel(outcome));
   if (const uint64_t one = 1; (routed.aio_flags & IOCB_FLAG_RESFD) != 0) {
     Kernel(SYS_write, routed.aio_resfd, &one, sizeof(one));
   }

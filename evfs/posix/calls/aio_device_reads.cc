@@ -1,37 +1,36 @@
 #include "evfs/posix/calls/aio_device_reads.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "evfs/client/data/file_io.h"
 #include "evfs/client/session/meter.h"
 
 namespace evfs::posix {
+namespace {
+
+iovec BufferOf(const iocb& request) {
+  return {reinterpret_cast<void*>(request.aio_buf), request.aio_nbytes};
+}
+
+}  // namespace
 
 bool AioDeviceReads::Start(aio_context_t id, client::File& file, const iocb& request) {
-  client::Attachment& attachment = file.attachment();
+  if (in_flight_ == flights_.size()) return false;
   const uint64_t offset_bytes = request.aio_offset;
-  const auto located =
-      attachment.reader().Locate(file.node().inode, offset_bytes, request.aio_nbytes);
-  if (located.bytes != request.aio_nbytes || (offset_bytes | located.bytes) % kPageBytes != 0 ||
-      in_flight_ == flights_.size()) {
-    return false;
-  }
-  const client::DeviceReader* device = attachment.device();
-  if (device == nullptr || device->fd() < 0 || !file.Retain()) return false;
+  const std::optional read = DeviceRead::Plan(file, BufferOf(request), offset_bytes);
+  if (!read || !file.Retain()) return false;
 
   Flight& flight = *std::ranges::find(flights_, nullptr, &Flight::file);
-  flight = {request, &request, &file, offset_bytes, located};
-  flight.sent.aio_fildes = device->fd();
-  flight.sent.aio_offset = static_cast<int64_t>(located.device_offset_bytes);
+  flight = {request, &request, &file, offset_bytes, *read};
+  flight.sent.aio_fildes = read->fd;
+  flight.sent.aio_offset = static_cast<int64_t>(read->located.device_offset_bytes);
   iocb* sent = &flight.sent;
   if (Kernel(SYS_io_submit, id, 1, &sent) != 1) {
     std::exchange(flight.file, nullptr)->Release();
     return false;
   }
-  // The program has taken the number for a file of its own.
-  if (device->fd() != static_cast<int>(sent->aio_fildes)) flight.located.bytes = 0;
-  client::Meter::CountUntimed(attachment.session().activity, shm::Operation::kRead);
+  if (!read->HasDevice(file)) flight.read.fd = -1;
+  client::Meter::CountUntimed(file.attachment().session().activity, shm::Operation::kRead);
   ++in_flight_;
   return true;
 }
@@ -43,13 +42,11 @@ void AioDeviceReads::Finish(std::span<io_event> events) {
     Flight& flight = flights_[index];
     client::File& file = *std::exchange(flight.file, nullptr);
     event.obj = AsWord(flight.request);
-    const iovec buffer = {reinterpret_cast<void*>(flight.sent.aio_buf), flight.sent.aio_nbytes};
-    if (event.res != static_cast<int64_t>(buffer.iov_len) || flight.located.bytes == 0 ||
-        !file.attachment().reader().IsStill(file.node(), flight.located)) {
-      std::memset(buffer.iov_base, 0, buffer.iov_len);
+    const iovec buffer = BufferOf(flight.sent);
+    if (!flight.read.Accept(file, buffer, event.res)) {
       const Result<long> again = client::Read(file, {&buffer, buffer.iov_len},
                                               static_cast<int64_t>(flight.offset_bytes), O_DIRECT);
-      event.res = again.ok() ? *again : -again.code();
+      event.res = AsKernel(again);
     }
     file.Release();
     --in_flight_;

@@ -5,7 +5,7 @@
 #include <array>
 #include <span>
 
-#include "evfs/client/session/attachment.h"
+#include "evfs/posix/calls/device_read.h"
 
 namespace evfs::posix {
 
@@ -29,7 +29,7 @@ class AioDeviceReads {
     // Null for a free one.
     client::File* file;
     uint64_t offset_bytes;
-    shm::Reader::Located located;
+    DeviceRead read;
   };
 
   uint32_t in_flight_ = 0;

@@ -51,7 +51,8 @@ Outcome Place(const RoutedSyscall& routed, Mapping mapping, int memfd) {
   const int protection = routed[2];
   int flags = routed[3];
   if (mapping.paged) flags &= ~(MAP_POPULATE | MAP_LOCKED);
-  const bool hidden = mapping.paged && ((flags & MAP_FIXED) != 0 || future_locking != 0);
+  const bool hidden =
+      mapping.paged && ((flags & MAP_FIXED) != 0 || client::Pages::future_locking != 0);
   if (hidden) NoteHiddenMapping();
   TRY_ASSIGN(const long start, MapInKernel(routed, hidden ? PROT_NONE : protection, flags, memfd));
   mapping.start += start;
@@ -101,9 +102,11 @@ bool IsSmallLibrary(File& file, int flags) {
 
 // Linux reports no failure of these but that of the limit on locked memory.
 Status FinishPaged(uintptr_t start, size_t bytes, int flags) {
-  if ((flags & MAP_LOCKED) != 0 || future_locking != 0) {
+  if ((flags & MAP_LOCKED) != 0 || client::Pages::future_locking != 0) {
     if (IsFailure(Kernel(SYS_mlock2, start, bytes, MLOCK_ONFAULT))) return Status(EAGAIN);
-    (void)LockPages(start, bytes, (flags & MAP_LOCKED) == 0 && (future_locking & MCL_ONFAULT) != 0);
+    (void)LockPages(
+        start, bytes,
+        (flags & MAP_LOCKED) == 0 && (client::Pages::future_locking & MCL_ONFAULT) != 0);
   } else if ((flags & (MAP_POPULATE | MAP_NONBLOCK)) == MAP_POPULATE) {
     (void)Populate(start, start + bytes, shm::kCallAhead);
     Kernel(SYS_madvise, start, bytes, MADV_POPULATE_READ);

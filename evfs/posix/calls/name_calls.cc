@@ -12,7 +12,7 @@ namespace {
 Outcome Make(Path& path, uint32_t mode, uint32_t device = 0, std::string_view target = {}) {
   PathEnd path_end;
   TRY(path.Find(Ending::kStay, path_end));
-  const uint32_t umask = S_ISLNK(mode) ? 0 : Process::current()->umask.get();
+  const uint32_t umask = Process::current()->umask;
   return Done(client::Make(path_end, Caller::Current(), {mode, umask}, device, target).status());
 }
 

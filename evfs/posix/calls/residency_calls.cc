@@ -107,7 +107,7 @@ Outcome Lock(uintptr_t start, size_t bytes, int flags) {
 Outcome Unlock(RoutedSyscall& routed, uintptr_t start, uintptr_t end) {
   const Exclusive exclusive;
   TRY(routed.RunInKernel());
-  if (routed.call.number == SYS_munlockall) SetFutureLocking(0);
+  if (routed.call.number == SYS_munlockall) client::Pages::future_locking = 0;
   return Done(SetLocked(RoundDown(start, kPageBytes), end, false));
 }
 

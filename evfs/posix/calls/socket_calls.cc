@@ -3,35 +3,17 @@
 #include "evfs/client/names/names.h"
 #include "evfs/posix/calls/calls.h"
 #include "evfs/posix/process/passed_files.h"
+#include "evfs/posix/process/socket_address.h"
 #include "evfs/posix/process/stand_ins.h"
 
 namespace evfs::posix {
 namespace {
-
-constexpr size_t kPathOffset = offsetof(sockaddr_un, sun_path);
-
-// The path in a socket's address, which may lack a terminator, or null.
-const char* PathIn(const void* address, size_t bytes) {
-  const auto* const local = static_cast<const sockaddr_un*>(address);
-  return bytes > kPathOffset && local != nullptr && Readable(local, kPathOffset + 1) &&
-                 local->sun_family == AF_UNIX && local->sun_path[0] != '\0' &&
-                 bytes <= sizeof(sockaddr_un) + 1
-             ? local->sun_path
-             : nullptr;
-}
 
 SocketName NameIn(const void* address, size_t bytes) {
   const char* const path = PathIn(address, bytes);
   SocketName name;
   return name << std::string_view(
              path, strnlen(path, std::min(bytes, sizeof(sockaddr_un)) - kPathOffset));
-}
-
-Result<sockaddr_un> AddressOf(std::string_view path) {
-  sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = {}};
-  if (path.size() >= sizeof(address.sun_path)) return Status(ENAMETOOLONG);
-  path.copy(address.sun_path, path.size());
-  return address;
 }
 
 // Naming a socket.

@@ -105,7 +105,7 @@ Verdict Screen(Syscall& call) {
   if (outcome.code() == kWatch) return Verdict::kWatch;
   if (!outcome.ok() && KernelsFailureStands(routed)) return Verdict::kDone;
   if (outcome.code() != kOutside) {
-    call->result = outcome.ok() ? *outcome : -outcome.code();
+    call->result = AsKernel(outcome);
   } else if (const std::array<long, 6> args = KernelArguments(routed); args != call->args) {
     call->result = EnterInPlaceOf(*call, args);
   } else if (call->result >= 0) {
@@ -136,15 +136,11 @@ long RunUnscreened(Syscall& call) {
 }  // namespace
 
 Outcome RoutedSyscall::RunInKernel() const {
-  const long result = Enter(call.number, KernelArguments(*this));
-  if (IsFailure(result)) return Status(static_cast<int>(-result));
-  return result;
+  return FromKernel(Enter(call.number, KernelArguments(*this)));
 }
 
 Outcome RoutedSyscall::WaitInKernel(long number, const std::array<long, 6>& args) {
-  const long result = EnterCancellably(number, args);
-  if (IsFailure(result)) return Status(static_cast<int>(-result));
-  return result;
+  return FromKernel(EnterCancellably(number, args));
 }
 
 void RunFromScreen(Syscall& call) { call.result = EnterInPlaceOf(call, call.args); }
@@ -158,7 +154,7 @@ long RunAsIfMade(Syscall call) {
   RoutedSyscall routed = Prepare(call);
   const Outcome outcome = Serve(routed);
   if (outcome.code() == kOutside) return Enter(call.number, KernelArguments(routed));
-  return outcome.ok() ? *outcome : -outcome.code();
+  return AsKernel(outcome);
 }
 
 long RunOnFile(File& file, const Syscall& call) {
@@ -166,7 +162,7 @@ long RunOnFile(File& file, const Syscall& call) {
   routed.file = &file;
   const Status usable = CheckUsable(file);
   const Outcome outcome = usable.ok() ? routed.route.serve(routed) : usable;
-  return outcome.ok() ? *outcome : -outcome.code();
+  return AsKernel(outcome);
 }
 
 [[gnu::flatten]] Verdict ScreenPaths(const Route& route, Syscall& call) {

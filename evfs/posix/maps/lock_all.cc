@@ -62,12 +62,12 @@ Status LockProgramMemory(int flags) {
   }
   const bool future = (flags & MCL_FUTURE) != 0;
   // Nothing else takes back MCL_FUTURE.
-  if (!future && future_locking != 0) Kernel(SYS_munlockall);
-  if (!future) SetFutureLocking(0);
+  if (!future && client::Pages::future_locking != 0) Kernel(SYS_munlockall);
+  if (!future) client::Pages::future_locking = 0;
   if ((flags & MCL_CURRENT) != 0) TRY(LockCurrent((flags & MCL_ONFAULT) != 0));
   if (!future) return {};
   TRY(TryKernel(SYS_mlockall, flags & ~MCL_CURRENT));
-  SetFutureLocking(flags);
+  client::Pages::future_locking = flags;
   return {};
 }
 

@@ -33,13 +33,6 @@ Status Inherit(Mapping& mapping) {
 
 }  // namespace
 
-constinit shm::Cell<int> future_locking{};
-
-void SetFutureLocking(int flags) {
-  future_locking = flags;
-  client::Pages::future_is_locked = flags != 0;
-}
-
 Stores StoresFor(const Mapping& mapping) {
   // Hashing so little costs less than the faults and calls of a watch, and a fork needs no call.
   constexpr size_t kMaxHashedBytes = 64 * kKiB;
@@ -110,7 +103,7 @@ Status SetLocked(uintptr_t start, uintptr_t end, bool locked) {
 }
 
 void InheritMappings() {
-  if (future_locking != 0) SetFutureLocking(0);
+  if (client::Pages::future_locking != 0) client::Pages::future_locking = 0;
   ForgetWindows();
   ForgetUserfault();
   if (!mappings.First(0, UINTPTR_MAX)) return;

@@ -24,9 +24,6 @@ bool ServeFault(uintptr_t address);
 
 // Under Exclusive, as mlock() and munlock() do with pages that are there.
 Status SetLocked(uintptr_t start, uintptr_t end, bool locked);
-// mlockall()'s MCL_FUTURE and MCL_ONFAULT.
-extern constinit shm::Cell<int> future_locking;
-void SetFutureLocking(int flags);
 
 // In the child of a fork, before the program goes on.
 void InheritMappings();

@@ -27,8 +27,7 @@ bool TakeNumber(std::string_view& text, Number& number) {
 }
 
 Status BindTo(int socket, const StandInPath& path) {
-  sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = {}};
-  path.view().copy(address.sun_path, path.size());
+  TRY_ASSIGN(const sockaddr_un address, AddressOf(path.view()));
   TRY(TryKernel(SYS_bind, socket, &address, sizeof(address)));
   Kernel(SYS_chmod, path.c_str(), DEFFILEMODE);
   return {};
@@ -105,6 +104,13 @@ bool IsFifoStandIn(int fd) {
     if ((*attachment)->ReadAttributes(node, path_end.target).ok()) return {};
   }
   return Outside();
+}
+
+Result<sockaddr_un> AddressOf(std::string_view path) {
+  sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = {}};
+  if (path.size() >= sizeof(address.sun_path)) return Status(ENAMETOOLONG);
+  path.copy(address.sun_path, path.size());
+  return address;
 }
 
 Status BindStandIn(int socket, const Attachment& attachment, shm::NodeId node,

@@ -33,6 +33,7 @@ bool IsFifoStandIn(int fd);
 // Outside() unless the descriptor is of a FIFO that still has a name in a mount.
 Status FindFifo(int fd, client::PathEnd& path_end);
 
+Result<sockaddr_un> AddressOf(std::string_view path);
 // `name` is what the program has given.
 Status BindStandIn(int socket, const Attachment& attachment, shm::NodeId node,
                    std::string_view name);

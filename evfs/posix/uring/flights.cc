@@ -2,12 +2,9 @@
 
 #include "evfs/client/data/file_io.h"
 #include "evfs/client/session/meter.h"
-#include "evfs/posix/maps/mappings.h"
 
 namespace evfs::posix {
 namespace {
-
-constexpr uint8_t kLinks = IOSQE_IO_LINK | IOSQE_IO_HARDLINK;
 
 constinit const timespec kNever = {INT32_MAX, 0};
 constinit const timespec kAtOnce = {};
@@ -82,24 +79,17 @@ void Flights::Launch(Flight& flight) {
 bool Flights::ReadDevice(Flight& flight) {
   const Request& request = *flight.request;
   const iovec& buffer = request.buffer();
-  Attachment& attachment = request.file()->attachment();
-  if (!request.reads() || (request.file()->flags() & O_DIRECT) == 0 ||
-      (request.offset_bytes() | buffer.iov_len) % kPageBytes != 0 ||
-      mappings.AnyPaged(buffer.iov_base, buffer.iov_len)) {
-    return false;
-  }
-  flight.located = attachment.reader().Locate(request.file()->node().inode, request.offset_bytes(),
-                                              buffer.iov_len);
-  const client::DeviceReader* const device =
-      flight.located.bytes == buffer.iov_len ? attachment.device() : nullptr;
-  if (device == nullptr || device->fd() < 0) return false;
-  io_uring_sqe read = {.opcode = IORING_OP_READ, .fd = device->fd()};
-  read.off = flight.located.device_offset_bytes;
+  File& file = *request.file();
+  if (!request.reads() || (file.flags() & O_DIRECT) == 0) return false;
+  const std::optional planned = DeviceRead::Plan(file, buffer, request.offset_bytes());
+  if (!planned) return false;
+  flight.device_read = *planned;
+  io_uring_sqe read = {.opcode = IORING_OP_READ, .fd = planned->fd};
+  read.off = planned->located.device_offset_bytes;
   read.addr = AsWord(buffer.iov_base);
   read.len = buffer.iov_len;
   AddToSide(read, flight, kDeviceRead);
-  flight.device_fd = read.fd;
-  client::Meter::CountUntimed(attachment.session().activity, shm::Operation::kRead);
+  client::Meter::CountUntimed(file.attachment().session().activity, shm::Operation::kRead);
   ++device_reads_;
   return true;
 }
@@ -107,18 +97,11 @@ bool Flights::ReadDevice(Flight& flight) {
 void Flights::FinishDeviceRead(Flight& flight, int result) {
   --device_reads_;
   const Request& request = *flight.request;
-  Attachment& attachment = request.file()->attachment();
-  // The program may have taken the number for a file of its own.
-  const client::DeviceReader* const device = attachment.device();
-  if (static_cast<size_t>(result) == request.buffer().iov_len && device != nullptr &&
-      device->fd() == flight.device_fd &&
-      attachment.reader().IsStill(request.file()->node(), flight.located)) {
-    request.file()->Report(IN_ACCESS);
-    return Finish(flight, result);
-  }
-  // It must not find what is not its file's, even beyond the count.
-  (void)shm::GuardedZero(request.buffer().iov_base, request.buffer().iov_len);
-  Finish(flight, request.Run());
+  File& file = *request.file();
+  if (!flight.device_read.Accept(file, request.buffer(), result))
+    return Finish(flight, request.Run());
+  file.Report(IN_ACCESS);
+  Finish(flight, result);
 }
 
 bool Flights::BeginChain(uint32_t links) {

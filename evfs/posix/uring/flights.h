@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "evfs/client/data/call_queue.h"
+#include "evfs/posix/calls/device_read.h"
 #include "evfs/posix/process/foreign_threads.h"
 #include "evfs/posix/uring/request.h"
 #include "evfs/posix/uring/side_ring.h"
@@ -62,8 +63,7 @@ class Flights {
     // The completions and replies that are still to come for it. 0 for a free one.
     uint8_t awaited = 0;
     uint32_t slot = 0;
-    int device_fd = -1;
-    shm::Reader::Located located;
+    DeviceRead device_read;
     Flight* next_free = nullptr;
   };
 

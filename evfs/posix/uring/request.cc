@@ -2,10 +2,9 @@
 
 #include <linux/openat2.h>
 #include <poll.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 
 #include "evfs/posix/calls/calls.h"
+#include "evfs/posix/process/socket_address.h"
 
 namespace evfs::posix {
 namespace {
@@ -56,12 +55,8 @@ Syscall CallOf(long number, Arguments... arguments) {
   return {number, {AsWord(arguments)...}, 0};
 }
 
-const sockaddr_un* LocalAddress(uint64_t address) {
-  const auto* const local = reinterpret_cast<const sockaddr_un*>(address);
-  return Readable(local, sizeof(local->sun_family) + 1) && local->sun_family == AF_UNIX &&
-                 local->sun_path[0] != '\0'
-             ? local
-             : nullptr;
+const char* SocketPath(uint64_t address) {
+  return PathIn(reinterpret_cast<const void*>(address), sizeof(sockaddr_un));
 }
 
 long InstallFixed(File& file, uint32_t flags) {
@@ -77,8 +72,7 @@ long InstallFixed(File& file, uint32_t flags) {
 }  // namespace
 
 bool TakesPaths(const io_uring_sqe& entry) {
-  return IsIn(kOnPaths, entry) ||
-         (IsIn(kOnAddresses, entry) && LocalAddress(entry.addr) != nullptr);
+  return IsIn(kOnPaths, entry) || (IsIn(kOnAddresses, entry) && SocketPath(entry.addr) != nullptr);
 }
 
 bool TakesFile(const io_uring_sqe& entry) {
@@ -199,8 +193,8 @@ void Request::Translate(const io_uring_sqe& e) {
 
 bool Request::ReachesMount() const {
   if (call_.number == SYS_connect || call_.number == SYS_bind) {
-    const sockaddr_un* const address = LocalAddress(call_.args[1]);
-    return address != nullptr && StartsInside(AT_FDCWD, address->sun_path);
+    const char* const path = SocketPath(call_.args[1]);
+    return path != nullptr && StartsInside(AT_FDCWD, path);
   }
   if (call_.number < 0) return refused_inside_;
   const Route& route = *RouteOf(call_.number);

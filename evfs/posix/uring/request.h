@@ -7,6 +7,8 @@
 
 namespace evfs::posix {
 
+inline constexpr uint8_t kLinks = IOSQE_IO_LINK | IOSQE_IO_HARDLINK;
+
 // These may be used by ScreenSyscall().
 bool TakesPaths(const io_uring_sqe& entry);
 // Whether its `fd` is a descriptor, or with IOSQE_FIXED_FILE a slot, that it acts on.

@@ -6,7 +6,6 @@
 namespace evfs::posix {
 namespace {
 
-constexpr uint8_t kLinks = IOSQE_IO_LINK | IOSQE_IO_HARDLINK;
 constexpr io_uring_sqe kNothing = {.opcode = IORING_OP_NOP, .flags = IOSQE_CQE_SKIP_SUCCESS};
 
 // Whether it means something only in the ring that it was given to.
@@ -180,7 +179,7 @@ long Submission::Register(long fd, uint32_t file_index) {
   };
   const Outcome installed = install();
   if (file != nullptr) file->Release();
-  return installed.ok() ? *installed : -installed.code();
+  return AsKernel(installed);
 }
 
 long Submission::UpdateFiles(const io_uring_sqe& entry) {
@@ -191,7 +190,7 @@ long Submission::UpdateFiles(const io_uring_sqe& entry) {
         return TryKernel(SYS_io_uring_register, ring_.own.get(), IORING_REGISTER_FILES_UPDATE,
                          &update, entry.len);
       });
-  return updated.ok() ? *updated : -updated.code();
+  return AsKernel(updated);
 }
 
 // Gives whether it has failed; or nothing if it is the kernel's, or must wait in a chain.

@@ -67,7 +67,7 @@ void AHandlerFitsASmallStack() {
   action.sa_handler = HandleWithFiles;
   action.sa_flags = SA_ONSTACK;
   CHECK(sigaction(SIGUSR1, &action, nullptr) == 0 && unlink("report") == 0);
-  // A child has yet to make its session, which takes most.
+  // A child has yet to make its session.
   CHECK(InChild([] { raise(SIGUSR1); }) == 0 && Get("report") == "crash");
 }
 
