@@ -28,6 +28,8 @@ template <typename Replace>
 Outcome Replacing(uintptr_t start, uintptr_t end, Replace replace) {
   if (!mappings.HasRoom()) return Status(ENOMEM);
   if (start % kPageBytes != 0) return replace();
+  if (start < end && mappings.AnyPaged(reinterpret_cast<void*>(start), end - start))
+    NoteRemapping();
   Unwatch(start, end);
   Outcome outcome = replace();
   outcome.ok() ? mappings.Remove(start, end) : WatchAgain(start, end);
@@ -53,7 +55,7 @@ Outcome Place(const RoutedSyscall& routed, Mapping mapping, int memfd) {
   if (mapping.paged) flags &= ~(MAP_POPULATE | MAP_LOCKED);
   const bool hidden =
       mapping.paged && ((flags & MAP_FIXED) != 0 || client::Pages::future_locking != 0);
-  if (hidden) NoteHiddenMapping();
+  if (hidden) NoteRemapping();
   TRY_ASSIGN(const long start, MapInKernel(routed, hidden ? PROT_NONE : protection, flags, memfd));
   mapping.start += start;
   mapping.end += start;

@@ -16,8 +16,8 @@ constexpr uint64_t kHasRestorer = 0x04000000;
 
 // As the program believes.
 constinit thread_local bool bus_blocked = false;
-constinit std::atomic<uint32_t> hidden_mappings = 0;
-constinit thread_local uint32_t hidden_mappings_seen = 0;
+constinit std::atomic<uint32_t> remappings = 0;
+constinit thread_local uint32_t remappings_seen = 0;
 
 long SetAction(int signal, const SignalAction* action, SignalAction* old = nullptr) {
   return Kernel(SYS_rt_sigaction, signal, action, old, sizeof(SignalMask));
@@ -39,12 +39,12 @@ void SendAgain(int signal, siginfo_t* info) {
 }
 
 bool ServeOwn(int signal, const siginfo_t& info, ucontext_t& context) {
-  if (signal == SIGBUS && info.si_code == BUS_ADRERR && ServeFault(AsWord(info.si_addr)))
-    return true;
-  if (signal == SIGSEGV && info.si_code == SEGV_ACCERR &&
-      ThisThread(hidden_mappings_seen) != hidden_mappings) {
+  const bool missing = signal == SIGBUS && info.si_code == BUS_ADRERR;
+  if (missing && ServeFault(AsWord(info.si_addr))) return true;
+  if ((missing || (signal == SIGSEGV && info.si_code == SEGV_ACCERR)) &&
+      ThisThread(remappings_seen) != remappings) {
     const Exclusive exclusive;
-    ThisThread(hidden_mappings_seen) = hidden_mappings;
+    ThisThread(remappings_seen) = remappings;
     return true;
   }
   return shm::EscapeGuard(context);
@@ -173,7 +173,7 @@ void UnblockBus() {
   if (ThisThread(bus_blocked)) SetMask(SIG_UNBLOCK, &kBusMask);
 }
 
-void NoteHiddenMapping() { ++hidden_mappings; }
+void NoteRemapping() { ++remappings; }
 
 bool ProgramsSignals::Differ() {
   return ThisThread(bus_blocked) || ProgramsAction(SIGSEGV).handler == SIG_IGN ||

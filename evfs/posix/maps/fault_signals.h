@@ -14,9 +14,9 @@ void CatchFaults();
 // At the start: takes over what the thread has inherited.
 void UnblockBus();
 
-// Under Exclusive: a mapping is about to be inaccessible for a moment, though the program has not
-// asked for that.
-void NoteHiddenMapping();
+// Under Exclusive: a mapping is about to be replaced, or to be inaccessible for a moment. A fault
+// that cannot be served meanwhile waits for that to end, and is tried again.
+void NoteRemapping();
 
 // For an exec, which keeps a signal blocked or ignored.
 class [[nodiscard]] ProgramsSignals {

@@ -185,6 +185,24 @@ void AFixedMappingTakesTheOldOnesPlaceAtOnce() {
   reader.join();
 }
 
+void AFaultOutlastsTheMappingThatItWasIn() {
+  const LargeFile file("file", PROT_READ);
+  std::atomic<bool> stop = false;
+  std::thread reader([&] {
+    for (size_t step = 0; !stop; ++step) {
+      const size_t page = step * 997 % LargeFile::kPages;
+      const char byte = static_cast<volatile char*>(file.at(page))[8];
+      CHECK(byte == 0 || byte == LargeFile::Page(page)[8]);
+    }
+  });
+  for (int round = 0; round < 20'000; ++round) {
+    const int flags = round % 3 == 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
+    CHECK(mmap(file.map, LargeFile::kBytes, PROT_READ, flags | MAP_FIXED, file.fd, 0) == file.map);
+  }
+  stop = true;
+  reader.join();
+}
+
 void PagesThatAreAskedForAreThere() {
   const LargeFile file;
   CHECK(madvise(file.map, 64 * kPage, MADV_WILLNEED) == 0);
@@ -265,6 +283,7 @@ Scenarios PagingScenarios() {
           SCENARIO(WritesAndStoresMeetInOrder),
           SCENARIO(RacingWritersLeaveOneContent),
           SCENARIO(AFixedMappingTakesTheOldOnesPlaceAtOnce),
+          SCENARIO(AFaultOutlastsTheMappingThatItWasIn),
           SCENARIO(PagesThatAreAskedForAreThere),
           SCENARIO(LockingAllThatComesFillsNoPageWithZeroes),
           SCENARIO(RemovalPunchesTheFile),
