@@ -15,11 +15,13 @@ struct Counters {
   uint64_t pages_read_ahead = 0;
   uint64_t pages_written_back = 0;
   uint64_t pages_evicted = 0;
+  uint64_t pages_moved = 0;
   uint64_t page_faults = 0;
   uint64_t direct_pages = 0;
   uint64_t bounced_pages = 0;
   uint64_t commits = 0;
   uint64_t checkpoints = 0;
+  uint64_t snapshots = 0;
   uint64_t sleeps = 0;
 
   // Visits the name and the member of each.
@@ -34,11 +36,13 @@ struct Counters {
     visit("pages_read_ahead", &Counters::pages_read_ahead);
     visit("pages_written_back", &Counters::pages_written_back);
     visit("pages_evicted", &Counters::pages_evicted);
+    visit("pages_moved", &Counters::pages_moved);
     visit("page_faults", &Counters::page_faults);
     visit("direct_pages", &Counters::direct_pages);
     visit("bounced_pages", &Counters::bounced_pages);
     visit("commits", &Counters::commits);
     visit("checkpoints", &Counters::checkpoints);
+    visit("snapshots", &Counters::snapshots);
     visit("sleeps", &Counters::sleeps);
   }
 

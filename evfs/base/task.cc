@@ -58,6 +58,7 @@ Detached RunDetached(Task<> task) { co_await task; }
 thread_local FramePool frame_pool;
 thread_local std::vector<std::coroutine_handle<>> scheduled;
 thread_local std::vector<std::coroutine_handle<>> running;
+thread_local std::vector<std::coroutine_handle<>> later;
 
 }  // namespace
 
@@ -68,7 +69,15 @@ void Detach(Task<> task) { RunDetached(std::move(task)); }
 
 void Schedule(std::coroutine_handle<> coroutine) { scheduled.push_back(coroutine); }
 
+void LaterTurn::await_suspend(std::coroutine_handle<> self) { later.push_back(self); }
+
+bool HasChores() { return !later.empty(); }
+
 bool RunScheduled() {
+  if (!later.empty()) [[unlikely]] {
+    scheduled.insert(scheduled.end(), later.begin(), later.end());
+    later.clear();
+  }
   if (scheduled.empty()) return false;
   while (!scheduled.empty()) {
     running.swap(scheduled);

@@ -96,7 +96,15 @@ void Detach(Task<> task);
 // code that caused them.
 void Schedule(std::coroutine_handle<> coroutine);
 
-// Resumes this thread's queued coroutines until none is left. Returns whether there was one.
+// Lets the poller serve others before the task goes on, between two slices of a long chore.
+struct LaterTurn : std::suspend_always {
+  static void await_suspend(std::coroutine_handle<> self);
+};
+
+// Resumes this thread's queued coroutines until none is left but those that have asked for a
+// LaterTurn meanwhile. Returns whether there was one.
 bool RunScheduled();
+// Whether a task waits for a LaterTurn.
+bool HasChores();
 
 }  // namespace evfs

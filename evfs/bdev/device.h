@@ -84,6 +84,8 @@ class Device {
   virtual int64_t lease_end_ns() const { return INT64_MAX; }
 
   virtual uint64_t size_bytes() const = 0;
+  // Has size_bytes() follow a device that has been enlarged. It never gets less.
+  virtual Task<Status> Remeasure() { co_return Status(); }
 
   virtual Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) = 0;
   // Success means visible to reads. A power cut may drop or tear it until a Flush() returns.

@@ -80,12 +80,12 @@ Status CheckIsBlank(const std::string& name, const LockedFile& file) {
   return CheckRangeIsBlank(name, file, file.size_bytes - kSignatureZoneBytes, file.size_bytes);
 }
 
-// Takes all of an image's space now, so that the host cannot run out of it under the volume.
-Status AllocateImage(const std::string& name, LockedFile& file, uint64_t size_bytes) {
+// Unless it is sparse, takes all its space now, so that the host cannot run out under the volume.
+Status AllocateImage(const std::string& name, LockedFile& file, uint64_t size_bytes, bool sparse) {
   const int fd = file.fd.get();
   struct stat about{};
   struct statvfs host{};
-  if (fstat(fd, &about) == 0 && fstatvfs(fd, &host) == 0 && host.f_blocks > 0) {
+  if (!sparse && fstat(fd, &about) == 0 && fstatvfs(fd, &host) == 0 && host.f_blocks > 0) {
     const uint64_t room_bytes = host.f_bavail * host.f_frsize + about.st_blocks * S_BLKSIZE;
     if (size_bytes > room_bytes) {
       return Fail(ENOSPC, "{} needs {}M but its file system has {}M free; give a smaller size",
@@ -93,8 +93,8 @@ Status AllocateImage(const std::string& name, LockedFile& file, uint64_t size_by
     }
   }
   const auto length = static_cast<off_t>(size_bytes);
-  if ((fallocate(fd, 0, 0, length) != 0 && errno != EOPNOTSUPP) || ftruncate(fd, length) != 0 ||
-      fsync(fd) != 0) {
+  if ((!sparse && fallocate(fd, 0, 0, length) != 0 && errno != EOPNOTSUPP) ||
+      ftruncate(fd, length) != 0 || fsync(fd) != 0) {
     Status failure = FailWithErrno(name, "allocate", "free some space or give a smaller size");
     if (file.size_bytes < size_bytes && ftruncate(fd, static_cast<off_t>(file.size_bytes)) != 0) {
       Log("{} is left longer than it was", name);
@@ -106,22 +106,20 @@ Status AllocateImage(const std::string& name, LockedFile& file, uint64_t size_by
 }
 
 Result<LockedFile> OpenForFormat(const DeviceName& name, std::optional<uint64_t> size_bytes,
-                                 bool force) {
+                                 bool force, bool sparse) {
   TRY_ASSIGN(LockedFile file, OpenLocked(name));
   const uint64_t wanted_bytes = size_bytes.value_or(file.size_bytes);
   if (!file.is_image && wanted_bytes != file.size_bytes) return SizeIsFixed(name.text);
   TRY(CheckVolumeSize(name.text, wanted_bytes));
+  if (sparse && (!file.is_image || name.kind == DeviceKind::kPmem))
+    return CannotBeSparse(name.text);
   if (!force) TRY(CheckIsBlank(name.text, file));
-  if (file.is_image) TRY(AllocateImage(name.text, file, wanted_bytes));
+  if (!file.is_image) return file;
+  if (sparse && ftruncate(file.fd.get(), 0) != 0)
+    return FailWithErrno(name.text, "empty", "check the disk that holds it");
+  MarkNoCopyOnWrite(file.fd.get());
+  TRY(AllocateImage(name.text, file, wanted_bytes, sparse));
   return file;
-}
-
-// Makes a new image's name durable. A folder that cannot be read cannot be synced either.
-Status SyncFolderOf(const std::string& name) {
-  const std::filesystem::path folder = std::filesystem::path(name).remove_filename() / ".";
-  const UniqueFd fd(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!fd.valid() || fsync(fd.get()) == 0 || errno == EINVAL) return {};
-  return FailWithErrno(name, "sync the folder of", "check the disk that holds it");
 }
 
 }  // namespace
@@ -179,18 +177,46 @@ Result<LockedFile> OpenLocked(const DeviceName& name) {
   return file;
 }
 
+// A folder that cannot be read cannot be synced either.
+Status SyncFolderOf(const std::string& name) {
+  const std::filesystem::path folder = std::filesystem::path(name).remove_filename() / ".";
+  const UniqueFd fd(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!fd.valid() || fsync(fd.get()) == 0 || errno == EINVAL) return {};
+  return FailWithErrno(name, "sync the folder of", "check the disk that holds it");
+}
+
+void MarkNoCopyOnWrite(int fd) {
+  int flags = 0;
+  if (ioctl(fd, FS_IOC_GETFLAGS, &flags) != 0) return;
+  flags |= FS_NOCOW_FL;
+  ioctl(fd, FS_IOC_SETFLAGS, &flags);
+}
+
+Status EnlargeImage(const std::string& text, uint64_t size_bytes) {
+  const std::optional<std::string> path = DevicePath(text);
+  struct stat about{};
+  if (!path || stat(path->c_str(), &about) != 0 || !S_ISREG(about.st_mode) ||
+      static_cast<uint64_t>(about.st_size) >= size_bytes) {
+    return {};
+  }
+  LockedFile file{.fd = UniqueFd(open(path->c_str(), O_WRONLY | O_CLOEXEC)),
+                  .size_bytes = static_cast<uint64_t>(about.st_size)};
+  if (!file.fd.valid()) return FailWithErrno(text, "open", "EvFS must be able to write it");
+  return AllocateImage(text, file, size_bytes, about.st_blocks * S_BLKSIZE < about.st_size);
+}
+
 Result<LockedFile> OpenLockedBlank(const DeviceName& name, std::optional<uint64_t> size_bytes,
-                                   bool force) {
-  if (!size_bytes) return OpenForFormat(name, size_bytes, force);
+                                   bool force, bool sparse) {
+  if (!size_bytes) return OpenForFormat(name, size_bytes, force, sparse);
   TRY(CheckVolumeSize(name.text, *size_bytes));
 
   const char* path = name.target.c_str();
   if (!UniqueFd(open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)).valid()) {
-    if (errno == EEXIST) return OpenForFormat(name, size_bytes, force);
+    if (errno == EEXIST) return OpenForFormat(name, size_bytes, force, sparse);
     return FailWithErrno(name.text, "create",
                          "choose a folder that exists and that you may write to");
   }
-  Result<LockedFile> file = OpenForFormat(name, size_bytes, force);
+  Result<LockedFile> file = OpenForFormat(name, size_bytes, force, sparse);
   const Status status = file.ok() ? SyncFolderOf(name.target) : file.status();
   if (status.ok()) return file;
   // These two mean that another process took the new file first, and it is now theirs.
@@ -204,6 +230,11 @@ Status InUse(const std::string& name) {
 
 Status HoldsData(const std::string& name) {
   return Fail(EEXIST, "{} already holds data; add --force to erase it", name);
+}
+
+Status CannotBeSparse(const std::string& name) {
+  return Fail(EINVAL, "{} is no plain image file, so it cannot be sparse; leave out --sparse",
+              name);
 }
 
 Status SizeIsFixed(const std::string& name) {

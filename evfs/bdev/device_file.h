@@ -31,11 +31,22 @@ Result<LockedFile> OpenLocked(const DeviceName& name);
 
 // The same, for formatting: see OpenBlankDevice().
 Result<LockedFile> OpenLockedBlank(const DeviceName& name, std::optional<uint64_t> size_bytes,
-                                   bool force);
+                                   bool force, bool sparse);
+
+// Keeps a file system that copies on write from doing so to an empty file, since an overwrite could
+// then run out of space. Others have no such flag.
+void MarkNoCopyOnWrite(int fd);
+
+// Makes a new file's name durable.
+Status SyncFolderOf(const std::string& name);
+
+// If `text` names an image that is shorter, lengthens it durably. It stays sparse if it is.
+Status EnlargeImage(const std::string& text, uint64_t size_bytes);
 
 // Failures that every kind of device can have.
 Status InUse(const std::string& name);
 Status HoldsData(const std::string& name);
 Status SizeIsFixed(const std::string& name);
+Status CannotBeSparse(const std::string& name);
 
 }  // namespace evfs

@@ -22,6 +22,7 @@ class ForwardingDevice : public Device {
   int64_t lease_end_ns() const override { return device_->lease_end_ns(); }
 
   uint64_t size_bytes() const override { return device_->size_bytes(); }
+  Task<Status> Remeasure() override { return device_->Remeasure(); }
   Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) override {
     return device_->Read(offset_bytes, buffers);
   }

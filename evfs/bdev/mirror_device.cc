@@ -77,6 +77,11 @@ class Mirror final : public Device {
   bool keeps_records() const override { return true; }
 
   uint64_t size_bytes() const override { return members_.size_bytes(); }
+  Task<Status> Remeasure() override {
+    for (size_t index = 0; index < members_.size(); ++index)
+      CO_TRY(co_await members_[index].Remeasure());
+    co_return Status();
+  }
   // Memory can be pinned only once, so the other members copy.
   bool pins_memory() const override { return members_[0].pins_memory(); }
   void RegisterMemory(std::span<std::byte> bytes) override { members_[0].RegisterMemory(bytes); }

@@ -21,7 +21,7 @@ Task<Status> Keep(Task<Status> task, Status& outcome) {
 }  // namespace
 
 uint64_t MirrorMembers::size_bytes() const {
-  uint64_t bytes = UINT64_MAX;
+  uint64_t bytes = label_.region_bytes != 0 ? label_.region_bytes * kMirrorRegions : UINT64_MAX;
   for (const MirrorMember& member : members_) bytes = std::min(bytes, member.device->size_bytes());
   return bytes;
 }
@@ -42,6 +42,7 @@ Task<Status> MirrorMembers::Survey(const AgeReader& read_age, bool formatting) {
   const std::optional<MirrorLabel>& ours = members_[source_].label;
   label_ =
       ours.value_or(MirrorLabel{.mirror_id = RandomId(), .version = {RandomId(), 0}, .unsure = {}});
+  label_.region_bytes = 0;
   label_.region_bytes =
       std::max(RoundUp(DivideUp(size_bytes(), kMirrorRegions), kMiB), kMinRegionBytes);
   for (size_t index = 0; index < size(); ++index) {

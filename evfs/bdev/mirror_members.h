@@ -20,6 +20,7 @@ class MirrorMembers {
 
   size_t size() const { return members_.size(); }
   Device& operator[](size_t index) const { return *members_[index].device; }
+  // That of the smallest, as far as the regions of the latest Survey() reach.
   uint64_t size_bytes() const;
 
   // Reads the labels and judges the members. It writes nothing.

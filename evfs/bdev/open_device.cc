@@ -56,8 +56,10 @@ Result<std::unique_ptr<Device>> OpenBlankDevice(const std::string& text,
                                                 std::optional<uint64_t> size_bytes, bool force,
                                                 const DeviceOptions& options) {
   TRY_ASSIGN(const DeviceName name, ParseDeviceName(text));
-  if (name.has_path()) return OnFile(name, OpenLockedBlank(name, size_bytes, force), true);
+  if (name.has_path())
+    return OnFile(name, OpenLockedBlank(name, size_bytes, force, options.sparse), true);
   if (size_bytes) return SizeIsFixed(text);
+  if (options.sparse) return CannotBeSparse(text);
   return OnSpdk(name, options, true, !force);
 }
 

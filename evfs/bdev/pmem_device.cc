@@ -29,6 +29,7 @@ class PmemDevice final : public Device {
   explicit PmemDevice(std::unique_ptr<PmemMapping> mapping) : mapping_(std::move(mapping)) {}
 
   uint64_t size_bytes() const override { return mapping_->size_bytes(); }
+  Task<Status> Remeasure() override { co_return mapping_->Remap(); }
   KernelFile kernel_file() const override { return {mapping_->fd(), true}; }
   Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) override {
     return Transfer(IoDirection::kRead, offset_bytes, buffers);
@@ -65,24 +66,35 @@ Result<std::unique_ptr<PmemMapping>> PmemMapping::Map(const DeviceName& name, Lo
     return Fail(EMEDIUMTYPE, "{0} is empty; create a volume with 'evfs mkfs {0} --size 4G'",
                 name.text);
   }
-  TRY(FillHoles(name, file));
-  size_t size_bytes = 0;
-  int is_pmem = 0;
-  void* base = pmem_map_file(name.target.c_str(), 0, 0, 0, &size_bytes, &is_pmem);
-  if (base == nullptr) {
-    const int code = errno != 0 ? errno : EIO;
-    return Fail(code, "cannot map {}: {}; name a file or a DAX device", name.text, pmem_errormsg());
-  }
-  const std::span bytes(static_cast<std::byte*>(base), size_bytes);
-  return std::make_unique<PmemMapping>(std::move(file), bytes, is_pmem != 0);
+  auto mapping = std::make_unique<PmemMapping>(name, std::move(file));
+  TRY(mapping->Remap());
+  return mapping;
 }
 
-PmemMapping::~PmemMapping() { pmem_unmap(bytes_.data(), bytes_.size()); }
+Status PmemMapping::Remap() {
+  TRY(FillHoles(name_, file_));
+  size_t size_bytes = 0;
+  int is_pmem = 0;
+  void* base = pmem_map_file(name_.target.c_str(), 0, 0, 0, &size_bytes, &is_pmem);
+  if (base == nullptr) {
+    const int code = errno != 0 ? errno : EIO;
+    return Fail(code, "cannot map {}: {}; name a file or a DAX device", name_.text,
+                pmem_errormsg());
+  }
+  if (mappings_.empty()) is_pmem_ = is_pmem != 0;
+  base_ = mappings_.emplace_back(static_cast<std::byte*>(base), size_bytes).data();
+  size_bytes_ = RoundDown(size_bytes, kPageBytes);
+  return {};
+}
+
+PmemMapping::~PmemMapping() {
+  for (const std::span<std::byte> bytes : mappings_) pmem_unmap(bytes.data(), bytes.size());
+}
 
 void PmemMapping::Transfer(IoDirection direction, uint64_t offset_bytes,
                            std::span<const iovec> buffers) {
   for (const iovec& buffer : buffers) {
-    std::byte* start = bytes_.data() + offset_bytes;
+    std::byte* start = base_ + offset_bytes;
     if (direction == IoDirection::kRead) {
       std::memcpy(buffer.iov_base, start, buffer.iov_len);
     } else if (is_pmem_) {
@@ -104,7 +116,7 @@ Status PmemMapping::Flush() {
     pmem_drain();
     return {};
   }
-  if (dirty_.exchange(false) && pmem_msync(bytes_.data(), bytes_.size()) != 0) {
+  if (dirty_.exchange(false) && pmem_msync(base_, size_bytes_) != 0) {
     dirty_ = true;
     return Status(errno);
   }

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "evfs/bdev/device.h"
 #include "evfs/bdev/device_file.h"
@@ -21,13 +22,15 @@ class PmemMapping {
  public:
   static Result<std::unique_ptr<PmemMapping>> Map(const DeviceName& name, LockedFile file);
 
-  PmemMapping(LockedFile file, std::span<std::byte> bytes, bool is_pmem)
-      : file_(std::move(file)), bytes_(bytes), is_pmem_(is_pmem) {}
+  PmemMapping(DeviceName name, LockedFile file) : name_(std::move(name)), file_(std::move(file)) {}
   PmemMapping(const PmemMapping&) = delete;
   PmemMapping& operator=(const PmemMapping&) = delete;
   ~PmemMapping();
 
-  uint64_t size_bytes() const { return RoundDown(bytes_.size(), kPageBytes); }
+  // Maps all that the file has by now. First poller only.
+  Status Remap();
+
+  uint64_t size_bytes() const { return size_bytes_; }
   int fd() const { return file_.fd.get(); }
   bool is_pmem() const { return is_pmem_; }
   void Transfer(IoDirection direction, uint64_t offset_bytes, std::span<const iovec> buffers);
@@ -35,9 +38,13 @@ class PmemMapping {
   Status Flush();
 
  private:
+  const DeviceName name_;
   LockedFile file_;
-  std::span<std::byte> bytes_;
-  bool is_pmem_;
+  // The last is in use. Other pollers may still be copying through the earlier ones.
+  std::vector<std::span<std::byte>> mappings_;
+  std::atomic<std::byte*> base_ = nullptr;
+  std::atomic<uint64_t> size_bytes_ = 0;
+  bool is_pmem_ = false;
   // Whether msync() has anything to do.
   std::atomic<bool> dirty_ = false;
 };

@@ -11,6 +11,13 @@
 #include "evfs/base/log.h"
 #include "evfs/bdev/device_records.h"
 #include "evfs/bdev/spdk_nvme.h"
+#include "evfs/bdev/spdk_pmem_bdev.h"
+
+// SPDK installs no header for these, and may be built without them.
+extern "C" {
+[[gnu::weak]] int bdev_aio_rescan(const char* name);    // NOLINT(readability-identifier-naming)
+[[gnu::weak]] int bdev_uring_rescan(const char* name);  // NOLINT(readability-identifier-naming)
+}
 
 namespace evfs::spdk {
 namespace {
@@ -96,11 +103,28 @@ Task<Status> Bdev::Open(std::string name) {
   CO_TRY(CheckGeometry(bdev));
   channel_ = spdk_bdev_get_io_channel(descriptor_);
   if (channel_ == nullptr) co_return Fail(EIO, "SPDK cannot open a queue on the device; check it");
-  size_bytes_ =
-      RoundDown(spdk_bdev_get_num_blocks(bdev) * spdk_bdev_get_block_size(bdev), kPageBytes);
+  if (ThisPoller() == kFirstPoller) Measure();
   can_flush_ = spdk_bdev_io_type_supported(bdev, SPDK_BDEV_IO_TYPE_FLUSH);
   may_come_back_ = MayBeNvme(bdev);
   co_return Status();
+}
+
+void Bdev::Measure() {
+  shared_.size_bytes =
+      RoundDown(spdk_bdev_get_num_blocks(get()) * spdk_bdev_get_block_size(get()), kPageBytes);
+}
+
+// A drive announces a new size, but SPDK must be told to look at a file.
+Status Bdev::Remeasure() {
+  if (!is_open()) return Status(ENODEV);
+  const std::string_view module = spdk_bdev_get_module_name(get());
+  for (const auto& [name, rescan] :
+       {std::pair("aio", &bdev_aio_rescan), {"uring", &bdev_uring_rescan}}) {
+    if (module == name && rescan != nullptr) TRY(Status(-rescan(spdk_bdev_get_name(get()))));
+  }
+  TRY(RemapIfPmem(get()));
+  Measure();
+  return {};
 }
 
 spdk_bdev* Bdev::get() const { return spdk_bdev_desc_get_bdev(descriptor_); }
@@ -113,7 +137,7 @@ void Bdev::Close() {
 
 Task<Status> Bdev::Transfer(IoDirection direction, uint64_t offset_bytes,
                             std::span<const iovec> buffers) {
-  if (!IsValidTransfer(offset_bytes, buffers, size_bytes_)) co_return Status(EINVAL);
+  if (!IsValidTransfer(offset_bytes, buffers, size_bytes())) co_return Status(EINVAL);
   if (TotalBytes(buffers) == 0) co_return Status();
   const Slots::Held slot = co_await requests_.Take();
   if (shared_.needs_dma) {
@@ -179,7 +203,7 @@ Task<Status> Bdev::Submit(Op op, uint64_t offset_bytes, std::span<const iovec> b
             ? spdk_bdev_nvme_io_passthru(descriptor_, channel_, command, buffers[0].iov_base,
                                          buffers[0].iov_len, Request::OnDone, &request)
         : op == Op::kFlush
-            ? spdk_bdev_flush(descriptor_, channel_, 0, size_bytes_, Request::OnDone, &request)
+            ? spdk_bdev_flush(descriptor_, channel_, 0, size_bytes(), Request::OnDone, &request)
             : (op == Op::kRead ? spdk_bdev_readv : spdk_bdev_writev)(
                   descriptor_, channel_, const_cast<iovec*>(buffers.data()),
                   static_cast<int>(buffers.size()), offset_bytes, TotalBytes(buffers),

@@ -36,6 +36,7 @@ class Bdev {
     // Counted as SPDK reports them, before their tasks resume. Those that renew a claim are left
     // out, since no flush vouches for them.
     std::atomic<uint64_t> writes_finished = 0;
+    std::atomic<uint64_t> size_bytes = 0;
   };
 
   explicit Bdev(Shared& shared) : shared_(shared) {}
@@ -46,7 +47,9 @@ class Bdev {
   Task<Status> Open(std::string name);
   bool is_open() const { return descriptor_ != nullptr && !removed_; }
 
-  uint64_t size_bytes() const { return size_bytes_; }
+  uint64_t size_bytes() const { return shared_.size_bytes; }
+  // For the first poller, as Device::Remeasure().
+  Status Remeasure();
   bool can_flush() const { return can_flush_; }
   // While it is open.
   spdk_bdev* get() const;
@@ -73,12 +76,13 @@ class Bdev {
                               std::span<const iovec> buffers);
   Task<Status> Submit(Op op, uint64_t offset_bytes, std::span<const iovec> buffers,
                       const spdk_nvme_cmd* command = nullptr);
+  void Measure();
   void Close();
 
   Shared& shared_;
   spdk_bdev_desc* descriptor_ = nullptr;
   spdk_io_channel* channel_ = nullptr;
-  uint64_t size_bytes_ = 0;
+
   bool can_flush_ = false;
   bool may_come_back_ = false;
   std::optional<int64_t> cut_off_since_ns_;

@@ -50,6 +50,7 @@ class SpdkDevice final : public Device {
   void CloseChannel() override { bdevs_->reset(); }
 
   uint64_t size_bytes() const override { return bdev().size_bytes(); }
+  Task<Status> Remeasure() override { co_return bdev().Remeasure(); }
   Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) override {
     CountTransfer(IoDirection::kRead, buffers, *traffic_);
     return bdev().Transfer(IoDirection::kRead, offset_bytes, buffers);

@@ -126,4 +126,11 @@ void RegisterPmemModule() {
   spdk_rpc_register_method(kCreatePmemMethod, OnCreate, SPDK_RPC_RUNTIME);
 }
 
+Status RemapIfPmem(spdk_bdev* bdev) {
+  if (bdev->module != &module) return {};
+  PmemMapping& mapping = *static_cast<PmemBdev*>(bdev->ctxt)->mapping;
+  TRY(mapping.Remap());
+  return Status(-spdk_bdev_notify_blockcnt_change(bdev, mapping.size_bytes() / kBlockBytes));
+}
+
 }  // namespace evfs::spdk

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <liburing.h>
 
+#include <atomic>
 #include <vector>
 
 #include "evfs/base/clock.h"
@@ -65,6 +66,12 @@ class UringDevice final : public Device {
   void CloseChannel() override { channels_->reset(); }
 
   uint64_t size_bytes() const override { return size_bytes_; }
+  Task<Status> Remeasure() override {
+    const off_t end = lseek(file_.get(), 0, SEEK_END);
+    if (end < 0) co_return Status(errno);
+    size_bytes_ = std::max(size_bytes(), RoundDown(end, kPageBytes));
+    co_return Status();
+  }
   KernelFile kernel_file() const override { return {file_.get(), false}; }
   int wait_fd() const override { return (*channels_)->ring.ring_fd; }
   size_t in_flight() const override { return *channels_ ? (*channels_)->in_ring : 0; }
@@ -179,7 +186,7 @@ class UringDevice final : public Device {
   }
 
   UniqueFd file_;
-  uint64_t size_bytes_;
+  std::atomic<uint64_t> size_bytes_;
   PerPoller<std::unique_ptr<Channel>> channels_;
   // The first poller's.
   bool may_wait_ = false;

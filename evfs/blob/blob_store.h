@@ -13,6 +13,8 @@
 
 namespace evfs {
 
+class Backup;
+
 // Ids are reused as soon as a blob is deleted.
 using BlobId = uint64_t;
 
@@ -42,11 +44,11 @@ class BlobData {
 
 // An SPDK Blobstore of thick blobs with clusters of kClusterBytes. It is the first poller's.
 //
-// Create, Resize, Delete and SetSuperBlob are atomic in a power cut and durable when they return.
-// Those of different blobs may overlap; those of one blob must not. Reads and writes may overlap
-// a resize of their blob, within the clusters that it keeps. New clusters hold arbitrary bytes.
-// After a failed metadata write, every later metadata change fails.
-// After a failed flush, so does every later Flush(). An unknown id gives ENOENT.
+// Create, Resize, Delete, SetSuperBlob and Grow are atomic in a power cut and durable when they
+// return. Those of different blobs may overlap; those of one blob must not. Reads and writes may
+// overlap a resize of their blob, within the clusters that it keeps. New clusters hold arbitrary
+// bytes. After a failed metadata write, every later metadata change fails. After a failed flush, so
+// does every later Flush(). An unknown id gives ENOENT.
 class BlobStore : public BlobData {
  public:
   virtual ~BlobStore() = default;
@@ -54,6 +56,24 @@ class BlobStore : public BlobData {
   // Clusters that blobs can own, and those of them that none does.
   virtual uint64_t total_clusters() const = 0;
   virtual uint64_t free_clusters() const = 0;
+
+  // With more blobs than its budget, the store cannot grow as far. Create() does not mind.
+  virtual uint64_t blob_budget() const = 0;
+  virtual uint64_t blob_count() const = 0;
+
+  // How much of the device it takes, and the most that Grow() accepts.
+  virtual uint64_t device_bytes() const = 0;
+  virtual uint64_t max_device_bytes() const = 0;
+  // The device must be that large. One at a time.
+  virtual Task<Status> Grow(uint64_t device_bytes) = 0;
+
+  // Runs it, on the store as it is now. One at a time, and not while the store is growing.
+  virtual Task<Status> BackUp(Backup& backup) = 0;
+
+  // A line for each metadata page that the load has had to rebuild.
+  virtual const std::vector<std::string>& bad_pages() const = 0;
+  // Writes those, and any parity that the device lacks.
+  virtual Task<Status> Mend() = 0;
 
   virtual std::vector<BlobInfo> List() const = 0;
   virtual std::optional<BlobId> super_blob() const = 0;

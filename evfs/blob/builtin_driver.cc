@@ -14,8 +14,7 @@ class BuiltinDriver final : public Driver {
 
   Task<Result<std::unique_ptr<BlobStore>>> Format(Device& device) override {
     CO_TRY_ASSIGN(std::unique_ptr<Guard> guard, co_await Guard::Format(device));
-    CO_TRY(co_await WriteSuperBlock(*guard, std::nullopt));
-    CO_TRY(co_await guard->Flush());
+
     co_return std::make_unique<BuiltinStore>(std::move(guard), StoreScan());
   }
 

@@ -25,10 +25,17 @@ std::vector<ClusterRun> CutRuns(std::vector<ClusterRun>& runs, uint64_t clusters
 
 }  // namespace
 
-Task<Status> WriteSuperBlock(Guard& guard, std::optional<BlobId> super_blob) {
+Task<Result<std::unique_ptr<BlobStore>>> LoadReadOnly(Device& device) {
+  CO_TRY_ASSIGN(std::unique_ptr<Guard> guard, co_await Guard::Inspect(device));
+  StoreScan scan = guard->Scan();
+  CO_TRY(RequireSound(scan));
+  co_return std::make_unique<BuiltinStore>(std::move(guard), std::move(scan), true);
+}
+
+Task<Status> BuiltinStore::StoreSuperBlob(BlobId id) {
   const PageBuffer page(kPageBytes);
-  EncodeSuperBlock({guard.geometry(), super_blob}, PageOf(page));
-  co_return co_await WritePage(guard, 0, PageOf(page));
+  EncodeSuperBlock({guard().geometry(), id}, PageOf(page));
+  co_return co_await WritePage(guard(), 0, PageOf(page));
 }
 
 BuiltinStore::BuiltinStore(std::unique_ptr<Guard> loaded, StoreScan scan, bool read_only)

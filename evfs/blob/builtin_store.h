@@ -10,7 +10,8 @@
 
 namespace evfs::blobstore {
 
-Task<Status> WriteSuperBlock(Guard& guard, std::optional<BlobId> super_blob);
+// As Driver::Load(), but it writes nothing, not even a claim, and the store refuses changes.
+Task<Result<std::unique_ptr<BlobStore>>> LoadReadOnly(Device& device);
 
 // Our own reader and writer of Blobstore's format. Pages and clusters are reused only once the root
 // that let them go is durable.
@@ -34,10 +35,14 @@ class BuiltinStore final : public GuardedStore {
     uint64_t contiguous_bytes;
   };
 
-  Task<Status> StoreSuperBlob(BlobId id) override { return WriteSuperBlock(guard(), id); }
+  Task<Status> StoreSuperBlob(BlobId id) override;
   Task<Result<BlobId>> CreateBlob(const std::string& label, uint64_t clusters) override;
   Task<Status> ResizeBlob(BlobId id, uint64_t clusters) override;
   Task<Status> DeleteBlob(BlobId id) override;
+  Task<Status> AddClusters(ClusterRun added) override {
+    clusters_.Release(added);
+    return Finished(Status());
+  }
   uint64_t PieceBytes(BlobId id, uint64_t offset_bytes) const override {
     return FindExtent(id, offset_bytes).contiguous_bytes;
   }

@@ -1,12 +1,16 @@
 #include "evfs/blob/guard.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 
 #include "evfs/base/log.h"
+#include "evfs/base/slice.h"
 #include "evfs/base/zeroes.h"
 #include "evfs/bdev/device_records.h"
 #include "evfs/bdev/io_buffers.h"
+#include "evfs/blob/parity.h"
 
 namespace evfs::blobstore {
 namespace {
@@ -23,6 +27,11 @@ Task<Status> WriteBlankPage(Device& device, uint64_t offset_bytes) {
   co_return co_await device.Write(offset_bytes, std::span(&buffer, 1));
 }
 
+bool IsHole(const Device& device, uint64_t offset_bytes, uint64_t bytes) {
+  const off_t data = lseek(device.kernel_file().fd, static_cast<off_t>(offset_bytes), SEEK_DATA);
+  return data < 0 ? errno == ENXIO : static_cast<uint64_t>(data) >= offset_bytes + bytes;
+}
+
 // On an image it writes only where it must, which on a new one is nowhere. A mirror's members may
 // differ from what a read gives.
 Task<Status> ErasePages(Device& device, uint32_t end) {
@@ -31,6 +40,7 @@ Task<Status> ErasePages(Device& device, uint32_t end) {
   for (uint32_t first = blindly ? kRecordPagesEnd : 0; first < end; first += kReadAheadPages) {
     const iovec buffer{pages.data(), std::min(end - first, kReadAheadPages) * kPageBytes};
     if (!blindly) {
+      if (IsHole(device, first * kPageBytes, buffer.iov_len)) continue;
       CO_TRY(co_await device.Read(first * kPageBytes, std::span(&buffer, 1)));
       if (IsAllZero(pages.bytes().first(buffer.iov_len))) continue;
       std::memset(pages.data(), 0, pages.size());
@@ -71,6 +81,10 @@ Task<Result<std::unique_ptr<Guard>>> Guard::Format(Device& device) {
 
   auto guard = std::make_unique<Guard>(device, super.geometry.size_bytes());
   guard->SetSuperBlock(super);
+  guard->PutOwnSuperBlock();
+  guard->dirty_.insert(0);
+  CO_TRY(co_await guard->CommitMended());
+  CO_TRY(co_await guard->Flush());
   co_return guard;
 }
 
@@ -97,6 +111,13 @@ Task<Result<std::unique_ptr<Guard>>> Guard::Load(Device& device) {
   co_return guard;
 }
 
+Task<Result<std::unique_ptr<Guard>>> Guard::Inspect(Device& device) {
+  CO_TRY(co_await device.Connect());
+  const PageBuffer super_page(kPageBytes);
+  CO_TRY(co_await ReadSuperPage(device, PageOf(super_page)));
+  co_return co_await Open(device, PageOf(super_page), Reach::kPagesInUse);
+}
+
 Task<Result<std::unique_ptr<Guard>>> Guard::Open(Device& device, ConstPage super_page,
                                                  Reach reach) {
   CO_TRY_ASSIGN(const uint64_t log_offset, LocateLog(super_page, device.size_bytes()));
@@ -114,6 +135,17 @@ void Guard::SetSuperBlock(const SuperBlock& super) {
   // Once other pollers read it, it no longer changes.
   const uint64_t offset_bytes = geometry().first_data_cluster() * kClusterBytes;
   if (data_offset_bytes_ != offset_bytes) data_offset_bytes_ = offset_bytes;
+}
+
+void Guard::PutOwnSuperBlock() {
+  std::array<std::byte, kPageBytes> never_clean;
+  EncodeSuperBlock(super_, never_clean);
+  image_.Put(0, never_clean);
+}
+
+uint32_t Guard::used_end() const {
+  return std::clamp(std::max(blank_from_, log_.blank_from().value_or(0)),
+                    geometry().metadata_start(), geometry().metadata_end());
 }
 
 Task<Status> Guard::Recover(ConstPage super_page, Reach reach) {
@@ -136,9 +168,7 @@ Task<Status> Guard::Recover(ConstPage super_page, Reach reach) {
     co_return BeyondRepair("the metadata log is another volume's");
   }
   SetSuperBlock(*super);
-  std::array<std::byte, kPageBytes> never_clean;
-  EncodeSuperBlock(super_, never_clean);
-  image_.Put(0, never_clean);
+  PutOwnSuperBlock();
 
   CO_TRY(co_await ReadMetadata(reach));
   for (size_t i = 0; i < logged.size(); ++i) {
@@ -147,32 +177,73 @@ Task<Status> Guard::Recover(ConstPage super_page, Reach reach) {
       co_return BeyondRepair("the metadata log names a page outside the metadata");
     }
     image_.Put(logged[i], log_.copy(i));
-    blank_from_ = std::max(blank_from_, logged[i] + 1);
+    if (IsSealed(log_.copy(i))) blank_from_ = std::max(blank_from_, logged[i] + 1);
   }
+  co_await CheckParity();
   co_return Status();
+}
+
+// Gives the page after the last that is not blank, or 0.
+Task<Result<uint32_t>> Guard::ReadPages(uint32_t first, uint32_t end) {
+  const PageBuffer pages(std::min(end - first, kReadAheadPages) * kPageBytes);
+  uint32_t written_end = 0;
+  while (first < end) {
+    const uint32_t count = std::min(end - first, kReadAheadPages);
+    const iovec buffer{pages.data(), count * kPageBytes};
+    const Status read = co_await device_.Read(first * kPageBytes, std::span(&buffer, 1));
+    if (!read.ok()) CO_TRY(co_await ReadAroundBadPages(device_, first, pages, count));
+    for (uint32_t i = 0; i < count; ++i, ++first) {
+      if (!image_.Put(first, PageOf(pages, i))) continue;
+      written_end = first + 1;
+      if (IsSealed(PageOf(pages, i))) blank_from_ = std::max(blank_from_, written_end);
+    }
+    co_await LaterTurn();
+  }
+  co_return written_end;
 }
 
 Task<Status> Guard::ReadMetadata(Reach reach) {
   const uint32_t limit = geometry().metadata_end();
-  const uint32_t blank_from = reach == Reach::kAllPages ? limit : log_.blank_from().value_or(limit);
   uint32_t next = geometry().metadata_start();
-  uint32_t end = std::min(std::clamp(blank_from, next, limit) + kBlankMarginPages, limit);
-  const uint32_t batch_pages = std::min(end - next, kReadAheadPages);
-  const PageBuffer pages(batch_pages * kPageBytes);
-  while (next < end) {
-    const uint32_t count = std::min(end - next, batch_pages);
-    const iovec buffer{pages.data(), count * kPageBytes};
-    Status status = co_await device_.Read(next * kPageBytes, std::span(&buffer, 1));
-    if (!status.ok() && reach == Reach::kAllPages) {
-      status = co_await ReadAroundBadPages(device_, next, pages, count);
-    }
-    CO_TRY(status.status());
-    for (uint32_t i = 0; i < count; ++i, ++next) {
-      if (image_.Put(next, PageOf(pages, i))) blank_from_ = next + 1;
-    }
-    end = std::clamp(blank_from_ + kBlankMarginPages, end, limit);
+  uint32_t written_end = reach == Reach::kAllPages || !found_log() ? limit : used_end();
+  while (next < std::min(written_end + kBlankMarginPages, limit)) {
+    const uint32_t end = std::min(written_end + kBlankMarginPages, limit);
+    CO_TRY_ASSIGN(written_end, co_await ReadPages(std::exchange(next, end), end));
   }
+  const uint32_t groups = DivideUp(used_end() - geometry().metadata_start(), kGroupPages);
+  CO_TRY(co_await ReadPages(std::max(next, limit - groups), limit));
   co_return Status();
+}
+
+// Another program that has left the store clean has not kept the parity.
+Task<> Guard::CheckParity() {
+  const uint32_t end = used_end();
+  std::array<std::byte, kPageBytes> page;
+  const auto mend = [&](uint32_t number) {
+    Mend(number, page);
+    bad_pages_.push_back(fmt::format("metadata page {} is bad, but can be rebuilt",
+                                     number - geometry().metadata_start()));
+  };
+  for (const uint32_t number : image_.PagesFrom(end)) {
+    image_.Get(number, page);
+    if (IsParity(page) || !found_log()) continue;
+    page = {};
+    mend(number);
+  }
+  Slice slice;
+  for (uint32_t index = 0; ParityGroup(geometry(), index).first() < end; ++index) {
+    const ParityGroup group(geometry(), index);
+    if (!clean_on_device_) {
+      if (const std::optional<uint32_t> number = group.Rebuild(image_, page)) mend(*number);
+    }
+    if (group.UpdateParity(image_)) NoteDirty(group.parity_page());
+    co_await slice.Spend(8 * kGroupPages);
+  }
+}
+
+void Guard::NoteDirty(uint32_t number) {
+  dirty_.insert(number);
+  if (number != 0) dirty_groups_.insert(ParityGroup::IndexOf(geometry(), number));
 }
 
 Task<Status> Guard::Read(uint64_t offset_bytes, std::span<const iovec> buffers) {
@@ -185,7 +256,7 @@ Task<Status> Guard::Read(uint64_t offset_bytes, std::span<const iovec> buffers) 
 
 Task<Status> Guard::Write(uint64_t offset_bytes, std::span<const iovec> buffers) {
   if (IsMetadata(offset_bytes)) return WriteMetadata(offset_bytes, buffers);
-  return device_.Write(offset_bytes, buffers);
+  return tap_.Write(offset_bytes, buffers);
 }
 
 Task<Status> Guard::WriteMetadata(uint64_t offset_bytes, std::span<const iovec> buffers) {
@@ -216,47 +287,84 @@ Status Guard::PutPage(uint32_t number, ConstPage page) {
     // harm after it.
     std::array<std::byte, kPageBytes> old;
     image_.Get(number, old);
-    if (image_.Put(number, page) && DecodeLinks(old).sequence == 0) dirty_.insert(number);
+    if (IsSealed(old) && DecodeLinks(old).sequence == 0) Mend(number, page);
     return {};
   }
   if (number >= geometry().metadata_end() || !IsSealed(page)) return Status(EINVAL);
-  if (image_.Put(number, page)) dirty_.insert(number);
+  if (image_.Put(number, page)) NoteDirty(number);
   blank_from_ = std::max(blank_from_, number + 1);
   return {};
 }
 
+// Only Grow() changes the size.
 Status Guard::PutSuperBlock(ConstPage page) {
-  // A format starts by blanking the super block that it is about to write.
-  if (IsAllZero(page) && image_.PagesFrom(0).empty()) return {};
-  TRY_ASSIGN(const SuperBlock super, DecodeSuperBlock(page));
+  TRY_ASSIGN(SuperBlock super, DecodeSuperBlock(page));
+  super.geometry.clusters = geometry().clusters;
   if (super.geometry != geometry()) return Status(EINVAL);
-  SetSuperBlock(super);
-  std::array<std::byte, kPageBytes> never_clean;
-  EncodeSuperBlock(super_, never_clean);
-  if (image_.Put(0, never_clean)) dirty_.insert(0);
+  if (std::exchange(super_.super_blob, super.super_blob) == super.super_blob) return {};
+  PutOwnSuperBlock();
+  NoteDirty(0);
   return {};
 }
 
 void Guard::Mend(uint32_t number, ConstPage page) {
   if (number == 0) SetSuperBlock(*DecodeSuperBlock(page));
+  if (IsSealed(page)) blank_from_ = std::max(blank_from_, number + 1);
   image_.Put(number, page);
-  dirty_.insert(number);
+  NoteDirty(number);
 }
 
+Task<Status> Guard::CommitMended() { return Commit(0, geometry().metadata_end()); }
+
+// The page of the super block may be torn with either size in it, so both logs have a copy.
+Task<Status> Guard::Grow(uint32_t clusters) {
+  const Mutex::Guard held = co_await committing_.Lock();
+  for (const uint32_t size : {geometry().clusters, clusters}) {
+    CO_TRY(failure_);
+    super_.geometry.clusters = size;
+    PutOwnSuperBlock();
+    NoteDirty(0);
+    log_.MoveTo(size_bytes());
+    Status status = co_await CommitDirty();
+    if (status.ok()) status = co_await Flush();
+    Latch(status);
+  }
+  co_return failure_;
+}
+
+// The log and the parity count only once the flag is off in place, so that goes alone, and after
+// the parity that is out of date.
+Task<Status> Guard::TurnCleanFlagOff() {
+  for (uint32_t index = 0; ParityGroup(geometry(), index).first() < used_end(); ++index) {
+    const uint32_t number = ParityGroup(geometry(), index).parity_page();
+    if (number >= used_end() && dirty_.contains(number))
+      CO_TRY(co_await WriteBlankPage(device_, number * kPageBytes));
+  }
+  CO_TRY(co_await Flush());
+  dirty_.erase(0);
+  std::vector<uint32_t> batch{0};
+  CO_TRY(co_await log_.Commit(std::move(batch), image_, geometry(), blank_from_));
+  co_return co_await Flush();
+}
+
+// A group's changes and its parity go in one record.
 Task<Status> Guard::CommitDirty() {
   changed_ = true;
-  std::vector<uint32_t> batch;
-  if (std::exchange(clean_on_device_, false)) {
-    // The log counts only once the flag is off in place, so that goes first and alone.
-    batch.push_back(0);
-    dirty_.erase(0);
-    CO_TRY(co_await log_.Commit(std::move(batch), image_, blank_from_));
-    co_return co_await log_.Flush();
+  if (std::exchange(clean_on_device_, false)) co_return co_await TurnCleanFlagOff();
+  std::set<uint32_t> batch;
+  if (dirty_.erase(0) != 0) batch.insert(0);
+  while (!dirty_groups_.empty() && batch.size() + kGroupPages < GuardLog::kMaxPages) {
+    const ParityGroup group(geometry(), dirty_groups_.extract(dirty_groups_.begin()).value());
+    const auto first = dirty_.lower_bound(group.first());
+    const auto end = dirty_.lower_bound(group.end());
+    batch.insert(first, end);
+    dirty_.erase(first, end);
+    if (dirty_.erase(group.parity_page()) + group.UpdateParity(image_) != 0) {
+      batch.insert(group.parity_page());
+    }
   }
-  while (!dirty_.empty() && batch.size() < GuardLog::kMaxPages) {
-    batch.push_back(dirty_.extract(dirty_.begin()).value());
-  }
-  co_return co_await log_.Commit(std::move(batch), image_, blank_from_);
+  std::vector<uint32_t> numbers(batch.begin(), batch.end());
+  co_return co_await log_.Commit(std::move(numbers), image_, geometry(), blank_from_);
 }
 
 void Guard::Latch(const Status& status) {

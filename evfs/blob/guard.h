@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <memory>
 #include <set>
+#include <string>
+#include <vector>
 
 #include "evfs/base/sync.h"
 #include "evfs/bdev/device.h"
@@ -16,17 +18,19 @@ namespace evfs::blobstore {
 // The device that both drivers put their Blobstore on. Clusters of data pass straight through.
 //
 // Metadata is read from memory. The write of a metadata page is atomic, and durable when it
-// returns. Three kinds stay in memory: masks, the super block's clean flag, and the erasure of a
-// chain page. After a failure, metadata writes still change the memory, but fail and never reach
-// the device.
+// returns, together with its parity. Masks and the super block's clean flag stay in memory, and the
+// erasure of a chain page is dropped. After a failure, metadata writes still change the memory, but
+// fail and never reach the device.
 class Guard final : public Device {
  public:
-  // Erases any store on `device`. The new one exists once its super block is written.
+  // Replaces any store on `device` with an empty one.
   static Task<Result<std::unique_ptr<Guard>>> Format(Device& device);
-  // Reads the metadata and repairs it from the log, in memory: it changes no blob. Only the super
-  // block is known to be sound; Scan() judges the rest.
+  // Reads the metadata and repairs it from the log and the parity, in memory: it changes no blob.
+  // Only the super block is known to be sound; Scan() judges the rest.
   static Task<Result<std::unique_ptr<Guard>>> Load(Device& device);
 
+  // The same without a claim, so it writes nothing at all.
+  static Task<Result<std::unique_ptr<Guard>>> Inspect(Device& device);
   // The same for salvage, on a connected device: it takes the super block from the caller, and
   // reads the pages that should be blank too.
   static Task<Result<std::unique_ptr<Guard>>> LoadAll(Device& device, ConstPage super_page) {
@@ -35,14 +39,17 @@ class Guard final : public Device {
   static Task<Status> ReadSuperPage(Device& device, Page page);
 
   Guard(Device& device, uint64_t log_offset_bytes)
-      : device_(device), log_(device, log_offset_bytes) {}
+      : device_(device), tap_(device), log_(tap_, log_offset_bytes) {}
 
   const Geometry& geometry() const { return super_.geometry; }
   std::optional<BlobId> super_blob() const { return super_.super_blob; }
+  Tap& tap() { return tap_; }
   const MetadataImage& image() const { return image_; }
   bool found_log() const { return log_.blank_from().has_value(); }
   // LoadAll() takes such a log as torn.
   bool log_unreadable() const { return log_unreadable_; }
+  // A line for each page that the load has had to rebuild.
+  const std::vector<std::string>& bad_pages() const { return bad_pages_; }
   StoreScan Scan() const { return ScanStore(super_, image_); }
   bool IsMetadata(uint64_t offset_bytes) const { return offset_bytes < data_offset_bytes_; }
   // The first failure of a metadata write.
@@ -50,7 +57,10 @@ class Guard final : public Device {
 
   // Replaces a damaged page with a sealed or a blank one, in memory until CommitMended().
   void Mend(uint32_t number, ConstPage page);
-  Task<Status> CommitMended() { return Commit(0, geometry().metadata_end()); }
+  // It also writes the pages that the load has rebuilt, and all parity that the device lacks.
+  Task<Status> CommitMended();
+  // The device must be large enough. A power cut leaves the old size or the new.
+  Task<Status> Grow(uint32_t clusters);
 
   // If anything was changed, leaves it durable in place, where a reader without the log finds it.
   Task<Status> Close();
@@ -77,7 +87,14 @@ class Guard final : public Device {
                                                    Reach reach);
   void SetSuperBlock(const SuperBlock& super);
   Task<Status> Recover(ConstPage super_page, Reach reach);
+  Task<Result<uint32_t>> ReadPages(uint32_t first, uint32_t end);
   Task<Status> ReadMetadata(Reach reach);
+  Task<> CheckParity();
+  void NoteDirty(uint32_t number);
+  void PutOwnSuperBlock();
+  Task<Status> TurnCleanFlagOff();
+  // The metadata is blank from here on, unless a page is lost.
+  uint32_t used_end() const;
 
   Task<Status> WriteMetadata(uint64_t offset_bytes, std::span<const iovec> buffers);
   Status PutPage(uint32_t number, ConstPage page);
@@ -87,6 +104,7 @@ class Guard final : public Device {
   void Latch(const Status& status);
 
   Device& device_;
+  Tap tap_;
   GuardLog log_;
   SuperBlock super_;
   uint64_t data_offset_bytes_ = 0;
@@ -94,7 +112,10 @@ class Guard final : public Device {
   MetadataImage image_;
   // Pages that are newer in the image than on the device.
   std::set<uint32_t> dirty_;
-  // The device's metadata is blank from this page on.
+  // Those whose parity may be so too.
+  std::set<uint32_t> dirty_groups_;
+  std::vector<std::string> bad_pages_;
+  // No blob has had a page from this one on.
   uint32_t blank_from_ = 0;
   bool clean_on_device_ = false;
   bool log_unreadable_ = false;

@@ -12,7 +12,7 @@ namespace {
 
 struct LogHeader {
   std::array<char, 8> magic = {'E', 'V', 'F', 'S', 'G', 'L', 'O', 'G'};
-  uint32_t version = 1;
+  uint32_t version = 2;
   uint32_t page_count = 0;
   uint32_t blank_from = 0;
   uint32_t reserved = 0;
@@ -25,7 +25,9 @@ struct LogEntry {
 };
 
 constexpr size_t EntryOffset(size_t index) { return sizeof(LogHeader) + index * sizeof(LogEntry); }
-static_assert(EntryOffset(1) == 32 && EntryOffset(GuardLog::kMaxPages) <= kCrcOffset);
+constexpr size_t kGeometryOffset = kCrcOffset - sizeof(Geometry);
+static_assert(sizeof(Geometry) == 12);
+static_assert(EntryOffset(1) == 32 && EntryOffset(GuardLog::kMaxPages) <= kGeometryOffset);
 
 }  // namespace
 
@@ -37,11 +39,12 @@ Task<Status> GuardLog::Load() {
   const LogHeader ours;
   const auto header = LoadAt<LogHeader>(first.bytes(), 0);
   if (header.magic != ours.magic || !IsSealed(PageOf(first))) co_return Status();
-  if (header.version != ours.version) {
+  if (header.version > ours.version) {
     co_return Fail(ENOTSUP, "the volume was written by a newer EvFS; use that version");
   }
   if (header.page_count > kMaxPages) co_return BeyondRepair("the metadata log is too long");
   blank_from_ = header.blank_from;
+  if (header.version > 1) geometry_ = LoadAt<Geometry>(first.bytes(), kGeometryOffset);
   torn_ = header.page_count != 0;
   if (header.page_count == 0) co_return Status();
 
@@ -50,7 +53,8 @@ Task<Status> GuardLog::Load() {
   CO_TRY(co_await device_.Read(offset_bytes_ + kPageBytes, std::span(&buffer, 1)));
   for (size_t i = 0; i < header.page_count; ++i) {
     const auto entry = LoadAt<LogEntry>(first.bytes(), EntryOffset(i));
-    if (PageCrc(copy(i)) != entry.crc || !(IsSealed(copy(i)) || IsAllZero(copy(i)))) {
+    if (PageCrc(copy(i)) != entry.crc ||
+        !(IsSealed(copy(i)) || IsParity(copy(i)) || IsAllZero(copy(i)))) {
       numbers_.clear();
       co_return Status();
     }
@@ -61,13 +65,14 @@ Task<Status> GuardLog::Load() {
 }
 
 Task<Status> GuardLog::Commit(std::vector<uint32_t> numbers, const MetadataImage& image,
-                              uint32_t blank_from) {
+                              const Geometry& geometry, uint32_t blank_from) {
   EVFS_CHECK(numbers.size() <= kMaxPages);
   PageBuffer record((1 + numbers.size()) * kPageBytes);
   LogHeader header;
   header.page_count = numbers.size();
   header.blank_from = blank_from;
   StoreAt(record.bytes(), 0, header);
+  StoreAt(record.bytes(), kGeometryOffset, geometry);
   for (size_t i = 0; i < numbers.size(); ++i) {
     const Page page = PageOf(record, 1 + i);
     image.Get(numbers[i], page);
@@ -87,7 +92,7 @@ Task<Status> GuardLog::Commit(std::vector<uint32_t> numbers, const MetadataImage
   record_ = std::move(record);
   numbers_ = std::move(numbers);
   const iovec buffer = record_.as_iovec();
-  CO_TRY(co_await device_.Write(offset_bytes_, std::span(&buffer, 1)));
+  CO_TRY(co_await tap_.Write(offset_bytes_, std::span(&buffer, 1)));
   CO_TRY(co_await Flush());
   co_return co_await WriteInPlace();
 }
@@ -98,7 +103,7 @@ Task<Status> GuardLog::Spoil() {
   const PageBuffer noise(kPageBytes);
   std::ranges::fill(noise.bytes(), std::byte{0xa5});
   const iovec buffer = noise.as_iovec();
-  co_return co_await device_.Write(offset_bytes_, std::span(&buffer, 1));
+  co_return co_await tap_.Write(offset_bytes_, std::span(&buffer, 1));
 }
 
 Task<Status> GuardLog::WriteInPlace() {
@@ -107,7 +112,7 @@ Task<Status> GuardLog::WriteInPlace() {
   for (size_t first = 0, end = 0; first < numbers_.size(); first = end) {
     while (end < numbers_.size() && numbers_[end] == numbers_[first] + (end - first)) ++end;
     buffers[first] = {PageOf(record_, 1 + first).data(), (end - first) * kPageBytes};
-    writes.Spawn(device_.Write(numbers_[first] * kPageBytes, std::span(&buffers[first], 1)));
+    writes.Spawn(tap_.Write(numbers_[first] * kPageBytes, std::span(&buffers[first], 1)));
   }
   CO_TRY(co_await writes.Join());
   in_place_flush_ = flushes_started_ + 1;
@@ -131,9 +136,9 @@ Task<Status> GuardLog::FlushThrough(uint64_t flush) {
 
 Task<Status> GuardLog::WriteDurably(uint64_t offset_bytes, std::span<const iovec> buffers) {
   CO_TRY(flush_failure_);
-  const Status written = co_await device_.WriteDurably(offset_bytes, buffers);
+  const Status written = co_await tap_.WriteDurably(offset_bytes, buffers);
   // A place that takes no write at all is no sign of a failed flush.
-  if (!written.ok()) CO_TRY(co_await device_.Write(offset_bytes, buffers));
+  if (!written.ok()) CO_TRY(co_await tap_.Write(offset_bytes, buffers));
   if (flush_failure_.ok()) flush_failure_ = written;
   co_return flush_failure_;
 }

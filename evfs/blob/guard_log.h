@@ -8,6 +8,7 @@
 #include "evfs/base/page_buffer.h"
 #include "evfs/base/sync.h"
 #include "evfs/bdev/device.h"
+#include "evfs/bdev/tap.h"
 #include "evfs/blob/metadata_image.h"
 #include "evfs/blob/super_block.h"
 
@@ -19,7 +20,8 @@ class GuardLog {
  public:
   static constexpr size_t kMaxPages = kLogBytes / kPageBytes - 1;
 
-  GuardLog(Device& device, uint64_t offset_bytes) : device_(device), offset_bytes_(offset_bytes) {}
+  GuardLog(Tap& tap, uint64_t offset_bytes)
+      : tap_(tap), device_(tap.device()), offset_bytes_(offset_bytes) {}
 
   // Reads the record. One that is torn counts as empty: what it replaced was already in place.
   Task<Status> Load();
@@ -29,10 +31,16 @@ class GuardLog {
   // A device page from which on the metadata was blank when the record was written.
   std::optional<uint32_t> blank_from() const { return blank_from_; }
 
+  // That of the store, unless the record is of version 1.
+  const std::optional<Geometry>& geometry() const { return geometry_; }
+
+  // Later records go there. All that was written must be durable.
+  void MoveTo(uint64_t offset_bytes) { offset_bytes_ = offset_bytes; }
+
   // Makes up to kMaxPages pages of `image` durable, all or none, and writes them in place. Each is
-  // sealed or blank. Not to be called again after a failure.
+  // sealed, parity or blank. Not to be called again after a failure.
   Task<Status> Commit(std::vector<uint32_t> numbers, const MetadataImage& image,
-                      uint32_t blank_from);
+                      const Geometry& geometry, uint32_t blank_from);
 
   // Shares one device flush among all who wait. After a failure nobody knows which writes were
   // lost, so every later flush fails too.
@@ -45,12 +53,14 @@ class GuardLog {
   Task<Status> Spoil();
   Task<Status> WriteInPlace();
 
+  Tap& tap_;
   Device& device_;
-  const uint64_t offset_bytes_;
+  uint64_t offset_bytes_;
 
   PageBuffer record_;
   std::vector<uint32_t> numbers_;
   std::optional<uint32_t> blank_from_;
+  std::optional<Geometry> geometry_;
   bool torn_ = false;
   // The flush after which the record is no longer needed. Unknown for one that was loaded.
   std::optional<uint64_t> in_place_flush_;

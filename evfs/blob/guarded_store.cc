@@ -2,10 +2,27 @@
 
 #include <algorithm>
 
+#include "evfs/blob/backup.h"
+
 namespace evfs::blobstore {
 
-uint64_t GuardedStore::total_clusters() const {
-  return guard_->geometry().clusters - guard_->geometry().first_data_cluster();
+Task<Status> GuardedStore::BackUp(Backup& backup) {
+  return backup.Run(guard_->tap(), device_bytes());
+}
+
+Task<Status> GuardedStore::Grow(uint64_t device_bytes) {
+  CO_TRY(CheckWritable());
+  const uint32_t before = guard_->geometry().clusters;
+  const uint32_t after = Geometry::ClustersFor(device_bytes);
+  if (after < before || RoundDown(device_bytes, kClusterBytes) > max_device_bytes())
+    co_return Status(EINVAL);
+  if (after == before) co_return Status();
+  Status status = co_await guard_->Grow(after);
+  const ClusterRun added{before, after - before};
+  if (status.ok()) status = co_await AddClusters(added);
+  CO_TRY(Outcome(status));
+  total_clusters_ += added.count;
+  co_return Status();
 }
 
 std::vector<BlobInfo> GuardedStore::List() const {

@@ -16,8 +16,20 @@ namespace evfs::blobstore {
 // transfers and reports the guard's failure, so a driver sees only requests that can succeed.
 class GuardedStore : public BlobStore {
  public:
-  uint64_t total_clusters() const final;
+  uint64_t total_clusters() const final { return total_clusters_; }
   uint64_t free_clusters() const final { return total_clusters() - owned_clusters_; }
+  uint64_t blob_budget() const final { return guard_->geometry().blob_budget(); }
+  uint64_t blob_count() const final { return blob_count_; }
+  uint64_t device_bytes() const final { return guard_->size_bytes() + kLogBytes; }
+  uint64_t max_device_bytes() const final {
+    return guard_->geometry().max_clusters(blob_count_) * kClusterBytes + kLogBytes;
+  }
+  Task<Status> Grow(uint64_t device_bytes) final;
+  Task<Status> BackUp(Backup& backup) final;
+  const std::vector<std::string>& bad_pages() const final { return guard_->bad_pages(); }
+  Task<Status> Mend() final {
+    return read_only_ ? Finished(Status(EROFS)) : guard_->CommitMended();
+  }
   std::vector<BlobInfo> List() const final;
   std::optional<BlobId> super_blob() const final { return super_blob_; }
 
@@ -41,7 +53,9 @@ class GuardedStore : public BlobStore {
 
  protected:
   explicit GuardedStore(std::unique_ptr<Guard> guard, bool read_only = false)
-      : guard_(std::move(guard)), read_only_(read_only) {}
+      : guard_(std::move(guard)),
+        read_only_(read_only),
+        total_clusters_(guard_->geometry().clusters - guard_->geometry().first_data_cluster()) {}
 
   Guard& guard() const { return *guard_; }
   // For a driver to report what it finds at load.
@@ -52,6 +66,8 @@ class GuardedStore : public BlobStore {
   virtual Task<Result<BlobId>> CreateBlob(const std::string& label, uint64_t clusters) = 0;
   virtual Task<Status> ResizeBlob(BlobId id, uint64_t clusters) = 0;
   virtual Task<Status> DeleteBlob(BlobId id) = 0;
+  // The guard has grown by these.
+  virtual Task<Status> AddClusters(ClusterRun added) = 0;
   // These three are for any poller. The most that one TransferPiece() at this offset may move.
   virtual uint64_t PieceBytes(BlobId id, uint64_t offset_bytes) const = 0;
   virtual Task<Status> TransferPiece(IoDirection direction, BlobId id, uint64_t offset_bytes,
@@ -81,6 +97,7 @@ class GuardedStore : public BlobStore {
 
   std::unique_ptr<Guard> guard_;
   const bool read_only_;
+  uint64_t total_clusters_;
   // By the index of the root.
   Replicated<Size> sizes_;
   std::vector<std::string> labels_;

@@ -12,6 +12,8 @@ namespace evfs::blobstore {
 // bytes.
 class MetadataImage {
  public:
+  // Whether the page is not all zero.
+  bool Has(uint32_t number) const { return pages_.contains(number); }
   void Get(uint32_t number, Page page) const;
   // Returns whether that changed the page.
   bool Put(uint32_t number, ConstPage page);

@@ -40,5 +40,9 @@ void StoreAt(std::span<std::byte> bytes, size_t offset, const T& value) {
 inline uint32_t PageCrc(ConstPage page) { return Crc32c(page.first<kCrcOffset>()); }
 inline void Seal(Page page) { StoreAt(page, kCrcOffset, PageCrc(page)); }
 inline bool IsSealed(ConstPage page) { return LoadAt<uint32_t>(page, kCrcOffset) == PageCrc(page); }
+// A page of parity has the opposite checksum, so Blobstore takes it for a free one.
+inline bool IsParity(ConstPage page) {
+  return LoadAt<uint32_t>(page, kCrcOffset) == ~PageCrc(page);
+}
 
 }  // namespace evfs::blobstore

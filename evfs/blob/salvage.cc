@@ -61,6 +61,7 @@ class Salvage {
   Task<Result<SalvagedStore>> Run(std::span<const FoundBlob> found) {
     CO_TRY(co_await LoadGuard());
     if (guard_->log_unreadable()) MendSuperBlock(Effect::kNone, "the metadata log cannot be read");
+    for (const std::string& cause : guard_->bad_pages()) damage_.push_back({Effect::kNone, cause});
     MendPages();
     for (const FoundBlob& blob : found) CO_TRY(Restore(blob));
     CountOwners();
@@ -109,11 +110,17 @@ class Salvage {
     co_return BeyondRepair("its super block is destroyed");
   }
 
-  // The layout follows from the size of the device. Taking it on trust could destroy whatever else
-  // the device holds by now, so our log and mostly sound metadata must be where it says.
+  // The log at the end of the device has the layout, or in format 1 that follows from the size.
+  // Taking it on trust could destroy whatever else the device holds by now, so mostly sound
+  // metadata must be where it says.
   Task<bool> RebuildSuperBlock(Page page) {
-    const Result<Geometry> layout = Geometry::ForDevice(device_.size_bytes());
+    Result<Geometry> layout = Geometry::ForDevice(device_.size_bytes());
     if (!layout.ok()) co_return false;
+    Tap tap(device_);
+    GuardLog log(tap, layout->size_bytes());
+    if (const Status read = co_await log.Load(); !read.ok()) co_return false;
+    layout->cluster_mask_pages = MaskPages(layout->metadata_pages);
+    if (log.geometry()) layout = *log.geometry();
     EncodeSuperBlock({*layout, std::nullopt}, page);
     auto loaded = co_await Guard::LoadAll(device_, page);
     if (!loaded.ok() || !(*loaded)->found_log()) co_return false;
@@ -138,7 +145,7 @@ class Salvage {
     size_t bad_pages = 0;
     for (const uint32_t number : numbers) {
       guard_->image().Get(number, page);
-      if (IsSealed(page)) continue;
+      if (IsSealed(page) || IsParity(page)) continue;
       const uint32_t index = number - geometry().metadata_start();
       if (++bad_pages <= kMaxPagesToCorrect && CorrectOneBit(page)) {
         guard_->Mend(number, page);
@@ -153,7 +160,7 @@ class Salvage {
     }
     for (const uint32_t number : numbers) {
       guard_->image().Get(number, page);
-      if (!IsAllZero(page) && DecodeLinks(page).sequence == 0) {
+      if (IsSealed(page) && DecodeLinks(page).sequence == 0) {
         KeepWhatIsSound(number - geometry().metadata_start(), page);
       }
     }

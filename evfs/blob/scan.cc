@@ -70,7 +70,8 @@ StoreScan ScanStore(const SuperBlock& super, const MetadataImage& image) {
     image.Get(number, page);
     // The guard leaves no page torn, so even one that nothing links to may have been a root.
     if (!IsSealed(page)) {
-      scan.problems.push_back(fmt::format("metadata page {} fails its checksum", index));
+      if (!IsParity(page))
+        scan.problems.push_back(fmt::format("metadata page {} fails its checksum", index));
       continue;
     }
     if (DecodeLinks(page).sequence != 0) continue;

@@ -82,9 +82,10 @@ Task<Status> SpdkBsDevice::MoveMetadata(IoDirection direction, uint64_t page,
     co_return Status();
   }
   CO_TRY(co_await device_.Read(page * kPageBytes, std::span(&buffer, 1)));
-  if (page == 0 && show_as_clean_) {
+  if (page == 0) {
     CO_TRY_ASSIGN(SuperBlock super, DecodeSuperBlock(PageOf(aligned)));
-    super.clean = true;
+    super.clean |= show_as_clean_;
+    super.geometry.clusters = shown_clusters_.value_or(super.geometry.clusters);
     EncodeSuperBlock(super, PageOf(aligned));
   }
   std::ranges::copy(aligned.bytes(), bytes.begin());

@@ -30,6 +30,8 @@ class SpdkBsDevice : public spdk_bs_dev {
 
   // While set, the super block reads as clean, so that a load trusts the masks.
   void ShowAsClean(bool clean) { show_as_clean_ = clean; }
+  // While set, it reads as that of a store which has yet to grow.
+  void ShowClusters(std::optional<uint32_t> clusters) { shown_clusters_ = clusters; }
   // The device's own Status for an errno value that came back through Blobstore.
   Status Explain(int code) const {
     return code != 0 && code == last_failure_->code() ? *last_failure_ : Status(code);
@@ -52,6 +54,7 @@ class SpdkBsDevice : public spdk_bs_dev {
 
   Device& device_;
   bool show_as_clean_ = false;
+  std::optional<uint32_t> shown_clusters_;
   PerPoller<Status> last_failure_;
   Completion<bool> released_;
 };

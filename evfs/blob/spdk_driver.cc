@@ -20,11 +20,11 @@ constexpr size_t kMaxChanges = 128;
 constexpr size_t kMaxTransfers = 256;
 constexpr uint32_t kChannelRequests = 2 * (kMaxChanges + kMaxTransfers) + 16;
 
-spdk_bs_opts StoreOptions(const Geometry& geometry) {
+spdk_bs_opts StoreOptions() {
   spdk_bs_opts options;
   spdk_bs_opts_init(&options, sizeof(options));
   options.cluster_sz = kClusterBytes;
-  options.num_md_pages = geometry.metadata_pages;
+
   options.md_page_size = kPageBytes;
   options.max_channel_ops = kChannelRequests;
   options.clear_method = BS_CLEAR_WITH_NONE;
@@ -42,17 +42,12 @@ class SpdkStore final : public GuardedStore {
   explicit SpdkStore(std::unique_ptr<Guard> loaded)
       : GuardedStore(std::move(loaded)), device_(guard()) {}
 
-  Task<Status> Format() {
-    CO_TRY(co_await Start(spdk_bs_init, "format"));
-    co_return guard().failure();
-  }
-
   Task<Status> Load(const StoreScan& scan) {
     const PageBuffer masks = EncodeMasks(guard().geometry(), scan.blobs);
     const iovec buffer = masks.as_iovec();
     CO_TRY(co_await guard().Write(kPageBytes, std::span(&buffer, 1)));
     device_.ShowAsClean(true);
-    CO_TRY(co_await Start(spdk_bs_load, "load"));
+    CO_TRY(co_await Start());
     device_.ShowAsClean(false);
 
     for (const BlobRecord& record : scan.blobs) {
@@ -104,11 +99,11 @@ class SpdkStore final : public GuardedStore {
     return {};
   }
 
-  Task<Status> Start(decltype(&spdk_bs_load) start, std::string_view action) {
-    spdk_bs_opts options = StoreOptions(guard().geometry());
+  Task<Status> Start() {
+    spdk_bs_opts options = StoreOptions();
     SpdkOperation<spdk_blob_store*> call;
-    start(&device_, &options, call.DoneWith, &call);
-    const Result<spdk_blob_store*> store = co_await call.Wait(action);
+    spdk_bs_load(&device_, &options, call.DoneWith, &call);
+    const Result<spdk_blob_store*> store = co_await call.Wait("load");
     if (!store.ok()) {
       co_await device_.WaitForRelease();
       co_return store.status();
@@ -184,6 +179,17 @@ class SpdkStore final : public GuardedStore {
     co_return (co_await call.Wait("delete a blob")).status();
   }
 
+  Task<Status> AddClusters(ClusterRun added) override {
+    const Slots::Held slot = co_await changes_.Take();
+    device_.blockcnt = guard().size_bytes() / kPageBytes;
+    device_.ShowClusters(added.first);
+    SpdkOperation call;
+    spdk_bs_grow_live(store_, call.Done, &call);
+    const Result<bool> grown = co_await call.Wait("grow");
+    device_.ShowClusters(std::nullopt);
+    co_return grown.status();
+  }
+
   // Blobstore would split a longer one itself, but move the pieces one after another.
   uint64_t PieceBytes(BlobId, uint64_t offset_bytes) const override {
     return kClusterBytes - offset_bytes % kClusterBytes;
@@ -237,8 +243,12 @@ class SpdkStore final : public GuardedStore {
   Slots changes_{kMaxChanges};
 };
 
-Task<Result<std::unique_ptr<BlobStore>>> KeepIfStarted(std::unique_ptr<SpdkStore> store,
-                                                       Status status) {
+Task<Result<std::unique_ptr<BlobStore>>> StartStore(std::unique_ptr<Guard> guard) {
+  // Blobstore trusts what it reads, so it sees nothing that the scan has not passed.
+  const StoreScan scan = guard->Scan();
+  CO_TRY(RequireSound(scan));
+  auto store = std::make_unique<SpdkStore>(std::move(guard));
+  const Status status = co_await store->Load(scan);
   if (status.ok()) co_return std::move(store);
   std::ignore = co_await store->Unload();
   co_return status;
@@ -253,20 +263,13 @@ class SpdkDriver final : public Driver {
 
   Task<Result<std::unique_ptr<BlobStore>>> Format(Device& device) override {
     CO_TRY_ASSIGN(std::unique_ptr<Guard> guard, co_await Guard::Format(device));
-    auto store = std::make_unique<SpdkStore>(std::move(guard));
-    Status status = co_await store->Format();
-    if (status.ok()) status = co_await store->Flush();
-    co_return co_await KeepIfStarted(std::move(store), std::move(status));
+    // spdk_bs_init() would leave no room to grow.
+    co_return co_await StartStore(std::move(guard));
   }
 
   Task<Result<std::unique_ptr<BlobStore>>> Load(Device& device) override {
     CO_TRY_ASSIGN(std::unique_ptr<Guard> guard, co_await Guard::Load(device));
-    // Blobstore trusts what it reads, so it sees nothing that the scan has not passed.
-    const StoreScan scan = guard->Scan();
-    CO_TRY(RequireSound(scan));
-    auto store = std::make_unique<SpdkStore>(std::move(guard));
-    Status status = co_await store->Load(scan);
-    co_return co_await KeepIfStarted(std::move(store), std::move(status));
+    co_return co_await StartStore(std::move(guard));
   }
 
  private:

@@ -14,6 +14,9 @@ constexpr BlobId kNoBlob = ~BlobId{0};
 constexpr uint32_t kMaxClusters = 1U << 30;
 // Lets a full store still hold some empty blobs.
 constexpr uint32_t kSpareRoots = 32;
+// For each metadata page, the clusters that a store may grow to.
+constexpr uint64_t kGrowth = 64;
+constexpr uint32_t kClustersPerChainPage = 400;
 
 template <size_t N>
 constexpr std::array<char, N> Padded(std::string_view text) {
@@ -45,7 +48,7 @@ struct [[gnu::packed]] SuperFields {
 static_assert(sizeof(SuperFields) == 96);
 
 // A blob needs under one chain page for each 400 clusters, and has two chains while it changes.
-uint32_t ChainReserve(uint32_t clusters) { return 2 * DivideUp(clusters, 400); }
+uint32_t ChainReserve(uint32_t clusters) { return 2 * DivideUp(clusters, kClustersPerChainPage); }
 
 }  // namespace
 
@@ -55,16 +58,39 @@ Result<Geometry> Geometry::ForDevice(uint64_t device_bytes) {
                 kMinDeviceBytes / kMiB);
   }
   Geometry geometry;
-  geometry.clusters = std::min<uint64_t>((device_bytes - kLogBytes) / kClusterBytes, kMaxClusters);
+  geometry.clusters = ClustersFor(device_bytes);
   geometry.metadata_pages = geometry.clusters + kSpareRoots + ChainReserve(geometry.clusters);
+  geometry.cluster_mask_pages =
+      MaskPages(std::min<uint64_t>(kGrowth * geometry.metadata_pages, kMaxClusters));
   return geometry;
 }
 
+uint32_t Geometry::ClustersFor(uint64_t device_bytes) {
+  return std::min<uint64_t>((device_bytes - std::min(device_bytes, kLogBytes)) / kClusterBytes,
+                            kMaxClusters);
+}
+
 uint32_t Geometry::metadata_start() const {
-  return 1 + 2 * MaskPages(metadata_pages) + MaskPages(std::max(clusters, metadata_pages));
+  return 1 + 2 * MaskPages(metadata_pages) + cluster_mask_pages;
 }
 
 uint32_t Geometry::max_blobs() const { return metadata_pages - ChainReserve(clusters); }
+
+uint32_t Geometry::blob_budget() const {
+  const uint32_t others = ChainReserve(max_clusters()) + DivideUp(metadata_pages, kGroupPages);
+  return metadata_pages - std::min(metadata_pages, others);
+}
+
+uint32_t Geometry::max_clusters(uint64_t blobs) const {
+  // A checkpoint must still find a root.
+  constexpr uint64_t kNewBlobs = 4;
+  const uint64_t chain_pages =
+      metadata_pages - std::min<uint64_t>(metadata_pages, blobs + kNewBlobs);
+  const uint64_t mask_bits = (cluster_mask_pages * kPageBytes - kMaskHeaderBytes) * 8;
+  return std::max<uint64_t>(
+      clusters, std::min<uint64_t>({kGrowth * metadata_pages, mask_bits,
+                                    chain_pages / 2 * kClustersPerChainPage, kMaxClusters}));
+}
 
 void EncodeSuperBlock(const SuperBlock& super, Page page) {
   const Geometry& geometry = super.geometry;
@@ -94,6 +120,9 @@ Result<SuperBlock> DecodeSuperBlock(ConstPage page) {
   geometry.clusters = std::min<uint64_t>(fields.size_bytes / kClusterBytes, kMaxClusters);
   geometry.metadata_pages = std::min(uint32_t{fields.metadata_pages}, 2 * kMaxClusters);
 
+  geometry.cluster_mask_pages =
+      std::clamp(fields.id_mask_start - fields.cluster_mask_start, MaskPages(geometry.clusters),
+                 MaskPages(2 * kMaxClusters));
   std::array<std::byte, kPageBytes> expected;
   EncodeSuperBlock(super, expected);
   if (std::memcmp(expected.data(), page.data(), kPageBytes) != 0 ||

@@ -15,6 +15,7 @@ bool IsHeld(PageCache::State state) {
 
 void PageCache::SetState(FrameId frame, State state) {
   const State old = std::exchange(pages_[frame].state, state);
+  if (pages_[frame].trial != Page::Trial::kNone && state != State::kClean) LeaveTrials(frame);
   used_ += (state != State::kFree) - (old != State::kFree);
   dirty_ += (state == State::kDirty) - (old == State::kDirty);
   held_ += IsHeld(state) - IsHeld(old);
@@ -43,9 +44,50 @@ bool PageCache::EvictIfCold(FrameId frame, bool even_if_touched) {
   return true;
 }
 
+void PageCache::JoinTrials(FrameId frame, Page::Trial trial) {
+  Page& page = pages_[frame];
+  page.trial = trial;
+  page.older = std::exchange(newest_trial_, frame);
+  page.newer = 0;
+  (page.older != 0 ? pages_[page.older].newer : oldest_trial_) = frame;
+  ++trials_;
+}
+
+void PageCache::LeaveTrials(FrameId frame) {
+  Page& page = pages_[frame];
+  page.trial = Page::Trial::kNone;
+  (page.older != 0 ? pages_[page.older].newer : oldest_trial_) = page.newer;
+  (page.newer != 0 ? pages_[page.newer].older : newest_trial_) = page.older;
+  --trials_;
+}
+
+void PageCache::PutOnTrial(FrameId frame) {
+  if (history_.WasNear(view_.frame(frame).inode, page_number(frame), capacity())) return;
+  commons_->touched(frame) = 0;
+  JoinTrials(frame, Page::Trial::kFirst);
+}
+
+// One that was read ahead, and whose reader has yet to come, gets a second trial.
+bool PageCache::EvictFromTrials() {
+  while (trials_ > capacity() / 8) {
+    const FrameId frame = oldest_trial_;
+    const bool first = pages_[frame].trial == Page::Trial::kFirst;
+    const uint8_t reads = commons_->touched(frame);
+    LeaveTrials(frame);
+    if (reads == 0 && first) {
+      JoinTrials(frame, Page::Trial::kSecond);
+    } else if (reads <= 1 && state(frame) == State::kClean) {
+      history_.NoteEvicted(view_.frame(frame).inode, page_number(frame));
+      return EvictIfCold(frame, true);
+    }
+  }
+  return false;
+}
+
 // Second chance. Programs can set the marks again at any time, so after one lap they are ignored.
 void PageCache::Evict() {
   EVFS_CHECK(held_ < capacity());
+  if (EvictFromTrials()) return;
   for (uint32_t steps = 0; !EvictIfCold(share_.Advance(), steps >= capacity());) ++steps;
 }
 
@@ -119,7 +161,7 @@ FrameId PageCache::BeginFill(uint32_t inode, uint32_t page) {
   view_.frame(frame).version.BeginChange();
   Link(frame, inode, page);
   SetState(frame, State::kFilling);
-  Touch(frame);
+  commons_->touched(frame) = 1;
   return frame;
 }
 

@@ -12,6 +12,7 @@
 #include "evfs/base/cpu.h"
 #include "evfs/base/sync.h"
 #include "evfs/cache/frame_share.h"
+#include "evfs/cache/trial_history.h"
 #include "evfs/shm/commons.h"
 #include "evfs/shm/view.h"
 
@@ -19,6 +20,9 @@ namespace evfs {
 
 // One poller's frames of the view: which page of its files each holds, in what state, and which to
 // evict next. It does no I/O. Any call that takes a frame may evict any kClean one.
+//
+// Pages that a sequential reader brings are *on trial*. Once those take an eighth of the cache, the
+// oldest go first, unless they have been read twice. So a scan leaves the working set alone.
 class PageCache {
  public:
   enum class State : uint8_t {
@@ -34,6 +38,8 @@ class PageCache {
 
   struct Page {
     State state = State::kFree;
+    enum class Trial : uint8_t { kNone, kFirst, kSecond };
+    Trial trial = Trial::kNone;
     // For DirtyPages: the bytes that are neither in the journal nor in their place. Empty if the
     // end is 0.
     uint16_t unlogged_begin = 0;
@@ -41,6 +47,9 @@ class PageCache {
     // The other frames of the inode, or for `next` the free list.
     FrameId previous = 0;
     FrameId next = 0;
+    // Among those on trial.
+    FrameId older = 0;
+    FrameId newer = 0;
   };
 
   // A Page for every frame, which only the poller that has the frame touches. Like a frame, it
@@ -56,14 +65,15 @@ class PageCache {
         commons_(commons),
         counters_(counters),
         pages_(pages),
-        share_(view, poller) {}
+        share_(view, poller),
+        history_(view.geometry().frames) {}
 
   FrameId Find(uint32_t inode, uint32_t page) const { return view_.FindFrame(index_, inode, page); }
   Page& page(FrameId frame) { return pages_[frame]; }
   State state(FrameId frame) const { return pages_[frame].state; }
   uint32_t page_number(FrameId frame) const { return view_.frame(frame).page; }
   std::byte* bytes(FrameId frame) const { return view_.frame_bytes(frame); }
-  void Touch(FrameId frame) { commons_->touched(frame) = 1; }
+  void NoteRead(FrameId frame, uint64_t offset_bytes) { commons_->NoteRead(frame, offset_bytes); }
   // For a store that is coming, in this order. GCC drops a call that only prefetches.
   [[gnu::always_inline]] void PrefetchBucket(uint32_t inode, uint64_t offset_bytes) const {
     __builtin_prefetch(&index_.bucket(inode, offset_bytes / kPageBytes));
@@ -88,6 +98,8 @@ class PageCache {
 
   // Takes a kFilling frame, with arbitrary bytes, for a page that has none. There must be room.
   FrameId BeginFill(uint32_t inode, uint32_t page);
+  // For such a frame, if a sequential reader wants it.
+  void PutOnTrial(FrameId frame);
   // Shows it to programs, as kClean.
   void EndFill(FrameId frame);
   // Moves a kWriting frame's page to a new kClean frame. There must be room.
@@ -133,6 +145,9 @@ class PageCache {
 
   Resident& ResidentOf(uint32_t inode) { return by_inode_[view_.sharding().IndexOf(inode)]; }
   bool EvictIfCold(FrameId frame, bool even_if_touched);
+  void JoinTrials(FrameId frame, Page::Trial trial);
+  void LeaveTrials(FrameId frame);
+  bool EvictFromTrials();
   FrameId TakeFrame();
   void Evict();
   void Link(FrameId frame, uint32_t inode, uint32_t page);
@@ -144,6 +159,10 @@ class PageCache {
   Counters& counters_;
   Page* const pages_;
   FrameShare share_;
+  TrialHistory history_;
+  FrameId oldest_trial_ = 0;
+  FrameId newest_trial_ = 0;
+  uint32_t trials_ = 0;
   // By Sharding::IndexOf().
   std::vector<Resident> by_inode_;
   FrameId free_list_ = 0;

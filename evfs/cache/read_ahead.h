@@ -11,9 +11,13 @@ class ReadAhead {
  public:
   void set_random(bool random) { random_ = random; }
 
+  bool IsSequential(uint64_t first) const {
+    return !random_ && first >= last_miss_ && first <= filled_end_;
+  }
+
   // For a miss on the pages [first, end): the page before which to stop filling.
   uint64_t OnMiss(uint64_t first, uint64_t end, uint32_t max_pages) {
-    const bool sequential = !random_ && first >= last_miss_ && first <= filled_end_;
+    const bool sequential = IsSequential(first);
     window_pages_ = sequential ? std::min(std::max(window_pages_ * 4, kMinPages), max_pages) : 0;
     last_miss_ = first;
     // Topping up in large steps keeps the device's requests large.

@@ -2,6 +2,7 @@
 // for main() to print.
 #pragma once
 
+#include <csignal>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,8 @@ inline constexpr int kExitFsckUsage = 16;
 struct MkfsFlags {
   std::string size;
   bool force = false;
+  bool sparse = false;
+  std::string label;
 };
 
 struct MountFlags {
@@ -41,8 +44,15 @@ struct TopFlags {
   uint64_t count = 0;
 };
 
+// Has a write past `ulimit -f` fail, where it would end the process. Not for one that starts
+// others.
+inline void FailPastFileSizeLimit() { std::signal(SIGXFSZ, SIG_IGN); }
+
+Result<int> BackupCommand(const SettingFlags& flags, const std::string& image);
 Result<int> DoctorCommand(const SettingFlags& flags);
 int FsckCommand(const SettingFlags& flags, bool repair);
+Result<int> GrowCommand(const SettingFlags& flags, const std::string& size);
+Result<int> InfoCommand(const SettingFlags& flags, bool json);
 Result<int> MkfsCommand(const SettingFlags& flags, const MkfsFlags& mkfs);
 Result<int> MountCommand(const SettingFlags& flags, const MountFlags& mount);
 Result<int> RunCommand(const SettingFlags& flags, const std::vector<std::string>& command);

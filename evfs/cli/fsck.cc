@@ -1,12 +1,9 @@
-#include <unistd.h>
-
-#include <chrono>
-
 #include "evfs/base/log.h"
 #include "evfs/cli/commands.h"
 #include "evfs/cli/engine_lock.h"
 #include "evfs/cli/paths.h"
-#include "evfs/engine/check.h"
+#include "evfs/cli/progress_line.h"
+#include "evfs/engine/offline.h"
 
 namespace evfs::cli {
 namespace {
@@ -14,26 +11,6 @@ namespace {
 constexpr int kExitRepaired = 1;
 constexpr int kExitProblemsLeft = 4;
 constexpr int kExitCannotCheck = 8;
-
-// One line that is rewritten on a terminal; elsewhere, a new line every few seconds.
-class ProgressLine {
- public:
-  ~ProgressLine() {
-    if (terminal_) fmt::print(stderr, "\033[K");
-  }
-
-  void Show(std::string_view step, uint64_t done, uint64_t total) {
-    const auto now = std::chrono::steady_clock::now();
-    if (now - shown_ < std::chrono::milliseconds(terminal_ ? 100 : 5000)) return;
-    shown_ = now;
-    const std::string share = total == 0 ? "" : fmt::format(": {}%", 100 * done / total);
-    fmt::print(stderr, "{}{}{}", step, share, terminal_ ? "\033[K\r" : "\n");
-  }
-
- private:
-  bool terminal_ = isatty(STDERR_FILENO) != 0;
-  std::chrono::steady_clock::time_point shown_ = std::chrono::steady_clock::now();
-};
 
 std::string Count(uint64_t count, const char* noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");

@@ -94,7 +94,23 @@ Result<int> Dispatch(int argc, char** argv) {
   AddText(mkfs, "DEVICE", "PATH", flags.device, "Image file or other device")->required();
   AddText(mkfs, "--size", "SIZE", mkfs_flags.size, "Size of the image file (4G for a new one)");
   mkfs->add_flag("--force", mkfs_flags.force, "Erase a device that holds data");
+  mkfs->add_flag("--sparse", mkfs_flags.sparse, "Let the image take space only as it is used");
+  AddText(mkfs, "--label", "NAME", mkfs_flags.label,
+          "A name for the volume, which 'evfs info' shows");
   AddDriver(mkfs, flags);
+
+  std::string size;
+  CLI::App* grow = app.add_subcommand("grow", "Enlarge a volume, in use or not");
+  AddDevice(grow, "DEVICE", flags);
+  AddText(grow, "--size", "SIZE", size,
+          "The new size, to which an image is enlarged (the device's)");
+  AddDriver(grow, flags);
+
+  std::string image;
+  CLI::App* backup = app.add_subcommand("backup", "Copy a volume as it is now, in use or not");
+  AddText(backup, "DEVICE", "PATH", flags.device, "Image file or other device")->required();
+  AddText(backup, "IMAGE", "PATH", image, "A new file, which will be a volume")->required();
+  AddDriver(backup, flags);
 
   std::vector<std::string> command;
   CLI::App* run = app.add_subcommand("run", "Run a command that sees the volume, then sync");
@@ -130,6 +146,11 @@ Result<int> Dispatch(int argc, char** argv) {
       app.add_subcommand("status", "Describe the engine; exit status 3 if none runs");
   AddDevice(status, "DEVICE", flags);
   status->add_flag("--json", json, "Print one JSON object");
+
+  CLI::App* info = app.add_subcommand("info", "Show a volume's label, id, format, size and use");
+  AddDevice(info, "DEVICE", flags);
+  info->add_flag("--json", json, "Print one JSON object");
+  AddDriver(info, flags);
 
   CLI::App* stop =
       app.add_subcommand("stop", "Make everything durable and stop the engine, if any");
@@ -177,8 +198,11 @@ Result<int> Dispatch(int argc, char** argv) {
 
   if (!conf.empty()) setenv("EVFS_CONF", conf.c_str(), 1);
 
+  if (backup->parsed()) return BackupCommand(flags, image);
   if (doctor->parsed()) return DoctorCommand(flags);
   if (fsck->parsed()) return FsckCommand(flags, repair);
+  if (grow->parsed()) return GrowCommand(flags, size);
+  if (info->parsed()) return InfoCommand(flags, json);
   if (mkfs->parsed()) return MkfsCommand(flags, mkfs_flags);
   if (mount->parsed()) return MountCommand(flags, mount_flags);
   if (run->parsed()) return RunCommand(flags, command);

@@ -1,12 +1,13 @@
 #include <unistd.h>
 
+#include <algorithm>
 #include <optional>
 
 #include "evfs/base/log.h"
 #include "evfs/bdev/device_name.h"
 #include "evfs/cli/commands.h"
 #include "evfs/cli/paths.h"
-#include "evfs/engine/serve.h"
+#include "evfs/engine/offline.h"
 
 namespace evfs::cli {
 
@@ -26,7 +27,13 @@ Result<int> MkfsCommand(const SettingFlags& flags, const MkfsFlags& mkfs) {
   } else if (missing) {
     size_bytes = kDefaultImageBytes;
   }
-  TRY(FormatDevice(settings, size_bytes, mkfs.force));
+  const auto is_control = [](unsigned char byte) { return std::iscntrl(byte) != 0; };
+  if (mkfs.label.size() > fs::kMaxVolumeLabelBytes || std::ranges::any_of(mkfs.label, is_control)) {
+    return Fail(EINVAL, "--label must be one line of at most {} bytes, with no control characters",
+                fs::kMaxVolumeLabelBytes);
+  }
+  FailPastFileSizeLimit();
+  TRY(FormatDevice(settings, {size_bytes, mkfs.force, mkfs.sparse, mkfs.label}));
   fmt::print("Made an EvFS volume{} on {}\n", size_bytes ? " of " + FormatSize(*size_bytes) : "",
              device);
   return 0;

@@ -12,7 +12,7 @@
 #include "evfs/cli/engine_lock.h"
 #include "evfs/cli/paths.h"
 #include "evfs/engine/control.h"
-#include "evfs/engine/serve.h"
+#include "evfs/engine/offline.h"
 
 namespace evfs::cli {
 namespace {
@@ -22,7 +22,7 @@ bool FormatInChild(const Settings& settings) {
   const sighandler_t inherited_action = signal(SIGCHLD, SIG_DFL);
   const pid_t child = fork();
   if (child == 0) {
-    const Status formatted = FormatDevice(settings, kDefaultImageBytes, /*force=*/false);
+    const Status formatted = FormatDevice(settings, {kDefaultImageBytes});
     if (!formatted.ok()) LogLine(formatted.message());
     exit(formatted.ok() ? 0 : kExitFailure);
   }

@@ -5,11 +5,6 @@
 namespace evfs::cli {
 namespace {
 
-// A path may hold any bytes, and JSON may not.
-std::string Dump(const Json& value) {
-  return value.dump(2, ' ', false, Json::error_handler_t::replace);
-}
-
 std::string Text(const std::string& key, const Json& value) {
   if (value.is_string()) return value.get<std::string>();
   if (!value.is_number_unsigned()) return value.dump();

@@ -11,6 +11,11 @@ namespace evfs::cli {
 
 using Json = nlohmann::ordered_json;
 
+// A path may hold any bytes, and JSON may not.
+inline std::string Dump(const Json& value) {
+  return value.dump(2, ' ', false, Json::error_handler_t::replace);
+}
+
 // ESRCH if no engine serves the device.
 inline Result<Json> QueryStatus(const std::string& device) {
   TRY_ASSIGN(const std::string answer, QueryEngine(device));

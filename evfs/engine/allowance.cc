@@ -8,8 +8,8 @@ namespace {
 
 // With less to give, a thread would ask again at once.
 constexpr uint64_t kMinAllowancePages = 2 * kClusterPages;
-// Appends pay for a further cluster once, but may not need it until that allowance has ended.
-constexpr uint64_t kSlackPages = kClusterPages;
+// Appends pay for a further page once, but may not need it until that allowance has ended.
+constexpr uint64_t kSlackPages = 1;
 
 }  // namespace
 

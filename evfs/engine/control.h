@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <string>
 
 #include "evfs/base/result.h"
@@ -17,6 +19,13 @@ Status SyncEngine(const std::string& device);
 
 // The same, and the engine has let go of the device. Programs that are still attached get EIO.
 Status StopEngine(const std::string& device);
+
+// As Maintenance::Grow(), whose messages it passes on.
+Result<uint64_t> GrowThroughEngine(const std::string& device, std::optional<uint64_t> size_bytes);
+
+// The same for Maintenance::BackUp(). `meanwhile` is called a few times a second.
+Status BackUpThroughEngine(const std::string& device, int file,
+                           const std::function<void()>& meanwhile);
 
 // A shm::kProtocolVersion, for people.
 std::string VersionText(uint32_t protocol_version);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "evfs/base/unique_fd.h"
+#include "evfs/engine/maintenance.h"
 #include "evfs/engine/poller.h"
 #include "evfs/engine/session_table.h"
 
@@ -34,6 +35,7 @@ class Engine {
   // Call it often.
   void PublishLease();
   SessionTable& sessions() { return sessions_; }
+  Maintenance& maintenance() { return maintenance_; }
   Poller& poller(PollerId id) { return *pollers_[id]; }
 
  private:
@@ -45,6 +47,7 @@ class Engine {
   shm::Life life_;
   std::vector<std::unique_ptr<Poller>> pollers_;
   SessionTable sessions_;
+  Maintenance maintenance_{volume_, device_};
 };
 
 }  // namespace evfs::engine

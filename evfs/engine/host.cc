@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include <array>
 #include <optional>
 
 #include "evfs/blob/drivers.h"
@@ -34,10 +35,12 @@ Status Host::Run(Task<Status> task, const std::function<bool()>& step,
   const auto poller = [&] {
     if (!std::exchange(started, true)) Detach(RunAndRelease(std::move(task), *device_, outcome));
     if (!step || !step()) {
-      const bool ran = RunScheduled();
+      bool ran = RunScheduled();
+      if (other_ != nullptr) ran |= other_->Poll();
       if (!device_->Poll() && !ran && !RunScheduled() && !outcome && driver_->idle()) {
-        pollfd ready{.fd = device_->wait_fd(), .events = POLLIN, .revents = 0};
-        poll(&ready, 1, kMaxWaitMs);
+        std::array<pollfd, 2> ready{{{device_->wait_fd(), POLLIN, 0},
+                                     {other_ != nullptr ? other_->wait_fd() : -1, POLLIN, 0}}};
+        poll(ready.data(), ready.size(), kMaxWaitMs);
       }
     }
     return !outcome;
@@ -68,7 +71,9 @@ Status Host::Explain(const Status& failure) const {
 }
 
 DeviceOptions DeviceOptionsFor(const Settings& settings) {
-  return {settings.spdk_conf, settings.device_cache_safe, fs::ReadAge};
+  return {.spdk_conf = settings.spdk_conf,
+          .cache_is_safe = settings.device_cache_safe,
+          .read_age = fs::ReadAge};
 }
 
 fs::VolumeOptions VolumeOptionsFor(const Settings& settings) {

@@ -27,6 +27,9 @@ class Host {
   Status Run(Task<Status> task, const std::function<bool()>& step = {},
              const std::function<bool(PollerId)>& step_other = {});
 
+  // Has Run() poll another device too, or with null no longer.
+  void AlsoPoll(Device* other) { other_ = other; }
+
   // Turns a failure to load the volume into a line that names the device and the way out.
   Status Explain(const Status& failure) const;
 
@@ -43,6 +46,7 @@ class Host {
   std::vector<int> cpus_;
   std::unique_ptr<Driver> driver_;
   std::unique_ptr<Device> device_;
+  Device* other_ = nullptr;
 };
 
 DeviceOptions DeviceOptionsFor(const Settings& settings);

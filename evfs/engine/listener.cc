@@ -89,6 +89,7 @@ void Listener::Accept() {
 
 UniqueFd Listener::Remove(Connection& connection) {
   if (connection.watcher != 0) engine_.volume().watches.Close(connection.watcher);
+  if (connection.backs_up) engine_.maintenance().CancelBackup();
   UniqueFd socket = std::move(connection.socket);
   epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, socket.get(), nullptr);
   connections_.erase(socket.get());
@@ -163,7 +164,42 @@ Task<Status> Listener::AnswerMapping(UniqueFd socket, shm::NodeId node) {
   });
 }
 
-void Listener::Greet(Connection& connection, const shm::Hello& hello) {
+Task<Status> Listener::AnswerGrow(UniqueFd socket, uint64_t size_bytes) {
+  const Result<uint64_t> grown = co_await engine_.maintenance().Grow(
+      size_bytes != 0 ? std::optional(size_bytes) : std::nullopt);
+  if (grown.ok()) {
+    SendWelcome(socket.get(), {.number = *grown});
+  } else {
+    SendWelcome(socket.get(), Refusal(grown.code()), {}, grown.status().message());
+  }
+  co_return Status();
+}
+
+Task<Status> Listener::AnswerBackup(UniqueFd file) {
+  const std::function<Status(int)> wake_on = [this](int fd) { return WakeOn(fd); };
+  const Status status = co_await engine_.maintenance().BackUp(std::move(file), wake_on);
+  const auto asker =
+      std::ranges::find_if(connections_, [](const auto& entry) { return entry.second.backs_up; });
+  if (asker != connections_.end()) {
+    SendWelcome(Remove(asker->second).get(), Refusal(status.code()), {},
+                status.ok() ? "" : status.message());
+  }
+  co_return Status();
+}
+
+void Listener::StartBackup(Connection& connection, UniqueFd file) {
+  if (engine_.maintenance().backing_up()) {
+    return SendWelcome(Remove(connection).get(), Refusal(EBUSY), {},
+                       "another backup of it is under way");
+  }
+  connection.backs_up = true;
+  answers_.Spawn(AnswerBackup(std::move(file)));
+}
+
+void Listener::Greet(Connection& connection, const shm::Hello& hello, UniqueFd file) {
+  if (hello.version == shm::kProtocolVersion && hello.kind == shm::HelloKind::kBackup) {
+    return StartBackup(connection, std::move(file));
+  }
   if (hello.version == shm::kProtocolVersion &&
       (hello.kind == shm::HelloKind::kAttach || hello.kind == shm::HelloKind::kAttachAlone)) {
     return Attach(connection, hello);
@@ -188,6 +224,8 @@ void Listener::Greet(Connection& connection, const shm::Hello& hello) {
       return answers_.Spawn(AnswerStatus(std::move(socket)));
     case shm::HelloKind::kSync:
       return answers_.Spawn(AnswerSync(std::move(socket)));
+    case shm::HelloKind::kGrow:
+      return answers_.Spawn(AnswerGrow(std::move(socket), hello.number));
     case shm::HelloKind::kStop:
       return stoppers_.push_back(std::move(socket));
     default:
@@ -206,8 +244,8 @@ void Listener::Read(Connection& connection) {
       Remove(connection);
       return;
     }
-    if (connection.watcher != 0) continue;
-    if (connection.session == nullptr) return Greet(connection, hello);
+    if (connection.watcher != 0 || connection.backs_up) continue;
+    if (connection.session == nullptr) return Greet(connection, hello, std::move(received.fd));
     if (!received.fd.valid()) continue;
     Session& session = *connection.session;
     if (received.bytes != sizeof(hello) || hello.kind != shm::HelloKind::kPageTables) {

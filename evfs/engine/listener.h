@@ -49,6 +49,8 @@ class Listener {
     // Null until it has attached.
     Session* session = nullptr;
     bool alone = false;
+    // It waits for the backup.
+    bool backs_up = false;
     // Or else the number of its watcher, and that one's bell.
     uint64_t watcher = 0;
     UniqueFd bell;
@@ -57,13 +59,16 @@ class Listener {
   void Accept();
   void Adopt(UniqueFd socket);
   void Read(Connection& connection);
-  void Greet(Connection& connection, const shm::Hello& hello);
+  void Greet(Connection& connection, const shm::Hello& hello, UniqueFd file);
+  void StartBackup(Connection& connection, UniqueFd file);
   void Attach(Connection& connection, const shm::Hello& hello);
   void OpenWatcher(Connection& connection, int32_t first_watch);
   void IssueTicket(int socket, const shm::Hello& hello);
   UniqueFd Remove(Connection& connection);
   Task<Status> AnswerSync(UniqueFd socket);
   Task<Status> AnswerStatus(UniqueFd socket);
+  Task<Status> AnswerGrow(UniqueFd socket, uint64_t size_bytes);
+  Task<Status> AnswerBackup(UniqueFd file);
   Task<Status> AnswerMapping(UniqueFd socket, shm::NodeId node);
 
   sockaddr_un address_;

@@ -41,6 +41,7 @@ Pacer::Pacer(Engine& engine, Listener* listener, Device& device, Driver& driver,
       view_(engine.volume().view),
       doorbell_(engine.volume().commons.doorbells[id_]),
       listener_(listener),
+      maintenance_(listener != nullptr ? &engine.maintenance() : nullptr),
       device_(device),
       driver_(driver),
       spin_ns_(spin_ns),
@@ -55,7 +56,8 @@ bool Pacer::RunTasks() {
   const Mailbox::Delivery delivery = mailbox_.Deliver();
   got_message_ |= delivery.urgent;
   bool ran = RunScheduled() || delivery.any;
-  const bool polled = device_.Poll();
+  bool polled = device_.Poll();
+  if (maintenance_ != nullptr) polled |= maintenance_->Poll();
   ran |= RunScheduled();
   mailbox_.Send();
   ran_tasks_ |= ran;
@@ -163,20 +165,21 @@ void Pacer::Step() {
       device_.in_flight() > in_flight_) {
     poller_.NoteBusy(now_ns - counted_ns_);
   }
-  counted_ns_ = now_ns;
+  poller_.NoteTurn(now_ns - std::exchange(counted_ns_, now_ns));
   in_flight_ = device_.in_flight();
   poller_.Tick(now_ns);
 
   if (work.calls + work.writes != 0 || device_busy) worked_ns_ = now_ns;
   // The kernel does flushes and ends writes in threads of its own, which may be on this processor.
-  // So may another poller.
-  if (now_ns - worked_ns_ > kYieldAfterNs && (device_.in_flight() != 0 || mailbox_.pollers() > 1)) {
+  // So may another poller, or a program that a chore must not keep waiting.
+  if (HasChores() || (now_ns - worked_ns_ > kYieldAfterNs &&
+                      (device_.in_flight() != 0 || mailbox_.pollers() > 1))) {
     sched_yield();
     counted_ns_ = MonotonicNs();
   }
   const bool busy = ShouldSpin(work, start_ns, now_ns) || work.calls_left || device_busy ||
-                    poller_.owes_round() || RunTasks() || mailbox_.has_undelivered() ||
-                    !driver_.idle();
+                    poller_.owes_round() || HasChores() || RunTasks() ||
+                    mailbox_.has_undelivered() || !driver_.idle();
   if (std::exchange(announced_, false)) {
     if (!busy) Sleep(now_ns);
     shm::AnnounceAwake(view_, id_);

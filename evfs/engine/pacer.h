@@ -38,6 +38,8 @@ class Pacer {
   const shm::View view_;
   shm::Commons::Doorbell& doorbell_;
   Listener* const listener_;
+  // Null but for the first poller.
+  Maintenance* const maintenance_;
   Device& device_;
   Driver& driver_;
   const std::optional<int64_t> spin_ns_;

@@ -105,6 +105,7 @@ PollerReport Poller::Report(const Device* device) {
     report.traffic = device->traffic();
   }
   report.busy_ns = busy_ns_;
+  report.longest_turn_ns = longest_turn_ns_;
   report.cache_frames = shard_.mapped_pages.share();
   report.mapped_pages = shard_.mapped_pages.count();
   report.used_frames =

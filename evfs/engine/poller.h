@@ -21,6 +21,7 @@ struct PollerReport {
   Counters counters;
   DeviceTraffic traffic;
   int64_t busy_ns = 0;
+  int64_t longest_turn_ns = 0;
   uint64_t cache_frames = 0;
   uint64_t used_frames = 0;
   uint64_t dirty_frames = 0;
@@ -65,6 +66,7 @@ class Poller final : public fs::Clients {
   bool wants_poll() const { return rounds_.has_leftovers() || owes_round(); }
   Rounds::Answers TakeAnswers() { return rounds_.TakeAnswers(); }
   void NoteBusy(int64_t duration_ns) { busy_ns_ += duration_ns; }
+  void NoteTurn(int64_t duration_ns) { longest_turn_ns_ = std::max(longest_turn_ns_, duration_ns); }
   void NoteSleep() { ++sleeps_; }
 
   // Reads the session's rings no more.
@@ -102,6 +104,7 @@ class Poller final : public fs::Clients {
   std::vector<std::pair<const SessionRings*, Completion<bool>*>> draining_;
   uint64_t departed_chained_writes_ = 0;
   int64_t busy_ns_ = 0;
+  int64_t longest_turn_ns_ = 0;
   uint64_t sleeps_ = 0;
   bool begun_ = false;
   bool ended_ = false;

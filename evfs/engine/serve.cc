@@ -219,26 +219,8 @@ Status RunServer(const Settings& settings, const ServeOptions& options,
   return status;
 }
 
-Task<Status> FormatStore(Host& host, fs::NewVolume wanted) {
-  CO_TRY_ASSIGN(const std::unique_ptr<BlobStore> store,
-                co_await host.driver().Format(host.device()));
-  const Status formatted = co_await fs::Format(*store, wanted);
-  const Status closed = co_await store->Close();
-  co_return formatted.ok() ? closed : formatted;
-}
-
 }  // namespace
 }  // namespace engine
-
-Status FormatDevice(const Settings& settings, std::optional<uint64_t> size_bytes, bool force) {
-  const fs::NewVolume wanted{RandomId(), geteuid(), getegid(), FileTimeNs()};
-  TRY_ASSIGN(engine::Host host,
-             engine::Host::Create(settings, OpenBlankDevice(settings.device, size_bytes, force,
-                                                            engine::DeviceOptionsFor(settings))));
-  const Status status = host.Run(engine::FormatStore(host, wanted));
-  if (status.ok()) return status;
-  return Fail(status.code(), "cannot format {}: {}", settings.device, status.message());
-}
 
 Status Serve(const Settings& settings, const ServeOptions& options) {
   SetLogLevel(settings.log_level);

@@ -1,5 +1,5 @@
-// Running an engine. Each function here takes over the calling thread and the process's driver, so
-// a process calls one of them, once.
+// Running an engine. It takes over the calling thread and the process's driver, so a process does
+// it once.
 #pragma once
 
 #include <cstdint>
@@ -10,9 +10,6 @@
 #include "evfs/base/settings.h"
 
 namespace evfs {
-
-// Makes an empty volume on `settings.device`. See OpenBlankDevice() for the other arguments.
-Status FormatDevice(const Settings& settings, std::optional<uint64_t> size_bytes, bool force);
 
 struct ServeOptions {
   // Leave a few seconds after the last program does.

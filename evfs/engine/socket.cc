@@ -31,6 +31,27 @@ Status EnsurePrivateFolder(const char* folder) {
   return {};
 }
 
+void Send(int socket, std::span<const std::byte> head, std::span<const int> fds,
+          std::string_view text) {
+  EVFS_CHECK(fds.size() <= kMaxFds);
+  std::array<iovec, 2> parts{{{const_cast<std::byte*>(head.data()), head.size()},
+                              {const_cast<char*>(text.data()), text.size()}}};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(kMaxFds * sizeof(int))> control{};
+  msghdr message{};
+  message.msg_iov = parts.data();
+  message.msg_iovlen = parts.size();
+  if (!fds.empty()) {
+    message.msg_control = control.data();
+    message.msg_controllen = CMSG_SPACE(fds.size_bytes());
+    cmsghdr* rights = CMSG_FIRSTHDR(&message);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    rights->cmsg_len = CMSG_LEN(fds.size_bytes());
+    std::memcpy(CMSG_DATA(rights), fds.data(), fds.size_bytes());
+  }
+  sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
 }  // namespace
 
 Result<sockaddr_un> EngineAddress(const std::string& device) {
@@ -68,23 +89,11 @@ Result<uid_t> PeerUser(int socket) {
 
 void SendWelcome(int socket, const shm::Welcome& welcome, std::span<const int> fds,
                  std::string_view text) {
-  EVFS_CHECK(fds.size() <= kMaxFds);
-  std::array<iovec, 2> parts{{{const_cast<shm::Welcome*>(&welcome), sizeof(welcome)},
-                              {const_cast<char*>(text.data()), text.size()}}};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(kMaxFds * sizeof(int))> control{};
-  msghdr message{};
-  message.msg_iov = parts.data();
-  message.msg_iovlen = parts.size();
-  if (!fds.empty()) {
-    message.msg_control = control.data();
-    message.msg_controllen = CMSG_SPACE(fds.size_bytes());
-    cmsghdr* rights = CMSG_FIRSTHDR(&message);
-    rights->cmsg_level = SOL_SOCKET;
-    rights->cmsg_type = SCM_RIGHTS;
-    rights->cmsg_len = CMSG_LEN(fds.size_bytes());
-    std::memcpy(CMSG_DATA(rights), fds.data(), fds.size_bytes());
-  }
-  sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+  Send(socket, std::as_bytes(std::span(&welcome, 1)), fds, text);
+}
+
+void SendHello(int socket, const shm::Hello& hello, std::span<const int> fds) {
+  Send(socket, std::as_bytes(std::span(&hello, 1)), fds, {});
 }
 
 Received Receive(int socket, std::span<std::byte> buffer) {

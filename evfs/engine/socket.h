@@ -24,6 +24,8 @@ Result<uid_t> PeerUser(int socket);
 void SendWelcome(int socket, const shm::Welcome& welcome, std::span<const int> fds = {},
                  std::string_view text = {});
 
+void SendHello(int socket, const shm::Hello& hello, std::span<const int> fds);
+
 struct Received {
   // 0 at the end of the connection, and negative if there is nothing yet.
   ssize_t bytes = 0;

@@ -107,6 +107,7 @@ Json DescribePollers(std::span<const PollerReport> pollers) {
   for (const PollerReport& poller : pollers) {
     const DeviceTraffic& traffic = poller.traffic;
     list.push_back({{"busy_ns", static_cast<uint64_t>(poller.busy_ns)},
+                    {"longest_turn_ns", static_cast<uint64_t>(poller.longest_turn_ns)},
                     {"writes", poller.counters.writes},
                     {"calls", poller.counters.calls},
                     {"device_requests", traffic.reads + traffic.writes + traffic.flushes},
@@ -138,12 +139,21 @@ Task<std::string> DescribeEngine(Engine& engine, std::string_view device, std::s
   status["version"] = fmt::format("{}.{}.{}", kMajorVersion, kMinorVersion, kPatchVersion);
   status["log"] = LogPath().empty() ? "standard error" : LogPath();
   status["uptime_ns"] = MonotonicNs() - start_ns;
-  status["volume_id"] = fmt::format("{:016x}", volume.view.header().volume_id);
+  const VolumeInfo info = DescribeVolume(volume);
+  status["volume_id"] = fmt::format("{:016x}", info.id);
+  status["label"] = info.label;
+  status["format"] = info.format;
   status["processes"] =
       static_cast<uint64_t>(std::ranges::count_if(engine.sessions().attached(), IsProcess));
-  status["space"]["total_bytes"] = volume.space.total_pages() * kPageBytes;
-  status["space"]["free_bytes"] = volume.space.free_pages() * kPageBytes;
-  status["space"]["files"] = volume.reclaimer.file_count();
+  status["space"] = {{"total_bytes", info.total_bytes},
+                     {"free_bytes", info.free_bytes},
+                     {"files", info.files},
+                     {"size_bytes", info.size_bytes},
+                     {"max_size_bytes", info.max_size_bytes}};
+  if (const Backup* backup = engine.maintenance().backup()) {
+    status["backup"] = {{"copied_bytes", backup->copied_bytes()},
+                        {"total_bytes", backup->total_bytes()}};
+  }
   status["cache"]["size_bytes"] = sum.cache_frames * kPageBytes;
   status["cache"]["used_bytes"] = sum.used_frames * kPageBytes;
   status["cache"]["dirty_bytes"] = sum.dirty_frames * kPageBytes;

@@ -18,8 +18,10 @@ Shard::Shard(const Parts& volume, PollerId owning_poller, uint32_t dirty_percent
       quota({layouts, volume.space, volume.reclaimer}),
       dirty(view, cache, journal),
       errors(clients),
-      placement({store, volume.packs.blobs(), view, files, layouts, journal, quota, dirty,
-                 volume.store, volume.packs, volume.space, volume.releases}),
+      placement({volume.packs, view, layouts, journal, quota, dirty, volume.allocator, volume.space,
+                 volume.releases}),
+      mover(
+          {store, volume.packs, counters, files, layouts, journal, dirty, placement, volume.space}),
       extents({store, view, cache, layouts, placement}),
       write_back({cache, counters, background, now_ns, files, dirty, journal, errors, placement},
                  store, dirty_percent),
@@ -32,9 +34,9 @@ Shard::Shard(const Parts& volume, PollerId owning_poller, uint32_t dirty_percent
       mappings({view, mapped_pages, clients, files, layouts, journal, write_back, reads, stores,
                 volume.mapped_memory},
                owner),
-      reaper({view, cache, files, layouts, dirty, quota, volume.reclaimer}),
-      upkeep({cache, trade, background, files, layouts, journal, quota, placement, write_back,
-              pager, mappings, reaper, volume.reclaimer},
+      reaper({view, cache, background, files, layouts, dirty, quota, placement, volume.reclaimer}),
+      upkeep({cache, trade, background, files, layouts, journal, quota, placement, mover,
+              write_back, pager, mappings, reaper, volume.reclaimer},
              now_ns) {}
 
 Task<> Shard::CatchUp() {
@@ -42,13 +44,18 @@ Task<> Shard::CatchUp() {
   if (poller() != kFirstPoller) co_await clients->AwaitRound();
 }
 
-CheckpointPart Shard::Contribute(bool with_layouts) {
+std::string Shard::DescribeJournalled() {
   // The checkpoint is measured against what has been reported.
   quota.Report();
-  CheckpointPart part;
-  dirty.AppendJournalled(part.journalled_pages);
-  if (with_layouts) layouts.Describe(part);
-  return part;
+  std::string records;
+  dirty.AppendJournalled(records);
+  return records;
+}
+
+Task<Status> Shard::TrimBlobs(uint32_t moves) {
+  const Status status = co_await mover.TrimAll(moves);
+  quota.Report();
+  co_return status;
 }
 
 Task<Status> Shard::FinishFreeing() {

@@ -29,6 +29,7 @@ struct Shard final : ShardService {
     Journal& journal;
     Metadata& metadata;
     Space& space;
+    Allocator& allocator;
     ReleaseQueue& releases;
     Reclaimer& reclaimer;
     MappedMemory& mapped_memory;
@@ -41,12 +42,14 @@ struct Shard final : ShardService {
   // Ends once the writes that came before a call to the first poller are applied or chained.
   Task<> CatchUp();
 
-  CheckpointPart Contribute(bool with_layouts) override;
+  std::string DescribeJournalled() override;
+  LayoutPart DescribeLayouts(ClusterId from) override { return layouts.Describe(from); }
   void NoteJournalFailure(const Status& failure) override { journal.NoteFailure(failure); }
   void Free(std::span<const shm::NodeId> orphans) override { reaper.Free(orphans); }
   Task<Status> FinishFreeing() override;
   Task<Status> ReturnQuota() override;
-  Task<Status> TrimBlobs() override { return placement.TrimAll(); }
+  Task<Status> TrimBlobs(uint32_t moves) override;
+  Task<Status> Evacuate(std::span<const uint32_t> packs) override { return mover.Evacuate(packs); }
   uint64_t MeasureMappings() override { return mappings.MeasureMemory(); }
 
   const PollerId owner;
@@ -71,6 +74,7 @@ struct Shard final : ShardService {
   DirtyPages dirty;
   WriteErrors errors;
   Placement placement;
+  Mover mover;
   ExtentTable extents;
   WriteBack write_back;
   CachedReads reads;

@@ -11,18 +11,24 @@
 
 namespace evfs::fs {
 
-// The records that only a shard can give to a checkpoint.
-struct CheckpointPart {
-  struct Layout {
+struct ClusterId {
+  auto operator<=>(const ClusterId&) const = default;
+
+  uint32_t inode = 0;
+  uint32_t cluster = 0;
+};
+
+// The records of a slice of a shard's layouts, one file after another in the order of their inodes.
+struct LayoutPart {
+  struct File {
     uint32_t inode = 0;
     uint32_t bytes = 0;
   };
 
-  // A record for the whole of each page that has bytes only in the journal.
-  std::string journalled_pages;
-  // For a snapshot: those of one file after another, in the order of their inodes.
-  std::string layout_records;
-  std::vector<Layout> layouts;
+  std::string records;
+  std::vector<File> files;
+  // Where the next slice starts.
+  ClusterId next{UINT32_MAX, 0};
 };
 
 // All but poller() must be called on that poller.
@@ -31,7 +37,10 @@ class ShardService {
   // The first, until the mounted volume is spread over the pollers.
   PollerId poller() const { return poller_; }
 
-  virtual CheckpointPart Contribute(bool with_layouts) = 0;
+  // A record for the whole of each page that has bytes only in the journal.
+  virtual std::string DescribeJournalled() = 0;
+  // From a cluster of one of its own inodes on.
+  virtual LayoutPart DescribeLayouts(ClusterId from) = 0;
   virtual void NoteJournalFailure(const Status& failure) = 0;
 
   // Starts freeing regular files that have no name, and that nobody holds.
@@ -40,8 +49,11 @@ class ShardService {
   virtual Task<Status> FinishFreeing() = 0;
   // Gives back the space that it has set aside for writes still to come.
   virtual Task<Status> ReturnQuota() = 0;
-  // Makes each file's blob no larger than it must be.
-  virtual Task<Status> TrimBlobs() = 0;
+  // Cuts off what is unused at the end of each file's blob, after moving up to `moves` clusters
+  // down.
+  virtual Task<Status> TrimBlobs(uint32_t moves) = 0;
+  // Moves its files' pages out of these packs, as far as it can. They are in order.
+  virtual Task<Status> Evacuate(std::span<const uint32_t> packs) = 0;
 
   virtual uint64_t MeasureMappings() = 0;
 

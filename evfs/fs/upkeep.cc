@@ -24,6 +24,10 @@ void Upkeep::Tick(int64_t now_ns) {
       (due || (journal.pending_bytes() > kCommitBytes && !journal.committing()))) {
     parts_.background.Spawn(CommitAndRelease());
   }
+  if (!journal.failure().ok()) return;
+  if (due || journal.just_extended()) parts_.journal.ShedIfDue();
+  if (due && parts_.compactor.IsDue(now_ns))
+    parts_.background.Spawn(parts_.compactor.RunInBackground(now_ns));
 }
 
 }  // namespace evfs::fs

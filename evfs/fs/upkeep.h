@@ -17,6 +17,7 @@ class Upkeep {
     TaskGroup& background;
     Journal& journal;
     ReleaseQueue& releases;
+    Compactor& compactor;
     PredictionGate& gate;
     Reclaimer& reclaimer;
   };

@@ -7,7 +7,8 @@
 namespace evfs::fs {
 namespace {
 
-constexpr uint64_t kVolumeBytesPerInode = 512;
+// A volume that grows as far as it can while it is served still has one for each 16 KiB.
+constexpr uint64_t kVolumeBytesPerInode = 256;
 
 Task<Status> WriteBackAndReport(Shard& shard) {
   const Status written = co_await WriteAllBack(shard);
@@ -50,19 +51,24 @@ Volume::Volume(BlobStore& blobs, const VolumeOptions& options, Region view_memor
       commons(*static_cast<shm::Commons*>(commons_region.base())),
       tree(view),
       packs(store),
-      journal(store, metadata, counters),
+      journal({store, metadata, counters,
+               [this](uint64_t clusters, bool urgent) {
+                 return space.Fits({.clusters = clusters},
+                                   urgent ? Space::Claim::kAllowance : Space::Claim::kNew);
+               }}),
       metadata(tree, file_totals, services, journal),
       space(store, file_totals, packs, journal, metadata),
       releases(store, packs, journal, space),
       gate({commons, tree, journal, space}),
-      reclaimer(
-          {clients, tree, packs, journal, space, metadata, releases, gate, watches, services}),
+      reclaimer({clients, tree, packs, journal, space, metadata, releases, compactor, gate, watches,
+                 services}),
       mapped_memory(services, options.max_mapped_bytes),
-      upkeep({background, journal, releases, gate, reclaimer}),
+      upkeep({background, journal, releases, compactor, gate, reclaimer}),
       pages(PageCache::AllocatePages(view.geometry().frames)) {
   EVFS_CHECK(pages != nullptr);
-  const Shard::Parts parts{view,    commons,  pages.get(), caches,   store,     tree,         packs,
-                           journal, metadata, space,       releases, reclaimer, mapped_memory};
+  const Shard::Parts parts{view,      commons,  pages.get(), caches,       store,
+                           tree,      packs,    journal,     metadata,     space,
+                           allocator, releases, reclaimer,   mapped_memory};
   for (PollerId owner = 0; owner < view.sharding().pollers(); ++owner) {
     Shard& shard = *shards.emplace_back(
         std::make_unique<Shard>(parts, owner, options.dirty_percent, options.frames_pinned));

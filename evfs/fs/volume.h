@@ -40,6 +40,8 @@ struct Volume {
   void CountLayouts() const;
 
   BlobStore& store;
+  // What its user has called it.
+  std::string label;
   const Region view_region;
   const Region commons_region;
   const shm::View view;
@@ -52,14 +54,17 @@ struct Volume {
   Layouts::Totals file_totals;
   ShardServices services;
 
-  // Each uses only those before it, except that the journal asks `metadata` for checkpoints.
+  // Each uses only those before it, except that for checkpoints the journal asks `metadata` and
+  // `space`.
   Tree tree;
   Watches watches{tree, clients};
   Packs packs;
   Journal journal;
   Metadata metadata;
   Space space;
+  Allocator allocator{store, packs, space};
   ReleaseQueue releases;
+  Compactor compactor{{packs, journal, space, releases, services}};
   PredictionGate gate;
   Reclaimer reclaimer;
   MappedMemory mapped_memory;

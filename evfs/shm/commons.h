@@ -120,6 +120,12 @@ struct Commons {
     return reinterpret_cast<Cell<uint8_t>*>(this + 1)[frame];
   }
 
+  // A page that is read once, in however many pieces, counts 1, and one that is read again 2.
+  void NoteRead(FrameId frame, uint64_t offset_bytes) {
+    const uint8_t reads = touched(frame);
+    if (reads == 0 || (reads == 1 && offset_bytes % kPageBytes == 0)) touched(frame) = reads + 1;
+  }
+
   static uint64_t BytesFor(uint32_t frames) {
     return RoundUp(sizeof(Commons) + frames + 1, kPageBytes);
   }

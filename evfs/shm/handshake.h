@@ -26,7 +26,7 @@ namespace evfs::shm {
 // this folder. The first two fields of Hello and of Welcome never move, so that two versions can
 // refuse each other.
 inline constexpr uint32_t kProtocolVersion =
-    kMajorVersion << 24 | kMinorVersion << 16 | kPatchVersion << 8 | 9;
+    kMajorVersion << 24 | kMinorVersion << 16 | kPatchVersion << 8 | 10;
 
 enum class HelloKind : uint32_t {
   // The Welcome carries three descriptors, to be mapped whole and MAP_SHARED: the view (PROT_READ),
@@ -54,6 +54,11 @@ enum class HelloKind : uint32_t {
   // As kAttach, for a session that is the only one while it lasts. Either kind gets EBUSY if it
   // would end that.
   kAttachAlone,
+  // Grows the volume to `number` bytes, or for 0 to its device. The Welcome has the new size there.
+  kGrow,
+  // With an empty file. The Welcome comes once that is a durable copy of the volume. To hang up
+  // cancels it.
+  kBackup,
 };
 
 struct Hello {

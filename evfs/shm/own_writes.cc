@@ -127,9 +127,8 @@ bool OwnWrites::Amend(const Reader& reader, Attributes& attributes) {
   // Once all is applied, a call may have set the times.
   if (run == nullptr || !run->solid || watermark >= run->count) return false;
   const uint64_t size_bytes = attributes.size_bytes = run->size_bytes;
-  const uint64_t backed_bytes =
-      RoundUp(size_bytes, size_bytes <= kClusterBytes ? kPageBytes : kClusterBytes);
-  attributes.backed_pages = std::max<uint64_t>(attributes.backed_pages, backed_bytes / kPageBytes);
+  attributes.backed_pages =
+      std::max<uint64_t>(attributes.backed_pages, DivideUp(size_bytes, kPageBytes));
   attributes.mtime_ns = run->time_ns;
   attributes.ctime_ns = std::max(attributes.ctime_ns, run->time_ns);
   return true;

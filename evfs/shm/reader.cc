@@ -129,7 +129,7 @@ bool Reader::CopyFromPage(uint32_t inode, uint64_t offset_bytes, std::span<std::
   if (!GuardedCopy(piece.data(), view_.frame_bytes(id) + offset_bytes % kPageBytes, piece.size())) {
     return false;
   }
-  if (commons_->touched(id) == 0) commons_->touched(id) = 1;
+  commons_->NoteRead(id, offset_bytes);
   return frame.version.Unchanged(seen);
 }
 

@@ -44,27 +44,16 @@ Submitter::Submitter(View view, Commons* commons, SessionMemory& session, uint32
 [[gnu::always_inline]] inline uint32_t Submitter::CostPages(const Descriptor& write) {
   Memo& memo = end_->memo;
   if ((write.flags & kWriteAppend) != 0) {
-    // Wherever appends land, they need their own length and at most one cluster more.
-    const uint32_t pages = DivideUp(write.payload_bytes, kPageBytes);
-    return memo.append_paid ? pages : pages + kClusterPages;
+    // Wherever appends land, they need their own length and at most one page more.
+    return DivideUp(write.payload_bytes, kPageBytes) + !memo.append_paid;
   }
   const uint64_t end_bytes = write.offset_bytes + write.payload_bytes;
   if (end_bytes <= memo.backed_prefix_bytes) return 0;
-  const uint64_t first = write.offset_bytes / kClusterBytes;
-  const uint64_t last = (end_bytes - 1) / kClusterBytes;
-  if (first != 0 && first == last && first == memo.paid_cluster) return 0;
+  const uint64_t first = write.offset_bytes / kPageBytes;
+  const uint64_t end = DivideUp(end_bytes, kPageBytes);
+  if (end == memo.paid_end_page && end - first == 1) return 0;
   memo.backed_prefix_bytes = view().inode(write.node.inode).backed_prefix_pages * kPageBytes;
-  if (end_bytes <= memo.backed_prefix_bytes) return 0;
-
-  uint32_t pages = 0;
-  if (first == 0) {
-    pages +=
-        DivideUp(std::min(end_bytes, kClusterBytes), kPageBytes) - write.offset_bytes / kPageBytes;
-  }
-  for (uint64_t cluster = std::max<uint64_t>(first, 1); cluster <= last; ++cluster) {
-    if (cluster != memo.paid_cluster) pages += kClusterPages;
-  }
-  return pages;
+  return end_bytes <= memo.backed_prefix_bytes ? 0 : end - first;
 }
 
 // Gives the ticket with which the write is alone.
@@ -137,7 +126,7 @@ bool Submitter::PublishWrite(Descriptor write) {
     if ((write.flags & kWriteAppend) != 0) {
       memo.append_paid = true;
     } else {
-      memo.paid_cluster = (write.offset_bytes + write.payload_bytes - 1) / kClusterBytes;
+      memo.paid_end_page = DivideUp(write.offset_bytes + write.payload_bytes, kPageBytes);
     }
   }
   const bool serving = view().engine_alive();

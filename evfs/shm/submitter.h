@@ -155,8 +155,8 @@ class Submitter {
     bool near_limit = false;
     bool append_paid = false;
     uint64_t backed_prefix_bytes = 0;
-    // 0 for none: a file's first cluster is paid for by the page.
-    uint64_t paid_cluster = 0;
+    // The page before this one has been paid for.
+    uint64_t paid_end_page = 0;
     // Of a mapped file: its lane's count after a write that was alone, or 0.
     uint64_t alone_count = 0;
   };

@@ -50,13 +50,18 @@ SimImage Forger::Forge(std::string_view records, Where where, Flaw flaw) const {
     const bool checkpoint = kind == fs::SegmentKind::kCheckpoint;
     const uint64_t start_bytes = checkpoint ? checkpoint_bytes_ : journal_bytes_;
     if (own == Flaw::kGapBefore) image.Write(start_bytes + page++ * kPageBytes, Zeroes(kPageBytes));
-    const PageBuffer segment(fs::SegmentPages(payload.size()) * kPageBytes);
+    const uint32_t pages = fs::SegmentPages(payload.size()) + checkpoint;
+    const PageBuffer segment(pages * kPageBytes);
     const uint64_t epoch = checkpoint ? location_.anchor.checkpoint_number : location_.epoch;
     fs::EncodeSegment({0, kind, location_.volume_id, epoch, page}, payload, segment.data());
     if (own == Flaw::kChecksum) segment.data()[0] ^= std::byte{1};
     if (own == Flaw::kFirstPage) std::memset(segment.data(), 0, kPageBytes);
+    // Or the parity would mend it.
+    if (checkpoint && (own == Flaw::kChecksum || own == Flaw::kFirstPage)) {
+      std::memset(segment.data() + (pages - 1) * kPageBytes, 0, kPageBytes);
+    }
     image.Write(start_bytes + page * kPageBytes, segment.bytes());
-    return page + fs::SegmentPages(payload.size());
+    return page + pages;
   };
   if (where == Where::kJournal) {
     const uint32_t end = put(fs::SegmentKind::kJournal, fs::kAnchorPages, records, flaw);

@@ -120,7 +120,7 @@ TEST_F(DamageTest, LogsOfSeveralClustersAreFoundWithoutTheirRoots) {
 }
 
 TEST_F(DamageTest, ABlockWithTwoOwnersIsTakenFromBothAndTheyAreNamed) {
-  const uint32_t block = engine_->volume().LayoutOf(small_.inode).head(0).block;
+  const uint32_t block = engine_->volume().LayoutOf(small_.inode).block(0);
   const fs::CheckReport report = Repair(StopWith(fs::HeadRecord{other_.inode, block, 0, 1}));
   EXPECT_THAT(report.lost,
               testing::UnorderedElementsAre(HasSubstr("/folder/small"), HasSubstr("/other")));

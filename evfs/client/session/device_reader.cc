@@ -69,7 +69,9 @@ void DeviceReader::MeetInterrupt() {
 
 bool DeviceReader::Read(const shm::View& view, uint64_t offset_bytes, std::span<std::byte> buffer) {
   if (mapping_.get() != nullptr) {
-    return shm::GuardedCopy(buffer.data(), mapping_.get() + offset_bytes, buffer.size());
+    // The device may have grown since it was mapped.
+    return offset_bytes + buffer.size() <= mapping_.bytes() &&
+           shm::GuardedCopy(buffer.data(), mapping_.get() + offset_bytes, buffer.size());
   }
   if (reads_ <= kReadsBeforeSpinning && reads_++ == kReadsBeforeSpinning) StartSpinning();
   const int fd = fd_.get();

@@ -52,14 +52,15 @@ bool CachedReads::CopyResident(const File& file, Range& range, const PageSink& s
     if (frame == 0 || parts_.cache.state(frame) == State::kFilling) return true;
     const size_t within = range.begin % kPageBytes;
     const size_t bytes = std::min(end - range.begin, kPageBytes - within);
-    parts_.cache.Touch(frame);
+    parts_.cache.NoteRead(frame, range.begin);
     sink(range.begin, {parts_.cache.bytes(frame) + within, bytes});
     range.begin += bytes;
   }
   return false;
 }
 
-uint32_t CachedReads::StartFills(File& file, uint64_t first, uint64_t end, TaskGroup& group) {
+uint32_t CachedReads::StartFills(File& file, uint64_t first, uint64_t end, TaskGroup& group,
+                                 bool on_trial) {
   if (!file.gate.may_fill()) return 0;
   const Layout& layout = parts_.layouts[file.number];
   end = std::min(
@@ -74,6 +75,7 @@ uint32_t CachedReads::StartFills(File& file, uint64_t first, uint64_t end, TaskG
   for (uint64_t page = first; page < end; ++page) {
     if (parts_.cache.Find(file.number, page) != 0) continue;
     const FrameId frame = parts_.cache.BeginFill(file.number, page);
+    if (on_trial) parts_.cache.PutOnTrial(frame);
     if (!layout.IsValid(page)) {
       std::memset(parts_.cache.bytes(frame), 0, kPageBytes);
       parts_.cache.EndFill(frame);
@@ -117,11 +119,11 @@ Task<Result<uint64_t>> CachedReads::ReadPages(File& file, Range range, const Pag
     }
 
     TaskGroup fills;
-    StartFills(file, first, end, fills);
+    StartFills(file, first, end, fills, file.read_ahead.IsSequential(first));
     // Holes are there already, and reading ahead might evict them.
     const bool more = CopyResident(file, range, sink);
     const uint64_t ahead = file.read_ahead.OnMiss(first, end, MaxReadAheadPages());
-    parts_.counters.pages_read_ahead += StartFills(file, end, ahead, parts_.background);
+    parts_.counters.pages_read_ahead += StartFills(file, end, ahead, parts_.background, true);
 
     CO_TRY(co_await fills.Join());
     while (more) {

@@ -42,7 +42,8 @@ class CachedReads {
 
   // Starts bringing the pages [first, end) into the cache, as far as that is possible without
   // waiting. Holes are there at once. Gives how many pages it asked the device for.
-  uint32_t StartFills(File& file, uint64_t first, uint64_t end, TaskGroup& group);
+  uint32_t StartFills(File& file, uint64_t first, uint64_t end, TaskGroup& group,
+                      bool on_trial = false);
   // One step towards having a valid page in the cache; look again afterwards. Hold the chain.
   Task<Status> FetchPage(File& file, uint32_t page);
   // Takes the clean ones of the pages [first, end) out of the cache.

@@ -1,6 +1,7 @@
 #include "evfs/fs/data/dirty_pages.h"
 
 #include "evfs/base/log.h"
+#include "evfs/base/slice.h"
 
 namespace evfs::fs {
 namespace {
@@ -14,7 +15,9 @@ constexpr size_t kMaxLoggedBytes = 64 * kKiB;
 
 void DirtyPages::Drop(uint32_t inode, uint32_t first, uint32_t end) {
   journalled_.erase(journalled_.lower_bound({inode, first}), journalled_.lower_bound({inode, end}));
-  for (const FrameId frame : cache_.FramesOf(inode, first, end)) cache_.Drop(frame);
+  const std::vector<FrameId> frames = cache_.FramesOf(inode, first, end);
+  for (const FrameId frame : frames) cache_.Drop(frame);
+  Slice::Count(frames.size());
   cache_.room().WakeAll();
 }
 

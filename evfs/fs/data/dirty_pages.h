@@ -55,6 +55,9 @@ class DirtyPages {
   void PutInJournal(File& file);
   // For a replay, which finds the page's bytes there.
   void NoteInJournal(uint32_t inode, uint32_t page) { journalled_.emplace(inode, page); }
+  bool IsInJournal(uint32_t inode, uint32_t page) const {
+    return journalled_.contains({inode, page});
+  }
   // Whether so many are in the journal that write-back should hurry.
   bool crowds_journal() const { return journalled_.size() > journal_.max_journalled_pages() / 2; }
   // A record for the whole of each of those, for a checkpoint.

@@ -43,8 +43,9 @@ Task<Status> Shrink(Shard& shard, File& file, uint64_t size_bytes, int64_t time_
   if (const FrameId last = shard.cache.Find(file.number, size_bytes / kPageBytes); last != 0) {
     shard.cache.ZeroFrom(last, size_bytes % kPageBytes);
   }
-  shard.placement.CutPages(file, DivideUp(size_bytes, kPageBytes), UINT32_MAX);
   shard.journal.LogSize(file, std::min(size_bytes, file.logged.size_bytes()));
+  co_await shard.placement.CutMost(file, DivideUp(size_bytes, kPageBytes), UINT32_MAX);
+  shard.placement.CutPages(file, DivideUp(size_bytes, kPageBytes), UINT32_MAX);
   // The last page must not lose its end on the device while the old size could come back.
   if (file.inode.backed_pages != 0) shard.journal.SetBarrier(file);
   co_return co_await shard.journal.AwaitAppended();
@@ -68,25 +69,44 @@ Task<Status> Punch(Shard& shard, File& file, Range range) {
   CO_TRY(co_await ZeroPart(shard, file, before));
   CO_TRY(co_await ZeroPart(shard, file, after));
   const Mutex::Guard held = co_await Quiesce(file);
+  co_await shard.placement.CutMost(file, whole.begin / kPageBytes, whole.end / kPageBytes);
   if (file.mapping) CO_TRY(file.mapping->Punch(range));
   shard.placement.CutPages(file, whole.begin / kPageBytes, whole.end / kPageBytes);
   co_return co_await shard.journal.AwaitAppended();
 }
 
 // Backing that no write has made must be logged by itself.
-Task<Status> Reserve(Shard& shard, File& file, Range range) {
-  const uint32_t first = range.begin / kPageBytes;
-  const uint32_t end = DivideUp(range.end, kPageBytes);
+Task<Status> ReservePages(Shard& shard, File& file, uint32_t first, uint32_t end) {
   CO_TRY(co_await shard.placement.Back(file, first, end, Space::Claim::kNew));
-  if (first < kHeadPages) {
-    const auto pages = static_cast<uint16_t>(std::min(end, kHeadPages) - first);
-    shard.journal.Append(HeadRecord{file.number, 0, static_cast<uint16_t>(first), pages});
+  while (first < end) {
+    const uint32_t stop = std::min(end, EndOfCluster(first / kClusterPages));
+    shard.journal.Append(PackedRecord::Of(file.number, 0, first, stop - first));
+    first = stop;
   }
-  const Layout::Clusters& clusters = shard.layouts[file.number].clusters();
-  for (auto it = clusters.lower_bound(first / kClusterPages);
-       it != clusters.end() && it->first * kClusterPages < end; ++it) {
-    if (!it->second.valid.empty()) continue;
-    shard.journal.Append(ClusterRecord{file.number, it->first, it->second.slot, 0, {}});
+  co_return Status();
+}
+
+// Packed pages need more room for their records than slots do. So a range that is large, or that
+// only just fits, goes in steps that each get slots.
+Task<Status> Reserve(Shard& shard, File& file, Range range) {
+  constexpr uint64_t kMaxStepPages = 512 * kClusterPages;
+  uint32_t first = range.begin / kPageBytes;
+  const uint32_t end = DivideUp(range.end, kPageBytes);
+  if (end - first <= kMaxStepPages) {
+    const Status reserved = co_await ReservePages(shard, file, first, end);
+    if (reserved.code() != ENOSPC) co_return reserved;
+  }
+  const shm::VolumeUsage usage = co_await shard.quota.MeasureUsage();
+  if (shard.layouts[file.number].CountHoles(first, end) > usage.free_pages)
+    co_return Status(ENOSPC);
+  while (first < end) {
+    const uint64_t step = std::clamp<uint64_t>((end - first) / 2, 1, kMaxStepPages);
+    const uint32_t stop = std::min<uint64_t>(end, RoundUp(first + step, kClusterPages));
+    CO_TRY(co_await ReservePages(shard, file, first, stop));
+    const Mutex::Guard held = co_await file.flush.Lock();
+    CO_TRY(
+        co_await shard.placement.GiveSlotsAhead(file, std::exchange(first, stop) / kClusterPages));
+    co_await LaterTurn();
   }
   co_return Status();
 }

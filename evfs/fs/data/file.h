@@ -21,6 +21,7 @@ namespace evfs::fs {
 class FileDirtyPages {
  public:
   bool empty() const { return pages_.empty(); }
+  bool outgrew_journal() const { return overflow_; }
 
  private:
   friend class DirtyPages;
@@ -213,6 +214,11 @@ class FileTable {
     if (file == nullptr) return IsLive(node) ? &Add(node.inode) : nullptr;
     file->idle_ticks_ = 0;
     return file;
+  }
+
+  File& OpenLive(uint32_t inode) {
+    File* file = Find(inode);
+    return file != nullptr ? *file : Add(inode);
   }
 
   // Moves the last of active() into its place.

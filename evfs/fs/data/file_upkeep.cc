@@ -1,5 +1,7 @@
 #include "evfs/fs/data/file_upkeep.h"
 
+#include "evfs/base/slice.h"
+
 namespace evfs::fs {
 namespace {
 
@@ -10,24 +12,52 @@ constexpr uint32_t kIdleTicksToTrim = 10;
 
 }  // namespace
 
-Task<Status> FileUpkeep::TrimIdle(FileUse file) {
-  const Mutex::Guard held = co_await file->flush.Lock();
-  co_return co_await parts_.placement.Trim(*file);
+// One move at a time, so that programs hardly notice.
+Task<Status> FileUpkeep::Tidy(std::vector<uint32_t> to_trim) {
+  constexpr uint32_t kMovesPerStep = 8;
+  tidying_ = true;
+  Status status;
+  Slice slice;
+  std::set<ClusterId>& scattered = parts_.placement.scattered();
+  while (!ending() && status.ok() && !(to_trim.empty() && scattered.empty())) {
+    if (to_trim.empty()) {
+      status = co_await parts_.mover.Gather(scattered.extract(scattered.begin()).value());
+    } else if (parts_.layouts[to_trim.back()].has_slack()) {
+      const FileUse file(parts_.files.OpenLive(to_trim.back()));
+      uint32_t moves = kMovesPerStep;
+      status = co_await parts_.mover.Trim(*file, moves);
+      if (moves != 0) to_trim.pop_back();
+    } else {
+      to_trim.pop_back();
+    }
+    co_await slice.Spend(kClusterPages);
+  }
+  tidying_ = false;
+  co_return status;
 }
 
-void FileUpkeep::RetireIdleFiles() {
-  for (size_t index = parts_.files.active().size(); index-- != 0;) {
-    File& file = *parts_.files.active()[index];
+Task<Status> FileUpkeep::RetireIdleFiles() {
+  retiring_ = true;
+  std::vector<uint32_t> to_trim;
+  Slice slice;
+  const std::vector<File*>& active = parts_.files.active();
+  for (size_t index = active.size(); index-- != 0;) {
+    co_await slice.Spend();
+    if (index >= active.size()) continue;
+    File& file = *active[index];
     if (file.in_use() || file.write_back.queued() || file.doomed || file.mapping) continue;
     const uint32_t idle_ticks = file.CountIdleTick();
     if (idle_ticks < kIdleTicks) continue;
     if (parts_.layouts[file.number].has_slack()) {
-      if (idle_ticks % kIdleTicksToTrim == 0) parts_.background.Spawn(TrimIdle(FileUse(file)));
+      if (idle_ticks % kIdleTicksToTrim == 0) to_trim.push_back(file.number);
     } else if (file.error.status().ok() && parts_.journal.IsPastBarrier(file)) {
       parts_.layouts.edit(file.number)->Compact();
       parts_.files.Erase(file);
     }
   }
+  if (!tidying_) parts_.background.Spawn(Tidy(std::move(to_trim)));
+  retiring_ = false;
+  co_return Status();
 }
 
 void FileUpkeep::Tick(int64_t now_ns) {
@@ -38,7 +68,7 @@ void FileUpkeep::Tick(int64_t now_ns) {
     if (scan) next_scan_ns_ = now_ns + kScanIntervalNs;
     parts_.mappings.Review(scan, parts_.background);
     parts_.pager.Review();
-    RetireIdleFiles();
+    if (!retiring_) parts_.background.Spawn(RetireIdleFiles());
     parts_.quota.Tick();
     parts_.journal.Tick();
   }

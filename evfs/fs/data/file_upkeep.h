@@ -6,6 +6,7 @@
 #include "evfs/fs/data/reaper.h"
 #include "evfs/fs/maps/mappings.h"
 #include "evfs/fs/maps/pager.h"
+#include "evfs/fs/space/mover.h"
 #include "evfs/fs/upkeep_timer.h"
 
 namespace evfs::fs {
@@ -23,6 +24,7 @@ class FileUpkeep {
     JournalLink& journal;
     Quota& quota;
     Placement& placement;
+    Mover& mover;
     WriteBack& write_back;
     Pager& pager;
     Mappings& mappings;
@@ -37,14 +39,17 @@ class FileUpkeep {
   UpkeepTimer& timer() { return timer_; }
 
  private:
-  Task<Status> TrimIdle(FileUse file);
-  void RetireIdleFiles();
+  Task<Status> Tidy(std::vector<uint32_t> to_trim);
+  Task<Status> RetireIdleFiles();
+  bool ending() const { return timer_.next_ns() == INT64_MAX; }
 
   const Parts parts_;
   int64_t& clock_ns_;
   UpkeepTimer timer_;
   int64_t next_scan_ns_ = 0;
   bool was_full_ = false;
+  bool retiring_ = false;
+  bool tidying_ = false;
 };
 
 }  // namespace evfs::fs

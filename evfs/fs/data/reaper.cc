@@ -2,9 +2,22 @@
 
 namespace evfs::fs {
 
+Task<Status> Reaper::Shorten(FileUse file) {
+  ++shortening_;
+  const Mutex::Guard held = co_await file->flush.Lock();
+  co_await file->gate.Await(TransferGate::kNoTransfers);
+  co_await parts_.placement.CutMost(*file, 0, UINT32_MAX);
+  --shortening_;
+  co_return Status();
+}
+
 bool Reaper::TryFree(shm::NodeId node) {
   // It may have been named twice.
   if (!parts_.files.IsLive(node)) return true;
+  if (parts_.layouts[node.inode].cluster_count() > Placement::kClustersPerCut) {
+    File& large = parts_.files.OpenLive(node.inode);
+    if (!large.in_use()) parts_.background.Spawn(Shorten(FileUse(large)));
+  }
   if (File* file = parts_.files.Find(node.inode)) {
     if (file->in_use()) {
       if (!std::exchange(file->doomed.doomed_, true)) parts_.cache.room().WakeAll();
@@ -37,13 +50,17 @@ void Reaper::Free(std::span<const shm::NodeId> orphans) {
 }
 
 Task<> Reaper::Finish() {
-  if (doomed_.empty()) co_return;
-  const auto is_doomed = [](const File& file) { return static_cast<bool>(file.doomed); };
-  for (const FileUse& file : parts_.files.Select(is_doomed)) {
-    const Mutex::Guard held = co_await file->flush.Lock();
-    co_await file->gate.Await(TransferGate::kNoTransfers);
-  }
-  FreeDoomed();
+  do {
+    const std::vector<shm::NodeId> doomed = doomed_;
+    for (const shm::NodeId node : doomed) {
+      File* const busy = parts_.files.Find(node);
+      if (busy == nullptr) continue;
+      const FileUse file(*busy);
+      const Mutex::Guard held = co_await file->flush.Lock();
+      co_await file->gate.Await(TransferGate::kNoTransfers);
+    }
+    FreeDoomed();
+  } while (shortening_ != 0);
 }
 
 }  // namespace evfs::fs

@@ -7,6 +7,7 @@
 #include "evfs/fs/data/dirty_pages.h"
 #include "evfs/fs/data/file.h"
 #include "evfs/fs/space/layouts.h"
+#include "evfs/fs/space/placement.h"
 #include "evfs/fs/space/quota.h"
 #include "evfs/fs/space/reclaimer.h"
 
@@ -20,10 +21,12 @@ class Reaper {
   struct Parts {
     shm::View view;
     PageCache& cache;
+    TaskGroup& background;
     FileTable& files;
     Layouts& layouts;
     DirtyPages& dirty;
     Quota& quota;
+    Placement& placement;
     OnFirstPoller<Reclaimer> reclaimer;
   };
 
@@ -40,10 +43,12 @@ class Reaper {
 
  private:
   bool TryFree(shm::NodeId node);
+  Task<Status> Shorten(FileUse file);
   void FreeDoomed();
 
   const Parts parts_;
   std::vector<shm::NodeId> doomed_;
+  uint32_t shortening_ = 0;
 };
 
 }  // namespace evfs::fs

@@ -9,7 +9,8 @@
 namespace evfs::fs {
 namespace {
 
-constexpr uint64_t kSegmentPayloadBytes = kCheckpointSegmentBytes - sizeof(SegmentHeader);
+constexpr uint64_t kSegmentPayloadBytes =
+    kCheckpointSegmentBytes - kPageBytes - sizeof(SegmentHeader);
 constexpr uint64_t kWriteBytes = kMiB;
 
 struct Segmenting {
@@ -27,21 +28,35 @@ Segmenting CutIntoSegments(std::string_view records) {
     const size_t bytes = window_bytes - window.size();
     EVFS_CHECK(bytes != 0);
     segmenting.payloads.push_back(records.substr(0, bytes));
-    segmenting.pages += SegmentPages(bytes);
+    segmenting.pages += SegmentPages(bytes) + 1;
     records.remove_prefix(bytes);
   }
   return segmenting;
 }
 
-Task<Status> AppendAndAnchor(BlobStore& store, LogLocation& location,
-                             const Segmenting& segmenting) {
+uint64_t ClustersWith(const LogLocation& location, const Segmenting& segmenting) {
+  return DivideUp(location.anchor.checkpoint_pages + segmenting.pages, kClusterPages);
+}
+
+}  // namespace
+
+uint64_t CheckpointClustersWith(const LogLocation& location, std::string_view records) {
+  return ClustersWith(location, CutIntoSegments(records));
+}
+
+Task<Status> AppendToCheckpoint(BlobStore& store, LogLocation& location, std::string_view records) {
+  const Segmenting segmenting = CutIntoSegments(records);
+  if (const uint64_t clusters = ClustersWith(location, segmenting);
+      clusters > location.checkpoint_clusters) {
+    CO_TRY(co_await ResizeCheckpoint(store, location, clusters));
+  }
   const PageBuffer buffer(std::min(kWriteBytes, segmenting.pages * kPageBytes));
   uint64_t& end_page = location.anchor.checkpoint_pages;
   for (auto next = segmenting.payloads.begin(); next != segmenting.payloads.end();) {
     const uint64_t offset_bytes = end_page * kPageBytes;
     iovec filled{buffer.data(), 0};
     for (; next != segmenting.payloads.end(); ++next) {
-      const uint32_t pages = SegmentPages(next->size());
+      const uint32_t pages = SegmentPages(next->size()) + 1;
       if (filled.iov_len + pages * kPageBytes > buffer.size()) break;
       const SegmentHeader header{.kind = SegmentKind::kCheckpoint,
                                  .volume_id = location.volume_id,
@@ -53,6 +68,10 @@ Task<Status> AppendAndAnchor(BlobStore& store, LogLocation& location,
     }
     CO_TRY(co_await store.Write(location.checkpoint, offset_bytes, std::span(&filled, 1)));
   }
+  co_return Status();
+}
+
+Task<Status> StartEpoch(BlobStore& store, LogLocation& location) {
   CO_TRY(co_await store.Flush());  // Segments and data before the anchor that exposes them.
   ++location.epoch;
   // One after the other, so that a power cut can tear only one.
@@ -62,7 +81,15 @@ Task<Status> AppendAndAnchor(BlobStore& store, LogLocation& location,
   co_return Status();
 }
 
-}  // namespace
+// Under an image file, a first write to a block also costs the host a metadata update.
+Task<Status> EraseJournal(BlobStore& store, BlobId journal, Range clusters) {
+  const PageBuffer zeroes(kClusterBytes);
+  const iovec buffer = zeroes.as_iovec();
+  for (uint64_t cluster = clusters.begin; cluster < clusters.end; ++cluster) {
+    CO_TRY(co_await store.Write(journal, cluster * kClusterBytes, std::span(&buffer, 1)));
+  }
+  co_return Status();
+}
 
 Task<Status> WriteAnchor(BlobStore& store, const LogLocation& location, uint32_t copy) {
   const PageBuffer buffer(kPageBytes);
@@ -77,31 +104,20 @@ Task<Status> WriteAnchor(BlobStore& store, const LogLocation& location, uint32_t
   co_return co_await store.Flush();
 }
 
-Task<Status> ExtendCheckpoint(BlobStore& store, LogLocation& location, std::string_view records) {
-  const Segmenting segmenting = CutIntoSegments(records);
-  const uint64_t clusters =
-      DivideUp(location.anchor.checkpoint_pages + segmenting.pages, kClusterPages);
-  if (clusters > location.checkpoint_clusters) {
-    location.checkpoint_clusters = clusters;
+// The clusters count from before they are taken until after they are given back.
+Task<Status> ResizeCheckpoint(BlobStore& store, LogLocation& location, uint64_t clusters) {
+  const uint64_t before = location.checkpoint_clusters;
+  if (clusters == before) co_return Status();
+  location.checkpoint_clusters = std::max(before, clusters);
+  if (before == 0) {
+    const Label label{.kind = BlobKind::kCheckpoint, .number = location.anchor.checkpoint_number};
+    CO_TRY_ASSIGN(location.checkpoint, co_await store.Create(label.Encode(), clusters));
+  } else if (clusters != 0) {
     CO_TRY(co_await store.Resize(location.checkpoint, clusters));
+  } else {
+    CO_TRY(co_await store.Delete(location.checkpoint));
   }
-  co_return co_await AppendAndAnchor(store, location, segmenting);
-}
-
-Task<Status> ReplaceCheckpoint(BlobStore& store, LogLocation& location, std::string_view snapshot) {
-  const Segmenting segmenting = CutIntoSegments(snapshot);
-  LogLocation next = location;
-  next.anchor = {location.anchor.checkpoint_number + 1, 0};
-  next.checkpoint_clusters = DivideUp(segmenting.pages, kClusterPages);
-  const Label label{.kind = BlobKind::kCheckpoint, .number = next.anchor.checkpoint_number};
-
-  // Both blobs count until the old one is gone.
-  const bool had_one = location.checkpoint_clusters != 0;
-  location.checkpoint_clusters += next.checkpoint_clusters;
-  CO_TRY_ASSIGN(next.checkpoint, co_await store.Create(label.Encode(), next.checkpoint_clusters));
-  CO_TRY(co_await AppendAndAnchor(store, next, segmenting));
-  if (had_one) CO_TRY(co_await store.Delete(location.checkpoint));
-  location = next;
+  location.checkpoint_clusters = clusters;
   co_return Status();
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <cstring>
 #include <optional>
@@ -13,24 +14,28 @@
 
 namespace evfs::fs {
 
-inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr uint32_t kFormatVersion = 2;
 
-// A file's first cluster lives page by page in packs, which are blobs that files share.
-inline constexpr uint32_t kHeadPages = kClusterPages;
+// A cluster that has no slot in its file's blob lies page by page in packs, which files share.
 inline constexpr uint32_t kPackClusters = 4;
 inline constexpr uint32_t kPackPages = kPackClusters * kClusterPages;
+inline constexpr uint32_t kEndBlock = 1U << 30;
 
 // The size that a directory shows.
 inline constexpr uint64_t kDirectoryBytes = kPageBytes;
 
 enum class BlobKind : uint32_t { kSuper = 1, kJournal, kCheckpoint, kPack, kFile };
 
+// Of the name that a user gives to a volume, which follows the super blob's label.
+inline constexpr size_t kMaxVolumeLabelBytes = 128;
+
 // A blob's label. Later versions keep the super blob's first two fields where they are.
 struct Label {
   BlobKind kind{};
   // kSuper: the format version. kFile: the inode's generation. Otherwise 0.
   uint32_t detail = 0;
-  // kSuper: the volume id. kCheckpoint, kPack: its number, from 1. kFile: the inode number.
+  // kSuper: the volume id. kCheckpoint: its number, from 1. kPack: that of its first pack, from
+  // 1. kFile: the inode number.
   uint64_t number = 0;
 
   std::string Encode() const { return {reinterpret_cast<const char*>(this), sizeof(*this)}; }
@@ -44,14 +49,22 @@ struct Label {
 static_assert(sizeof(Label) == 16);
 
 enum class SegmentKind : uint32_t {
-  kAnchor = 0x41465645,      // "EVFA"
-  kJournal = 0x4a465645,     // "EVFJ"
-  kCheckpoint = 0x43465645,  // "EVFC"
+  kAnchor = 0x41465645,   // "EVFA"
+  kJournal = 0x4a465645,  // "EVFJ"
+  // Of a checkpoint. A page of parity follows it.
+  kCheckpoint = 0x50465645,  // "EVFP"
+  // The same with none, as in format 1.
+  kBareCheckpoint = 0x43465645,  // "EVFC"
 };
 
 // A segment starts on a page and is padded with zeroes to whole pages. It counts whole or not at
 // all.
 struct SegmentHeader {
+  bool Is(SegmentKind wanted) const {
+    return kind == wanted ||
+           (kind == SegmentKind::kBareCheckpoint && wanted == SegmentKind::kCheckpoint);
+  }
+
   // Of the rest of the header and the payload.
   uint32_t crc = 0;
   SegmentKind kind{};
@@ -71,8 +84,8 @@ constexpr uint64_t JournalClustersFor(uint64_t total_clusters) {
   return std::clamp<uint64_t>(DivideUp(total_clusters, 256), 1, kMaxJournalClusters);
 }
 inline constexpr uint64_t kMaxSegmentBytes = 512 * kKiB;
-// Small segments limit what one damaged page casts doubt on.
-inline constexpr uint64_t kCheckpointSegmentBytes = 64 * kKiB;
+// With its parity.
+inline constexpr uint64_t kCheckpointSegmentBytes = 128 * kKiB;
 inline constexpr uint64_t kMaxInodes = 1 << 24;
 
 struct Anchor {
@@ -92,6 +105,7 @@ enum class RecordKind : uint16_t {
   kCluster,
   kCut,
   kData,
+  kPacked,
 };
 
 // Journal and checkpoint segments hold records: this, one of the structs below, and a tail.
@@ -160,8 +174,24 @@ struct XattrRecord {
 };
 static_assert(sizeof(XattrRecord) == 8);
 
-// Pages of the first cluster now lie in packs, from `block` on: pack number * kPackPages + page.
-// Block 0 only sets space aside for those of them that have none.
+// Pages of one cluster now lie in packs, from `block` on: pack number * kPackPages + page. Block 0
+// only sets space aside for those of them that have none.
+struct PackedRecord {
+  static constexpr RecordKind kKind = RecordKind::kPacked;
+
+  static PackedRecord Of(uint32_t inode, uint32_t block, uint32_t first_page, uint32_t pages) {
+    return {inode, pages - 1, block, first_page};
+  }
+  uint32_t pages() const { return further_pages + 1; }
+
+  uint32_t inode : 24 = 0;
+  uint32_t further_pages : 8 = 0;
+  uint32_t block = 0;
+  uint32_t first_page = 0;
+};
+static_assert(sizeof(PackedRecord) == 12 && kMaxInodes == 1 << 24 && kClusterPages == 1 << 8);
+
+// What format 1 has in its place, for the first cluster alone.
 struct HeadRecord {
   static constexpr RecordKind kKind = RecordKind::kHead;
   uint32_t inode = 0;
@@ -177,6 +207,21 @@ struct PageMask {
   void Add(uint32_t page) { words[page / 32] |= 1U << page % 32; }
   void Remove(uint32_t page) { words[page / 32] &= ~(1U << page % 32); }
   bool empty() const { return words == decltype(words){}; }
+  uint32_t count() const {
+    uint32_t pages = 0;
+    for (const uint32_t word : words) pages += std::popcount(word);
+    return pages;
+  }
+  // The pages [first, end).
+  static PageMask Of(uint32_t first, uint32_t end) {
+    PageMask mask;
+    for (uint32_t word = first / 32; word * 32 < end; ++word) {
+      const uint32_t below = std::min(end - word * 32, 32U);
+      mask.words[word] =
+          (UINT32_MAX >> (32 - below)) & (UINT32_MAX << (std::max(first, word * 32) % 32));
+    }
+    return mask;
+  }
 
   std::array<uint32_t, kClusterPages / 32> words{};
 };
@@ -187,7 +232,7 @@ struct ClusterRecord {
   uint32_t inode = 0;
   uint32_t cluster = 0;
   uint32_t slot = 0;
-  // 1 if the cluster was copied from another slot, which revokes no DataRecord.
+  // 1 if the cluster was copied from another place, which revokes no DataRecord.
   uint32_t moved = 0;
   PageMask written;
 };

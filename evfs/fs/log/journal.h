@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <deque>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,16 +22,22 @@ namespace evfs::fs {
 //
 // A commit is one segment and one flush, shared by all who wait. One that does not fit becomes a
 // checkpoint instead. That takes along the data that only the journal held, so it waits for no
-// write-back, and nobody ever waits for room. First poller only.
+// write-back. Once the checkpoint has many old records, a new one is written in the background, and
+// commits wait for that only if there is no room for both to grow. First poller only.
 class Journal {
  public:
   // The state that the records describe.
   class Source {
    public:
     virtual uint64_t SnapshotBytes() const = 0;
-    // The pages that only the journal holds, after a snapshot if that is wanted. They agree with
-    // the records that have been appended when it ends.
-    virtual Task<std::string> Collect(bool with_snapshot) = 0;
+    // The pages that only the journal holds. They agree with the records that have been appended
+    // when it ends.
+    virtual Task<std::string> CollectJournalled() = 0;
+    // Starts a snapshot, in place of any other. It is right once it is followed by all records from
+    // now until after its last slice.
+    virtual void BeginSnapshot() = 0;
+    // Appends a slice of it, and gives whether there is more.
+    virtual Task<bool> ContinueSnapshot(std::string& records) = 0;
     virtual void NoteJournalFailure(const Status& failure) = 0;
 
    protected:
@@ -42,19 +50,34 @@ class Journal {
   // Changes wait for a commit beyond this, which bounds what records take while the device is slow.
   static constexpr size_t kMaxPendingBytes = 4 * kMiB;
 
-  Journal(BlobStore& store, Source& source, Counters& counters)
-      : store_(store), source_(source), counters_(counters) {}
+  // All that it touches.
+  struct Parts {
+    BlobStore& store;
+    Source& source;
+    Counters& counters;
+    // Whether the volume can spare so many clusters beyond ClustersNeeded(), if `urgent` out of its
+    // reserve.
+    std::function<bool(uint64_t clusters, bool urgent)> has_room;
+  };
+
+  explicit Journal(Parts parts) : parts_(std::move(parts)) {}
 
   // `replayed` is what the journal's segments held, less the DataRecords. The first commit is a
   // checkpoint, and must wait until their data is back in its place.
-  void Start(const LogLocation& location, std::optional<std::string> replayed);
+  void Start(const LogLocation& location, std::optional<std::string> replayed, bool lacks_parity);
+  // Lengthens the journal to what a volume of its size starts with.
+  Task<Status> FitToVolume();
   const LogLocation& location() const { return location_; }
 
   template <typename Body>
   void Append(const Body& body, std::string_view tail = {}) {
     const size_t start = pending_.size();
     AppendRecord(pending_, body, tail);
-    if constexpr (!std::is_same_v<Body, DataRecord>) since_checkpoint_.append(pending_, start);
+    if constexpr (!std::is_same_v<Body, DataRecord>) {
+      since_checkpoint_.append(pending_, start);
+      if (since_snapshot_) [[unlikely]]
+        KeepForSnapshot(std::string_view(pending_).substr(start));
+    }
     ++appended_;
     // Or else the next atomic operation would wait for memory.
     constexpr size_t kAheadBytes = 8 * kCacheLineBytes;
@@ -75,18 +98,26 @@ class Journal {
   Mark durable() const { return durable_; }
   bool committing() const { return committing_; }
   size_t pending_bytes() const { return pending_.size(); }
+  // Whether changes should wait for a commit.
+  bool crowded() const { return pending_.size() > kMaxPendingBytes || awaits_snapshot_; }
   // Once a commit has failed, all do.
   const Status& failure() const { return failure_; }
 
   Task<Status> CommitTo(Mark mark);
   Task<Status> Commit() { return CommitTo(appended_); }
-  // Leaves the journal empty. With `from_scratch`, the checkpoint is a new snapshot.
-  Task<Status> Checkpoint(bool from_scratch = false);
+  // Leaves the journal empty.
+  Task<Status> Checkpoint();
+  // The same with a new snapshot, which no commit comes before.
+  Task<Status> Snapshot();
+  // Starts one in the background, if the checkpoint has many records that are out of date.
+  void ShedIfDue();
+  bool just_extended() const { return just_extended_; }
+  // The same if that would give clusters back, and waits for any that is being written.
+  Task<Status> ShedOldRecords();
+  Task<> AwaitSnapshot() { return snapshots_.WaitForFewerThan(1); }
   bool empty() const { return next_page_ == kAnchorPages && appended_ == durable_; }
   // Or since the start, if that came later.
   bool changed_since_snapshot() const { return appended_ != snapshot_mark_; }
-  // Whether so much has been deleted that a new snapshot would give clusters back.
-  bool checkpoint_oversized() const;
 
   // How many pages may have data that only the journal holds.
   uint32_t max_journalled_pages() const { return location_.journal_pages / 4; }
@@ -95,17 +126,33 @@ class Journal {
 
  private:
   Task<Status> WriteSegment();
-  Task<Status> WriteCheckpoint();
+  // Each gives false if it has found no room.
+  Task<Result<bool>> ExtendCheckpoint();
+  Task<Result<bool>> TrySnapshot(bool regardless);
+  Task<Result<bool>> AppendToNext(std::string_view records, bool regardless);
+  Task<Result<bool>> SwitchToNext(bool regardless);
+  Task<Status> WriteSnapshot();
+  void StartSnapshot();
+  void KeepForSnapshot(std::string_view record);
+  void BeginEpoch();
+  void EndCommit(const Result<bool>& written);
+  bool HasRoom(uint64_t current_clusters, uint64_t next_clusters) const;
+  uint64_t CheckpointBudget(uint64_t snapshot_bytes) const;
   uint64_t MaxSnapshotBlobBytes(uint64_t snapshot_bytes) const;
   uint64_t MaxCheckpointBytes(uint64_t snapshot_bytes) const;
 
-  BlobStore& store_;
-  Source& source_;
-  Counters& counters_;
+  const Parts parts_;
   LogLocation location_;
+  // The checkpoint that is being written, or after that the old one until it is deleted.
+  LogLocation next_;
   uint32_t next_page_ = kAnchorPages;
+  // Those that the journal is about to get.
+  uint64_t added_clusters_ = 0;
   std::string pending_;
   std::string since_checkpoint_;
+  // While a snapshot is being written: the records that must follow it, in pieces.
+  std::optional<std::deque<std::string>> since_snapshot_;
+  TaskGroup snapshots_;
   PageBuffer segment_;
   Mark appended_ = 0;
   Mark durable_ = 0;
@@ -115,7 +162,9 @@ class Journal {
   bool data_unflushed_ = false;
   bool data_exposed_ = false;
   bool checkpoint_wanted_ = false;
-  bool snapshot_wanted_ = false;
+  bool awaits_snapshot_ = false;
+  bool lacks_parity_ = false;
+  bool just_extended_ = false;
   bool committing_ = false;
   WaitQueue committed_;
   Status failure_;

@@ -17,7 +17,9 @@ struct Labelled {
 
 // The store's blobs, by what they are for.
 struct Census {
-  std::optional<uint64_t> volume_id;
+  std::optional<Labelled> super;
+  // A migration makes a second.
+  std::vector<BlobInfo> other_supers;
   std::optional<BlobInfo> journal;
   std::map<uint64_t, BlobInfo> checkpoints;
   std::vector<Labelled> packs;
@@ -34,7 +36,9 @@ Result<Census> TakeCensus(const BlobStore& store) {
                   kFormatVersion);
     }
     if (label.kind == BlobKind::kSuper && blob.id == store.super_blob()) {
-      census.volume_id = label.number;
+      census.super = {label, blob};
+    } else if (label.kind == BlobKind::kSuper && blob.clusters == 0) {
+      census.other_supers.push_back(blob);
     } else if (label.kind == BlobKind::kJournal && !census.journal && blob.clusters != 0 &&
                blob.clusters <= kMaxJournalClusters) {
       census.journal = blob;
@@ -53,7 +57,7 @@ Result<Census> TakeCensus(const BlobStore& store) {
 
 // Every segment names the volume too.
 Task<Result<uint64_t>> FindVolumeId(BlobStore& store, const Census& census, Damage& damage) {
-  if (census.volume_id) co_return *census.volume_id;
+  if (census.super) co_return census.super->label.number;
   if (census.checkpoints.empty() || census.checkpoints.begin()->second.clusters == 0) {
     co_return Status(EMEDIUMTYPE, "it holds a Blobstore that EvFS did not make");
   }
@@ -73,11 +77,10 @@ void ReviveOwner(Volume& volume, NodeId owner, uint32_t clusters, Damage& damage
   } else if (damage.has_gaps && MakeStandIn(volume.tree, owner, S_IFREG)) {
     damage.stand_ins.insert(owner.inode);
     damage.unsure_inodes.insert(owner.inode);
-    PageMask all;
-    all.words.fill(UINT32_MAX);
     const Layouts::Edit layout = volume.EditLayout(owner.inode);
-    for (uint32_t slot = 0; slot < clusters && layout->SetSlot(slot + 1, slot); ++slot) {
-      layout->AddValid(slot + 1, all);
+    for (uint32_t slot = 0; slot < std::min(clusters, UINT32_MAX / kClusterPages); ++slot) {
+      layout->ReplaySlot(slot + 1, slot);
+      layout->AddValid(slot + 1, PageMask::Of(0, kClusterPages));
     }
   }
 }
@@ -85,13 +88,12 @@ void ReviveOwner(Volume& volume, NodeId owner, uint32_t clusters, Damage& damage
 Status AdoptBlobs(const Census& census, Loaded& loaded, Damage& damage) {
   Volume& volume = *loaded.volume;
   std::vector<BlobInfo> misfits = census.unknown;
+  loaded.strays = census.other_supers;
   for (const auto& [number, blob] : census.checkpoints) {
     if (number != loaded.log.location.anchor.checkpoint_number) loaded.strays.push_back(blob);
   }
   for (const auto& [label, blob] : census.packs) {
-    if (blob.clusters != kPackClusters || !volume.packs.Adopt(label.number, blob.id)) {
-      misfits.push_back(blob);
-    }
+    if (!volume.packs.Adopt(label.number, blob)) misfits.push_back(blob);
   }
   for (const auto& [label, blob] : census.files) {
     const NodeId owner{static_cast<uint32_t>(label.number), label.detail};
@@ -119,20 +121,25 @@ Status ClaimBlocks(Volume& volume, Damage& damage) {
     for (uint32_t number = 1; number < volume.tree.end(); ++number) {
       if (damage.unsure_inodes.contains(number) != unsure) continue;
       const Layout& layout = volume.LayoutOf(number);
-      for (uint32_t page = 0; page < layout.head_end(); ++page) {
-        if (layout.head(page).valid) visit(number, page, layout.head(page).block);
+      for (auto cluster = layout.NextCluster(0); cluster;
+           cluster = layout.NextCluster(*cluster + 1)) {
+        layout.ForEachRun(*cluster, [&](uint32_t first, uint32_t pages, uint32_t block) {
+          for (uint32_t index = 0; index < pages; ++index)
+            visit(number, first + index, block + index);
+        });
       }
     }
   };
   const auto claim = [&](uint32_t /*number*/, uint32_t /*page*/, uint32_t block) {
-    const uint64_t cluster = block % kPackPages / kClusterPages;
-    if (!volume.packs.Claim(block) ||
-        damage.shared_clusters.contains({volume.packs.BlobOf(block), cluster})) {
+    const auto is_shared = [&] {
+      const BlobAddress address = volume.packs.Locate(block);
+      return damage.shared_clusters.contains({address.blob, address.offset_bytes / kClusterBytes});
+    };
+    if (!volume.packs.Claim(block) || (!damage.shared_clusters.empty() && is_shared()))
       bad_blocks.insert(block);
-    }
   };
   const auto give_up = [&](uint32_t number, uint32_t page) {
-    volume.EditLayout(number)->SetHead(page, {.backed = true});
+    volume.EditLayout(number)->SetBlocks(page, 1, 0, false);
     damage.hurt_inodes.insert(number);
   };
   for_each_valid(false, claim);
@@ -155,31 +162,36 @@ Status ClaimBlocks(Volume& volume, Damage& damage) {
   return {};
 }
 
-Status CheckSlots(Volume& volume, uint32_t number, Damage& damage) {
+// Unused slots take memory too, so all files together may have no more than the volume could.
+Status CheckSlots(Volume& volume, uint32_t number, uint64_t& room_clusters, Damage& damage) {
   const Layout& layout = volume.LayoutOf(number);
   const Layout::Blob blob = layout.blob().value_or(Layout::Blob{});
-  std::vector<uint32_t> missing;
-  for (const auto& [index, cluster] : layout.clusters()) {
+  std::vector<uint32_t> missing =
+      volume.EditLayout(number)->IndexSlots(std::max<uint64_t>(room_clusters, blob.clusters));
+  room_clusters -= std::min<uint64_t>(room_clusters, layout.slot_end());
+  for (auto cluster = layout.NextCluster(0); cluster; cluster = layout.NextCluster(*cluster + 1)) {
+    const std::optional<uint32_t> slot = layout.slot(*cluster);
     const bool gone =
-        cluster.slot >= blob.clusters || damage.shared_clusters.contains({blob.id, cluster.slot});
-    if (gone && !cluster.valid.empty()) missing.push_back(index);
+        slot && (*slot >= blob.clusters || damage.shared_clusters.contains({blob.id, *slot}));
+    if (gone && !layout.valid(*cluster).empty()) missing.push_back(*cluster);
   }
   if (missing.empty()) return {};
   TRY(damage.Report("inode {} lacks {} clusters of its blob", number, missing.size()));
   damage.hurt_inodes.insert(number);
   std::vector<uint32_t> no_blocks;
-  for (const uint64_t index : missing) {
-    const uint32_t end = std::min<uint64_t>((index + 1) * kClusterPages, UINT32_MAX);
-    volume.EditLayout(number)->Cut(index * kClusterPages, end, no_blocks);
+  for (const uint32_t cluster : missing) {
+    volume.EditLayout(number)->Cut(cluster * kClusterPages, EndOfCluster(cluster), no_blocks);
   }
   return {};
 }
 
 Status CheckInodes(Volume& volume, Damage& damage) {
   const Tree& tree = volume.tree;
+  uint64_t room_clusters = volume.store.total_clusters();
   if (!tree.Exists(shm::kRoot)) TRY(damage.Report("the root directory is missing"));
   for (uint32_t number = 1; number < tree.end(); ++number) {
-    if (tree.IsRegular(number)) TRY(CheckSlots(volume, number, damage));
+    if (volume.LayoutOf(number).used_slots() != 0)
+      TRY(CheckSlots(volume, number, room_clusters, damage));
     if (tree.Exists(number) && tree.inode(number).links == 0 &&
         tree.inode(number).first_child != 0) {
       TRY(damage.Report("directory {} holds names but has none", number));
@@ -189,6 +201,16 @@ Status CheckInodes(Volume& volume, Damage& damage) {
 }
 
 }  // namespace
+
+std::vector<std::string> DescribeMendedPages(const LogState& log) {
+  std::vector<std::string> lines;
+  lines.reserve(log.mended_pages.size());
+  for (const SegmentReader::MendedPage& mended : log.mended_pages) {
+    lines.push_back(
+        fmt::format("page {} of the checkpoint is bad, but can be rebuilt", mended.page));
+  }
+  return lines;
+}
 
 Task<Result<Loaded>> Load(BlobStore& store, VolumeOptions options, Damage& damage,
                           const Progress& progress) {
@@ -203,8 +225,12 @@ Task<Result<Loaded>> Load(BlobStore& store, VolumeOptions options, Damage& damag
   }
 
   Loaded loaded;
-  loaded.has_super_blob = census.volume_id.has_value();
+
   CO_TRY_ASSIGN(loaded.volume, Volume::Create(store, options, location.volume_id));
+  if (census.super) {
+    loaded.format_version = census.super->label.detail;
+    loaded.volume->label = census.super->blob.label.substr(sizeof(Label));
+  }
   Replay replay(*loaded.volume, damage);
   CO_TRY_ASSIGN(loaded.log, co_await ReadLog(*loaded.volume, location, census.checkpoints, replay,
                                              damage, progress));

@@ -28,7 +28,11 @@ class LogReader {
     LogLocation& location = state_.location;
     SegmentReader journal(store_, location.journal, location.journal_pages, location.volume_id,
                           mender_ ? &state_.unreadable_pages : nullptr);
-    CO_TRY_ASSIGN(anchored_, co_await ReadAnchors(journal, state_));
+    SegmentReader anchors(store_, location.journal, std::min(location.journal_pages, kAnchorPages),
+                          location.volume_id, &state_.unreadable_pages);
+    CO_TRY_ASSIGN(anchored_, co_await ReadAnchors(anchors, state_));
+    if (!mender_ && !std::exchange(state_.unreadable_pages, {}).empty() && !anchored_)
+      co_return Status(EIO);
     Anchor& anchor = location.anchor;
     if (!anchored_) {
       CO_TRY(
@@ -81,7 +85,7 @@ class LogReader {
                           kind == SegmentKind::kJournal ? "journal" : "checkpoint", pages.begin));
     for (uint64_t page = pages.begin, next = 0; page < pages.end; page = next) {
       CO_TRY_ASSIGN(const auto header, co_await reader.ReadHeader(kind, page));
-      next = page + (header ? SegmentPages(header->payload_bytes) : 1);
+      next = page + (header ? PagesOf(*header) : 1);
       while (!header && next < std::min(pages.end, page + kMaxSegmentPages)) {
         CO_TRY_ASSIGN(const auto following, co_await reader.ReadHeader(kind, next));
         if (following) break;
@@ -94,7 +98,9 @@ class LogReader {
       std::optional<uint32_t> payload_bytes;
       if (header && next <= pages.end) payload_bytes = header->payload_bytes;
       next = std::min(next, pages.end);
-      CO_TRY_ASSIGN(const auto bytes, co_await reader.ReadPages(page, next - page));
+      CO_TRY_ASSIGN(const auto bytes,
+                    co_await reader.ReadPages(
+                        page, payload_bytes ? SegmentPages(*payload_bytes) : next - page));
       const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
       for (const Remnant& remnant : FindRemnants(text, payload_bytes)) mender_->Apply(remnant);
     }
@@ -109,13 +115,14 @@ class LogReader {
     const uint64_t end =
         std::min(location.anchor.checkpoint_pages, location.checkpoint_clusters * kClusterPages);
     std::set<uint64_t> unreadable;
-    SegmentReader reader(store_, location.checkpoint, end, location.volume_id,
-                         mender_ ? &unreadable : nullptr);
+    SegmentReader reader(store_, location.checkpoint, end, location.volume_id, &unreadable);
     Range bad;
     while (bad.end < end) {
       if (progress_) progress_("checkpoint", bad.end, end);
+      CO_TRY_ASSIGN(auto mended, co_await reader.Mend(bad.end));
       CO_TRY_ASSIGN(const Segment segment, co_await reader.Read(kKind, bad.end));
       if (!segment || segment->epoch != number) {
+        if (!mender_ && !unreadable.empty()) co_return Status(EIO);
         ++bad.end;
         if (!mender_) break;
       } else if (bad.size() != 0) {
@@ -123,7 +130,9 @@ class LogReader {
         bad.begin = bad.end;
       } else {
         CO_TRY(Apply(segment->payload));
-        bad.begin = bad.end += SegmentPages(segment->payload.size());
+        bad.begin = bad.end += segment->pages;
+        state_.lacks_parity |= segment->kind != kKind;
+        if (mended) state_.mended_pages.push_back(std::move(*mended));
       }
     }
     if (anchored_) CO_TRY(co_await Salvage(reader, kKind, number, bad));

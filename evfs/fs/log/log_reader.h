@@ -29,6 +29,9 @@ struct LogState {
   uint64_t journal_end_page = kAnchorPages;
   // Those of the journal that a salvage could not read.
   std::set<uint64_t> unreadable_pages;
+  // Those of the checkpoint that were bad, as they should be.
+  std::vector<SegmentReader::MendedPage> mended_pages;
+  bool lacks_parity = false;
 };
 
 // Sets the epoch, the anchor and the stale anchors. Gives whether either copy is intact.

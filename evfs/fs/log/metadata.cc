@@ -36,8 +36,7 @@ void Metadata::LogSize(uint32_t number, uint64_t size_bytes) {
 }
 
 uint64_t Metadata::SnapshotBytes() const {
-  return tree_.SnapshotBytes() + files_.head_pages * (sizeof(RecordHeader) + sizeof(HeadRecord)) +
-         files_.used_clusters * (sizeof(RecordHeader) + sizeof(ClusterRecord));
+  return tree_.SnapshotBytes() + LayoutBytes(files_.packed_pages, files_.used_clusters);
 }
 
 void Metadata::NoteJournalFailure(const Status& failure) {
@@ -48,72 +47,41 @@ void Metadata::NoteJournalFailure(const Status& failure) {
 
 // A part agrees with the records that its shard sent before it. So what a shard sends after its
 // part is left unread until all parts are here. The shards go on meanwhile.
-Task<> Metadata::CollectParts(bool with_layouts, std::span<CheckpointPart> parts) {
+Task<std::string> Metadata::CollectJournalled() {
+  std::vector<std::string> parts(shards_.size());
   uint32_t missing = 0;
   WaitQueue arrived;
   for (ShardService* shard : shards_) {
     if (shard->poller() == kFirstPoller) continue;
     ++missing;
     Tell(shard->poller(), [&, shard] {
-      Tell(kFirstPoller,
-           [&, sender = ThisPoller(), part = shard->Contribute(with_layouts)]() mutable {
-             parts[sender] = std::move(part);
-             Mailbox::current()->Pause(sender);
-             if (--missing == 0) arrived.WakeAll();
-           });
+      Tell(kFirstPoller, [&, sender = ThisPoller(), part = shard->DescribeJournalled()]() mutable {
+        parts[sender] = std::move(part);
+        Mailbox::current()->Pause(sender);
+        if (--missing == 0) arrived.WakeAll();
+      });
     });
   }
   if (missing != 0) {
     co_await arrived.Wait();
     Mailbox::current()->Resume();
   }
-  for (size_t index = 0; index < shards_.size(); ++index) {
-    if (shards_[index]->poller() == kFirstPoller)
-      parts[index] = shards_[index]->Contribute(with_layouts);
-  }
-}
-
-Task<std::string> Metadata::Collect(bool with_snapshot) {
-  std::vector<CheckpointPart> parts(shards_.size());
-  co_await CollectParts(with_snapshot, parts);
   std::string records;
-  if (with_snapshot) AppendSnapshot(parts, records);
-  for (const CheckpointPart& part : parts) records += part.journalled_pages;
+  for (size_t index = 0; index < shards_.size(); ++index) {
+    records += shards_[index]->poller() == kFirstPoller ? shards_[index]->DescribeJournalled()
+                                                        : parts[index];
+  }
   co_return records;
 }
 
-void Metadata::AppendSnapshot(std::span<const CheckpointPart> parts, std::string& records) {
-  struct Unread {
-    std::span<const CheckpointPart::Layout> layouts;
-    std::string_view records;
-  };
-  std::vector<Unread> unread;
-  for (const CheckpointPart& part : parts) unread.push_back({part.layouts, part.layout_records});
+void Metadata::BeginSnapshot() {
+  snapshot_.emplace(tree_, shards_, [this](uint32_t number) { return LoggedInode(number); });
+}
 
-  records.reserve(SnapshotBytes());
-  // Each inode's records stand together, so that a damaged segment touches few files.
-  for (uint32_t number = 1; number < tree_.end(); ++number) {
-    if (!tree_.Exists(number)) continue;
-    const shm::Inode& inode = tree_.inode(number);
-    AppendRecord(records, LoggedInode(number),
-                 S_ISLNK(inode.mode) ? tree_.entry(inode.entry).name() : "");
-    for (const auto& [name, value] : tree_.xattrs(number)) {
-      AppendRecord(records, XattrRecord{number, static_cast<uint16_t>(name.size()), 0},
-                   name + value);
-    }
-    Unread& part = unread[tree_.view().sharding().OwnerOf(number)];
-    if (part.layouts.empty() || part.layouts[0].inode != number) continue;
-    records += part.records.substr(0, part.layouts[0].bytes);
-    part = {part.layouts.subspan(1), part.records.substr(part.layouts[0].bytes)};
-  }
-  for (const Unread& part : unread) EVFS_CHECK(part.layouts.empty());
-  for (uint32_t number = 1; number < tree_.end(); ++number) {
-    if (!tree_.IsDirectory(number)) continue;
-    for (EntryRef ref = tree_.names().Oldest(number); ref != 0; ref = tree_.names().Newer(ref)) {
-      const shm::Entry& entry = tree_.entry(ref);
-      AppendRecord(records, LinkRecord{number, entry.inode, kKeepTimes}, entry.name());
-    }
-  }
+Task<bool> Metadata::ContinueSnapshot(std::string& records) {
+  const bool more = co_await snapshot_->Continue(records);
+  if (!more) snapshot_.reset();
+  co_return more;
 }
 
 }  // namespace evfs::fs

@@ -2,11 +2,13 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "evfs/base/log.h"
 #include "evfs/fs/log/journal.h"
+#include "evfs/fs/log/snapshot.h"
 #include "evfs/fs/names/tree.h"
 #include "evfs/fs/shard_service.h"
 #include "evfs/fs/space/layouts.h"
@@ -26,6 +28,8 @@ class Metadata final : public Journal::Source {
   // Makes a change that the caller has checked, in memory and in the journal.
   template <typename Body>
   void Change(const Body& body, std::string_view tail = {}) {
+    if (snapshot_) [[unlikely]]
+      snapshot_->Before(body, tail);
     EVFS_CHECK(tree_.Apply(body, tail).ok());
     journal_.Append(body, tail);
   }
@@ -37,14 +41,14 @@ class Metadata final : public Journal::Source {
   void LogSize(uint32_t number, uint64_t size_bytes);
 
   uint64_t SnapshotBytes() const override;
-  Task<std::string> Collect(bool with_snapshot) override;
+  Task<std::string> CollectJournalled() override;
+  void BeginSnapshot() override;
+  Task<bool> ContinueSnapshot(std::string& records) override;
   void NoteJournalFailure(const Status& failure) override;
 
  private:
   InodeRecord LoggedInode(uint32_t number) const;
   void SetLoggedSize(uint32_t number, uint64_t size_bytes);
-  Task<> CollectParts(bool with_layouts, std::span<CheckpointPart> parts);
-  void AppendSnapshot(std::span<const CheckpointPart> parts, std::string& records);
 
   Tree& tree_;
   const Layouts::Totals& files_;
@@ -52,6 +56,7 @@ class Metadata final : public Journal::Source {
   Journal& journal_;
   // Of regular files, by inode. Those past its end are 0.
   std::deque<uint64_t> logged_sizes_;
+  std::optional<Snapshot> snapshot_;
 };
 
 }  // namespace evfs::fs

@@ -41,6 +41,17 @@ struct RawRecord {
     return true;
   }
 
+  // What a HeadRecord stands for, unless it is impossible.
+  std::optional<PackedRecord> Upgraded() const {
+    HeadRecord head;
+    std::string_view tail;
+    if (!Split(head, tail) || head.inode >= kMaxInodes || head.pages == 0 ||
+        head.first_page + head.pages > kClusterPages) {
+      return std::nullopt;
+    }
+    return PackedRecord::Of(head.inode, head.block, head.first_page, head.pages);
+  }
+
   // Calls `visitor` with the body, of its own type, and the tail. Gives `otherwise` if the record
   // is too short or of no known kind.
   template <typename Visitor, typename Outcome>
@@ -64,7 +75,12 @@ struct RawRecord {
       case RecordKind::kXattr:
         return as(XattrRecord());
       case RecordKind::kHead:
-        return as(HeadRecord());
+        if (const std::optional<PackedRecord> record = Upgraded()) {
+          return visitor(*record, bytes.substr(sizeof(HeadRecord)));
+        }
+        return otherwise;
+      case RecordKind::kPacked:
+        return as(PackedRecord());
       case RecordKind::kCluster:
         return as(ClusterRecord());
       case RecordKind::kCut:

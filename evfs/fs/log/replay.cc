@@ -21,36 +21,33 @@ Status Replay::Apply(const FreeRecord& record, std::string_view tail) {
   return {};
 }
 
-Status Replay::Apply(const HeadRecord& record, std::string_view /*tail*/) {
-  const uint32_t end = record.first_page + record.pages;
-  if (!volume_.tree.IsRegular(record.inode) || record.pages == 0 || end > kHeadPages ||
-      record.block >= Layout::kEndBlock - kHeadPages) {
+Status Replay::Apply(const PackedRecord& record, std::string_view /*tail*/) {
+  const uint32_t cluster = record.first_page / kClusterPages;
+  const uint64_t end = uint64_t{record.first_page} + record.pages();
+  if (!volume_.tree.IsRegular(record.inode) || end > EndOfCluster(cluster) ||
+      record.block >= kEndBlock - kClusterPages) {
     return BadExtent(record.inode);
   }
   const Layouts::Edit layout = volume_.EditLayout(record.inode);
   if (record.block == 0) {
     layout->Back(record.first_page, end);
-  } else {
-    layout->SetHeadRun(record.first_page, record.pages, record.block);
-    Revoke(record.inode, record.first_page, end);
+    return {};
   }
+  if (layout->slot(cluster))
+    layout->Cut(cluster * kClusterPages, EndOfCluster(cluster), unused_blocks_);
+  layout->SetBlocks(record.first_page, record.pages(), record.block, true);
+  Revoke(record.inode, record.first_page, end);
   return {};
 }
 
 Status Replay::Apply(const ClusterRecord& record, std::string_view /*tail*/) {
   if (!volume_.tree.IsRegular(record.inode) || record.cluster == 0 ||
-      record.cluster > UINT32_MAX / kClusterPages) {
+      record.cluster > UINT32_MAX / kClusterPages ||
+      record.slot >= volume_.store.total_clusters()) {
     return BadExtent(record.inode);
   }
-  // The slots below it take memory too, so they must be ones that the volume could have had.
-  volume_.CountLayouts();
-  const uint64_t others =
-      volume_.file_totals.charged_clusters - volume_.LayoutOf(record.inode).charged_clusters();
   const Layouts::Edit layout = volume_.EditLayout(record.inode);
-  if (others + record.slot >= volume_.store.total_clusters() ||
-      !layout->SetSlot(record.cluster, record.slot)) {
-    return BadExtent(record.inode);
-  }
+  layout->ReplaySlot(record.cluster, record.slot);
   layout->AddValid(record.cluster, record.written);
   if (record.moved != 0 || data_.empty()) return {};
   for (uint32_t page = 0; page < kClusterPages; ++page) {

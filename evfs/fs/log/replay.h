@@ -38,7 +38,7 @@ class Replay {
     return volume_.tree.Apply(body, tail);
   }
   Status Apply(const FreeRecord& record, std::string_view tail);
-  Status Apply(const HeadRecord& record, std::string_view tail);
+  Status Apply(const PackedRecord& record, std::string_view tail);
   Status Apply(const ClusterRecord& record, std::string_view tail);
   Status Apply(const CutRecord& record, std::string_view tail);
   Status Apply(const DataRecord& record, std::string_view bytes);

@@ -1,9 +1,11 @@
 #include "evfs/fs/log/segments.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "evfs/base/crc32c.h"
+#include "evfs/base/zeroes.h"
 
 namespace evfs::fs {
 namespace {
@@ -11,6 +13,16 @@ namespace {
 uint32_t SegmentCrc(const std::byte* segment, uint64_t payload_bytes) {
   return Crc32c(
       std::span(segment, sizeof(SegmentHeader) + payload_bytes).subspan(sizeof(uint32_t)));
+}
+
+// A quick look, after which the checksum still has the last word.
+bool IsSound(const SegmentHeader& header, std::span<const std::byte> bytes) {
+  if (header.kind != SegmentKind::kCheckpoint) return IsIntactSegment(bytes);
+  std::array<std::byte, kPageBytes> sum{};
+  if (PagesOf(header) * kPageBytes > bytes.size()) return false;
+  for (uint32_t page = 0; page < PagesOf(header); ++page)
+    XorInto(sum, bytes.subspan(page * kPageBytes, kPageBytes));
+  return IsAllZero(sum);
 }
 
 }  // namespace
@@ -23,6 +35,10 @@ void EncodeSegment(SegmentHeader header, std::string_view payload, std::byte* ou
   std::memset(out + used_bytes, 0, RoundUp(used_bytes, kPageBytes) - used_bytes);
   const uint32_t crc = SegmentCrc(out, payload.size());
   std::memcpy(out, &crc, sizeof(crc));
+  if (header.kind != SegmentKind::kCheckpoint) return;
+  const std::span parity(out + RoundUp(used_bytes, kPageBytes), kPageBytes);
+  std::ranges::fill(parity, std::byte{0});
+  for (size_t at = 0; at < used_bytes; at += kPageBytes) XorInto(parity, {out + at, kPageBytes});
 }
 
 bool IsIntactSegment(std::span<const std::byte> segment) {
@@ -77,12 +93,65 @@ Task<Result<std::optional<SegmentHeader>>> SegmentReader::ReadHeader(SegmentKind
   if (page < window_first_ || page >= window_first_ + window_pages_) CO_TRY(co_await Show(page, 1));
   SegmentHeader header;
   std::memcpy(&header, window_.data() + (page - window_first_) * kPageBytes, sizeof(header));
-  const uint64_t pages = SegmentPages(header.payload_bytes);
-  if (header.kind != kind || header.volume_id != volume_id_ || header.page != page ||
-      pages > kMaxSegmentBytes / kPageBytes || pages > pages_ - page) {
+  if (!Fits(header, kind, page)) co_return std::nullopt;
+  co_return header;
+}
+
+bool SegmentReader::Fits(const SegmentHeader& header, SegmentKind kind, uint64_t page) const {
+  return header.Is(kind) && header.volume_id == volume_id_ && header.page == page &&
+         header.payload_bytes <= kMaxSegmentBytes - sizeof(header) &&
+         PagesOf(header) <= pages_ - page;
+}
+
+// Mends it too. The pages of a segment and its parity add up to zero, so their sum is what the bad
+// one is off by, and the checksum tells which that is. If it is the first, the length is unknown.
+std::optional<uint64_t> SegmentReader::FindBadPage(uint64_t page,
+                                                   std::span<std::byte> bytes) const {
+  SegmentHeader header;
+  const auto has_pages = [&](uint64_t pages) {
+    std::memcpy(&header, bytes.data(), sizeof(header));
+    return Fits(header, SegmentKind::kCheckpoint, page) &&
+           header.kind == SegmentKind::kCheckpoint && PagesOf(header) == pages;
+  };
+  const auto page_at = [bytes](uint64_t index) {
+    return bytes.subspan(index * kPageBytes, kPageBytes);
+  };
+  std::array<std::byte, kPageBytes> sum{};
+  XorInto(sum, page_at(0));
+  for (uint64_t pages = 2; pages <= bytes.size() / kPageBytes; ++pages) {
+    XorInto(sum, page_at(pages - 1));
+    const bool known = has_pages(pages);
+    if (known && IsAllZero(sum) && IsIntactSegment(bytes)) {
+      if (unreadable_ == nullptr) return std::nullopt;
+      const auto blank = unreadable_->lower_bound(page);
+      return blank != unreadable_->lower_bound(page + pages) ? std::optional(*blank - page)
+                                                             : std::nullopt;
+    }
+    for (uint64_t index = known ? pages : 1; index-- != 0;) {
+      XorInto(page_at(index), sum);
+      if (has_pages(pages) && IsIntactSegment(bytes)) return index;
+      XorInto(page_at(index), sum);
+    }
+  }
+  return std::nullopt;
+}
+
+Task<Result<std::optional<SegmentReader::MendedPage>>> SegmentReader::Mend(uint64_t page) {
+  const uint64_t pages = std::min(kCheckpointSegmentBytes / kPageBytes, pages_ - page);
+  CO_TRY(co_await Show(page, pages));
+  const std::span bytes =
+      window_.bytes().subspan((page - window_first_) * kPageBytes, pages * kPageBytes);
+  SegmentHeader header;
+  std::memcpy(&header, bytes.data(), sizeof(header));
+  if (Fits(header, SegmentKind::kCheckpoint, page) && IsSound(header, bytes) &&
+      (unreadable_ == nullptr || unreadable_->empty())) {
     co_return std::nullopt;
   }
-  co_return header;
+  const std::optional<uint64_t> index = FindBadPage(page, bytes);
+  if (!index) co_return std::nullopt;
+  const auto* text = reinterpret_cast<const char*>(&bytes[*index * kPageBytes]);
+  MendedPage mended{page + *index, std::string(text, kPageBytes)};
+  co_return mended;
 }
 
 Task<Result<std::optional<SegmentReader::Segment>>> SegmentReader::Read(SegmentKind kind,
@@ -93,7 +162,8 @@ Task<Result<std::optional<SegmentReader::Segment>>> SegmentReader::Read(SegmentK
                 co_await ReadPages(page, SegmentPages(header->payload_bytes)));
   if (!IsIntactSegment(segment)) co_return std::nullopt;
   const auto* payload = reinterpret_cast<const char*>(segment.data() + sizeof(SegmentHeader));
-  co_return Segment{header->epoch, {payload, header->payload_bytes}};
+  co_return Segment{
+      header->kind, PagesOf(*header), header->epoch, {payload, header->payload_bytes}};
 }
 
 }  // namespace evfs::fs

@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "evfs/base/page_buffer.h"
@@ -19,7 +20,12 @@ constexpr uint32_t SegmentPages(uint64_t payload_bytes) {
   return DivideUp(sizeof(SegmentHeader) + payload_bytes, kPageBytes);
 }
 
-// Fills SegmentPages() of `out`. It sets the header's length and checksum.
+// With its parity, if it has any.
+constexpr uint32_t PagesOf(const SegmentHeader& header) {
+  return SegmentPages(header.payload_bytes) + (header.kind == SegmentKind::kCheckpoint);
+}
+
+// Fills PagesOf() pages of `out`. It sets the header's length and checksum.
 void EncodeSegment(SegmentHeader header, std::string_view payload, std::byte* out);
 
 // Whether `segment` has the checksum of the header that it starts with, and of that one's payload.
@@ -29,6 +35,8 @@ bool IsIntactSegment(std::span<const std::byte> segment);
 class SegmentReader {
  public:
   struct Segment {
+    SegmentKind kind{};
+    uint32_t pages = 0;
     uint64_t epoch = 0;
     // Valid until the next Read().
     std::string_view payload;
@@ -41,6 +49,13 @@ class SegmentReader {
 
   // Nothing if no intact segment of this kind and volume starts at `page`.
   Task<Result<std::optional<Segment>>> Read(SegmentKind kind, uint64_t page);
+  struct MendedPage {
+    uint64_t page = 0;
+    std::string bytes;
+  };
+  // If a segment with parity starts at `page`, and one of its pages is bad, has the next Read() see
+  // that page as it should be.
+  Task<Result<std::optional<MendedPage>>> Mend(uint64_t page);
   // The header of such a segment, intact or not.
   Task<Result<std::optional<SegmentHeader>>> ReadHeader(SegmentKind kind, uint64_t page);
   // Valid until the next call.
@@ -48,6 +63,8 @@ class SegmentReader {
 
  private:
   Task<Status> Show(uint64_t page, uint64_t pages);
+  bool Fits(const SegmentHeader& header, SegmentKind kind, uint64_t page) const;
+  std::optional<uint64_t> FindBadPage(uint64_t page, std::span<std::byte> bytes) const;
   Task<Status> ReadAroundBadPages(uint64_t first, uint64_t pages);
 
   BlobStore& store_;

@@ -31,11 +31,9 @@ bool Mappings::any_stores() const {
 // Passes over clusters that have no space, and so no data: a sparse file may have millions.
 uint64_t Mappings::SkipHoles(const File& file, uint64_t offset_bytes) {
   if (offset_bytes >= file.inode.size_bytes) return UINT64_MAX;
-  if (offset_bytes < kHeadPages * kPageBytes) return offset_bytes;
-  const Layout::Clusters& clusters = parts_.layouts[file.number].clusters();
-  const auto next = clusters.lower_bound(offset_bytes / kClusterBytes);
-  if (next == clusters.end()) return UINT64_MAX;
-  return std::max(offset_bytes, next->first * kClusterBytes);
+  const std::optional<uint32_t> next =
+      parts_.layouts[file.number].NextCluster(offset_bytes / kClusterBytes);
+  return next ? std::max(offset_bytes, *next * kClusterBytes) : UINT64_MAX;
 }
 
 Task<Status> Mappings::FillWhole(File& file, Range range) {

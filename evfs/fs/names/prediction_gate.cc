@@ -26,8 +26,7 @@ PredictionGate::Seizure::~Seizure() {
 
 bool PredictionGate::HasRoomForAll() const {
   const Tree& tree = parts_.tree;
-  return parts_.journal.failure().ok() &&
-         parts_.journal.pending_bytes() <= Journal::kMaxPendingBytes &&
+  return parts_.journal.failure().ok() && !parts_.journal.crowded() &&
          tree.count() + kMarginChanges < tree.view().geometry().max_inodes &&
          tree.names().HasRoomForLongest(kMarginChanges) &&
          parts_.space.Fits({.clusters = kMarginClusters}, Space::Claim::kNew);

@@ -17,7 +17,7 @@ struct Finds {
 Task<Status> WriteRepair(Loaded& loaded) {
   Volume& volume = *loaded.volume;
   LogLocation& location = loaded.log.location;
-  if (!loaded.has_super_blob) CO_TRY(co_await CreateSuperBlob(volume.store, location.volume_id));
+
   if (location.journal_pages == 0) CO_TRY(co_await CreateJournal(volume.store, location));
   CO_TRY(co_await Recover(loaded, true));
   CO_TRY(co_await Unmount(volume));
@@ -46,10 +46,11 @@ Task<Status> Examine(const SalvagedStore& salvaged, SalvageMode mode, bool all_u
     damage.unsure_inodes.insert(number);
   }
   if (damage.count() != 0) CO_TRY(co_await AccountForLosses(loaded, damage, report));
+  for (const std::string& line : DescribeMendedPages(loaded.log)) CO_TRY(damage.Report("{}", line));
   if (mode == SalvageMode::kRepair) {
     CO_TRY(co_await WriteRepair(loaded));
   } else {
-    volume.journal.Start(loaded.log.location, std::nullopt);
+    volume.journal.Start(loaded.log.location, std::nullopt, false);
   }
   report.problem_count = damage.count();
   report.problems = damage.findings();

@@ -58,7 +58,7 @@ class Search {
     SegmentHeader header;
     std::memcpy(&header, bytes, sizeof(header));
     const bool fits =
-        number_ ? header.kind == SegmentKind::kCheckpoint && header.epoch == *number_
+        number_ ? header.Is(SegmentKind::kCheckpoint) && header.epoch == *number_
                 : header.kind == SegmentKind::kJournal || header.kind == SegmentKind::kAnchor;
     if (!fits || header.volume_id != volume_id_ || header.page % kClusterPages != page) return {};
     return header;

@@ -61,17 +61,11 @@ class Accountant {
     }
     if (!last) co_return end_bytes;
 
-    const uint32_t block = layout.head(*last).block;
-    const BlobId blob = *last < kHeadPages ? volume_.packs.BlobOf(block) : layout.blob()->id;
-    const uint64_t blob_page =
-        *last < kHeadPages
-            ? block % kPackPages
-            : uint64_t{layout.clusters().at(*last / kClusterPages).slot} * kClusterPages +
-                  *last % kClusterPages;
+    const BlobAddress address = LocatePage(layout, volume_.packs, *last);
     const PageBuffer bytes(kPageBytes);
     const iovec buffer = bytes.as_iovec();
     const Status read =
-        co_await volume_.store.Read(blob, blob_page * kPageBytes, std::span(&buffer, 1));
+        co_await volume_.store.Read(address.blob, address.offset_bytes, std::span(&buffer, 1));
     const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
     const uint64_t used = read.ok() ? text.find_last_not_of('\0') + 1 : kPageBytes;
     co_return std::max(end_bytes, *last * kPageBytes + used);
@@ -164,7 +158,7 @@ class Accountant {
 }  // namespace
 
 Task<Status> AccountForLosses(Loaded& loaded, Damage& damage, CheckReport& report) {
-  report.discarded_bytes = loaded.volume->packs.empty_count() * kPackClusters * kClusterBytes;
+  report.discarded_bytes = loaded.volume->packs.CountEmpty() * kPackClusters * kClusterBytes;
   for (const BlobInfo& blob : loaded.strays)
     report.discarded_bytes += blob.clusters * kClusterBytes;
   Accountant accountant(loaded, damage, report);

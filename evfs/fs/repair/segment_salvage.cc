@@ -37,9 +37,9 @@ bool LooksRight(const XattrRecord& record, std::string_view tail) {
   return IsNumber(record.inode) && record.name_bytes != 0 && record.name_bytes <= tail.size() &&
          record.remove <= 1;
 }
-bool LooksRight(const HeadRecord& record, std::string_view tail) {
-  return IsNumber(record.inode) && record.pages != 0 &&
-         record.first_page + record.pages <= kHeadPages && tail.empty();
+bool LooksRight(const PackedRecord& record, std::string_view tail) {
+  return IsNumber(record.inode) && record.block < kEndBlock &&
+         record.first_page % kClusterPages + record.pages() <= kClusterPages && tail.empty();
 }
 bool LooksRight(const ClusterRecord& record, std::string_view tail) {
   return IsNumber(record.inode) && record.cluster != 0 && record.moved <= 1 && tail.empty();

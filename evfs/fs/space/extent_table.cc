@@ -19,21 +19,23 @@ bool ExtentTable::IsInPlace(const File& file, uint32_t page) {
   return frame == 0 || parts_.cache.state(frame) == PageCache::State::kClean;
 }
 
-// The valid head pages that lie in a row with `page`, which is at `place`.
-Task<ExtentTable::Pages> ExtentTable::FindHeadRow(File& file, uint32_t page, uint64_t place) {
+// The valid pages of a packed cluster that lie in a row with `page`, which is at `place`.
+Task<ExtentTable::Pages> ExtentTable::FindPackedRow(File& file, uint32_t page, uint64_t place) {
   const Layout& layout = parts_.layouts[file.number];
-  const uint32_t block = layout.head(page).block;
+  const uint32_t block = layout.block(page);
+  const uint32_t first = RoundDown(page, kClusterPages);
   Pages pages{};
   // A pack is sure to be in one piece only within each of its clusters. The row meets two at most.
   std::optional<bool> neighbour_continues;
-  for (uint32_t index = 0; index < std::min(layout.head_end(), kHeadPages); ++index) {
-    const Layout::HeadPage other = layout.head(index);
-    if (!other.valid || other.block + page != block + index) continue;
-    const bool beside = other.block / kClusterPages != block / kClusterPages;
+  const PageMask valid = layout.valid(page / kClusterPages);
+  for (uint32_t index = 0; index < kClusterPages; ++index) {
+    if (!valid.Has(index) || layout.block(first + index) + page != block + first + index) continue;
+    const bool beside = layout.block(first + index) / kClusterPages != block / kClusterPages;
     if (beside && !neighbour_continues) {
-      const BlobAddress address = parts_.placement.Locate(file, index);
+      const BlobAddress address = parts_.placement.Locate(file, first + index);
       const Result<uint64_t> its = co_await parts_.store.Locate(address.blob, address.offset_bytes);
-      neighbour_continues = its.ok() && *its + page * kPageBytes == place + index * kPageBytes;
+      neighbour_continues =
+          its.ok() && *its + (page - first) * kPageBytes == place + index * kPageBytes;
     }
     if (!beside || neighbour_continues == true) pages[index / 64] |= uint64_t{1} << index % 64;
   }
@@ -49,15 +51,15 @@ Task<bool> ExtentTable::PublishAround(File& file, uint32_t page) {
   const uint32_t cluster = page / kClusterPages;
   const uint32_t first = cluster * kClusterPages;
   Pages pages{};
-  if (cluster == 0) {
-    pages = co_await FindHeadRow(file, page, *place);
+  if (!parts_.layouts[file.number].slot(cluster)) {
+    pages = co_await FindPackedRow(file, page, *place);
   } else {
-    const PageMask& valid = parts_.layouts[file.number].clusters().at(cluster).valid;
+    const PageMask valid = parts_.layouts[file.number].valid(cluster);
     static_assert(sizeof(pages) == sizeof(valid.words));
     std::memcpy(pages.data(), valid.words.data(), sizeof(pages));
   }
   if (!IsAllClean(file)) {
-    const uint32_t end = std::min<uint64_t>(uint64_t{first} + kClusterPages, UINT32_MAX);
+    const uint32_t end = EndOfCluster(cluster);
     for (const FrameId frame : parts_.cache.FramesOf(file.number, first, end)) {
       const uint32_t index = parts_.cache.page_number(frame) - first;
       if (parts_.cache.state(frame) != PageCache::State::kClean) {

@@ -29,7 +29,7 @@ class ExtentTable {
  private:
   using Pages = std::array<uint64_t, kClusterPages / 64>;
 
-  Task<Pages> FindHeadRow(File& file, uint32_t page, uint64_t place);
+  Task<Pages> FindPackedRow(File& file, uint32_t page, uint64_t place);
   bool IsInPlace(const File& file, uint32_t page);
   Task<bool> PublishAround(File& file, uint32_t page);
 

@@ -1,47 +1,69 @@
 #include "evfs/fs/space/layout.h"
 
-#include <algorithm>
+#include "evfs/base/slice.h"
 
 namespace evfs::fs {
 namespace {
 
-// The later clusters that [first, end) touches.
-struct ClusterSpan {
-  ClusterSpan(uint32_t first_page, uint32_t end_page)
-      : first(std::max(first_page / kClusterPages, 1U)),
-        end(std::max<uint32_t>(DivideUp(end_page, kClusterPages), first)) {}
+// The part of the pages [first, end) that lies in one cluster, counted from its start.
+struct Within {
+  Within(uint32_t cluster, uint32_t first_page, uint32_t end_page)
+      : first(std::max(first_page, cluster * kClusterPages) - cluster * kClusterPages),
+        end(std::min(end_page, EndOfCluster(cluster)) - cluster * kClusterPages),
+        whole(first == 0 && end_page >= EndOfCluster(cluster)) {}
 
   uint32_t first;
   uint32_t end;
+  bool whole;
 };
+
+uint32_t CountIn(const PageMask& pages, uint32_t first, uint32_t end) {
+  if (end - first == 1) return pages.Has(first);
+  PageMask both = PageMask::Of(first, end);
+  for (size_t word = 0; word < both.words.size(); ++word) both.words[word] &= pages.words[word];
+  return both.count();
+}
+
+void Unite(PageMask& pages, const PageMask& more) {
+  for (size_t word = 0; word < pages.words.size(); ++word) pages.words[word] |= more.words[word];
+}
 
 }  // namespace
 
-Layout::HeadPage Layout::head(uint32_t page) const {
-  if (page >= head_end()) return {};
-  return wide_ ? wide_->head[page] : HeadPage{run_block_ + page, true, true};
+Layout::Cluster* Layout::Find(uint32_t cluster) const {
+  if (!wide_) return nullptr;
+  if (wide_->recent == nullptr || wide_->recent->first != cluster) {
+    const auto found = wide_->clusters.find(cluster);
+    if (found == wide_->clusters.end()) return nullptr;
+    wide_->recent = &*found;
+  }
+  return &wide_->recent->second;
 }
 
-const Layout::Clusters& Layout::clusters() const {
-  static const Clusters kNone;
-  return wide_ ? wide_->clusters : kNone;
+Layout::Cluster& Layout::FindOrAdd(uint32_t cluster) {
+  Wide& wide = Widen();
+  if (wide.recent == nullptr || wide.recent->first != cluster) {
+    wide.recent = &*wide.clusters.try_emplace(wide.clusters.end(), cluster);
+  }
+  return wide.recent->second;
 }
 
 bool Layout::IsBacked(uint32_t page) const {
-  return page < kHeadPages ? head(page).backed : clusters().contains(page / kClusterPages);
+  if (!wide_) return page < run_pages_;
+  const Cluster* cluster = Find(page / kClusterPages);
+  return cluster != nullptr && cluster->backed.Has(page % kClusterPages);
 }
 
 bool Layout::IsValid(uint32_t page) const {
-  if (page < kHeadPages) return head(page).valid;
-  const auto found = clusters().find(page / kClusterPages);
-  return found != clusters().end() && found->second.valid.Has(page % kClusterPages);
+  if (!wide_) return page < run_pages_;
+  const Cluster* cluster = Find(page / kClusterPages);
+  return cluster != nullptr && cluster->valid.Has(page % kClusterPages);
 }
 
 std::optional<uint32_t> Layout::NextValid(uint32_t page) const {
-  for (uint32_t at = page; at < head_end(); ++at) {
-    if (head(at).valid) return at;
-  }
-  for (auto it = clusters().lower_bound(page / kClusterPages); it != clusters().end(); ++it) {
+  if (!wide_) return page < run_pages_ ? std::optional(page) : std::nullopt;
+  const auto& clusters = wide_->clusters;
+  for (auto it = clusters.lower_bound(page / kClusterPages); it != clusters.end(); ++it) {
     if (it->second.valid.empty()) continue;
     const uint32_t base = it->first * kClusterPages;
     for (uint32_t at = std::max(page, base) - base; at < kClusterPages; ++at) {
@@ -51,143 +73,224 @@ std::optional<uint32_t> Layout::NextValid(uint32_t page) const {
   return std::nullopt;
 }
 
-uint32_t Layout::charged_clusters() const {
-  return std::max(slot_end(), blob().value_or(Blob{}).clusters);
+uint32_t Layout::block(uint32_t page) const {
+  if (!wide_) return page < run_pages_ ? run_block_ + page : 0;
+  const Cluster* cluster = Find(page / kClusterPages);
+  return cluster != nullptr ? cluster->block(page % kClusterPages) : 0;
 }
 
-Layout::Need Layout::NeedFor(uint32_t first, uint32_t end) const {
-  Need need;
-  for (uint32_t page = first; page < std::min(end, kHeadPages); ++page) {
-    need.head_pages += !head(page).backed;
+std::optional<uint32_t> Layout::NextCluster(uint32_t cluster) const {
+  if (!wide_) return cluster == 0 && run_pages_ != 0 ? std::optional(0U) : std::nullopt;
+  const auto found = wide_->clusters.lower_bound(cluster);
+  return found != wide_->clusters.end() ? std::optional(found->first) : std::nullopt;
+}
+
+std::optional<uint32_t> Layout::PreviousCluster(uint32_t cluster) const {
+  if (!wide_) return cluster != 0 ? NextCluster(0) : std::nullopt;
+  const auto found = wide_->clusters.lower_bound(cluster);
+  return found != wide_->clusters.begin() ? std::optional(std::prev(found)->first) : std::nullopt;
+}
+
+std::optional<uint32_t> Layout::slot(uint32_t cluster) const {
+  const Cluster* found = Find(cluster);
+  return found != nullptr && !found->packed() ? std::optional(found->slot) : std::nullopt;
+}
+
+PageMask Layout::backed(uint32_t cluster) const {
+  if (const Cluster* found = Find(cluster)) return found->backed;
+  return PageMask::Of(0, !wide_ && cluster == 0 ? run_pages_ : 0);
+}
+
+PageMask Layout::valid(uint32_t cluster) const {
+  const Cluster* found = Find(cluster);
+  return found != nullptr ? found->valid : backed(cluster);
+}
+
+uint32_t Layout::CountRuns(uint32_t cluster) const {
+  uint32_t runs = 0;
+  ForEachRun(cluster,
+             [&runs](uint32_t /*first*/, uint32_t /*pages*/, uint32_t /*block*/) { ++runs; });
+  return runs;
+}
+
+uint64_t Layout::CountHoles(uint32_t first, uint32_t end) const {
+  if (!wide_) return end - std::clamp(run_pages_, first, end);
+  uint64_t holes = end - first;
+  const uint32_t last = (end - 1) / kClusterPages;
+  for (std::optional<uint32_t> number = first / kClusterPages; number && *number <= last;
+       number = *number == last ? std::nullopt : NextCluster(*number + 1)) {
+    const Within part(*number, first, end);
+    if (const Cluster* cluster = Find(*number))
+      holes -= CountIn(cluster->backed, part.first, part.end);
   }
-  const ClusterSpan span(first, end);
-  const uint64_t missing =
-      span.end - span.first -
-      std::distance(clusters().lower_bound(span.first), clusters().lower_bound(span.end));
-  const uint64_t spare = wide_ ? wide_->unused_slots.size() + charged_clusters() - slot_end() : 0;
-  need.clusters = missing - std::min(missing, spare);
-  return need;
+  return holes;
+}
+
+std::optional<uint32_t> Layout::FreeSlot() const {
+  if (!blob()) return std::nullopt;
+  const uint32_t lowest = wide_->unused_slots.empty() ? slot_end() : *wide_->unused_slots.begin();
+  return lowest < wide_->blob->clusters ? std::optional(lowest) : std::nullopt;
 }
 
 Layout::Wide& Layout::Widen() {
   if (wide_) return *wide_;
-  auto wide = std::make_unique<Wide>();
-  for (uint32_t page = 0; page < run_pages_; ++page) wide->head.push_back(head(page));
-  wide->backed_head_pages = run_pages_;
-  wide->backed_prefix_pages = run_pages_;
-  wide_ = std::move(wide);
+  wide_ = std::make_unique<Wide>();
+  if (run_pages_ != 0) SetBlocks(0, std::exchange(run_pages_, 0), run_block_, true);
   return *wide_;
 }
 
 void Layout::Compact() {
-  if (!wide_ || wide_->blob || wide_->slot_end != 0) return;
-  const uint32_t block = head(0).block;
-  for (uint32_t page = 0; page < head_end(); ++page) {
-    if (!head(page).valid || head(page).block != block + page) return;
-  }
-  run_block_ = block;
-  run_pages_ = head_end();
+  if (!wide_ || wide_->blob || wide_->used_slots != 0 || NextCluster(1)) return;
+  const uint32_t pages = wide_->packed_pages;
+  if (pages != 0 && (CountRuns(0) != 1 || valid(0).words != PageMask::Of(0, pages).words)) return;
+  run_block_ = block(0);
+  run_pages_ = pages;
   wide_.reset();
 }
 
 void Layout::ExtendBackedPrefix() {
   uint32_t& prefix = wide_->backed_prefix_pages;
-  while (prefix < UINT32_MAX - kClusterPages && IsBacked(prefix)) {
-    prefix = prefix < kHeadPages ? prefix + 1 : RoundDown(prefix, kClusterPages) + kClusterPages;
+  while (prefix < UINT32_MAX - kClusterPages) {
+    const Cluster* cluster = Find(prefix / kClusterPages);
+    if (cluster == nullptr) return;
+    prefix += std::countr_one(cluster->backed.words[prefix % kClusterPages / 32] >> prefix % 32);
+    if (prefix % 32 != 0 || !IsBacked(prefix)) return;
   }
 }
 
-void Layout::SetHead(uint32_t page, HeadPage value) {
-  Wide& wide = Widen();
-  if (page >= wide.head.size()) wide.head.resize(page + 1);
-  wide.backed_head_pages += value.backed - wide.head[page].backed;
-  wide.head[page] = value;
-  ExtendBackedPrefix();
+void Layout::BackPages(Cluster& cluster, uint32_t first_index, uint32_t end_index) {
+  wide_->packed_pages += end_index - first_index - CountIn(cluster.backed, first_index, end_index);
+  Unite(cluster.backed, PageMask::Of(first_index, end_index));
 }
 
-void Layout::SetHeadRun(uint32_t first, uint32_t pages, uint32_t block) {
-  if (!wide_ && first == run_pages_ && (first == 0 || block == run_block_ + first)) {
+void Layout::Back(uint32_t first, uint32_t end) {
+  if (first >= end || end <= backed_prefix_pages()) return;
+  for (uint32_t number = first / kClusterPages; number <= (end - 1) / kClusterPages; ++number) {
+    const Within part(number, first, end);
+    BackPages(FindOrAdd(number), part.first, part.end);
+  }
+  if (first <= wide_->backed_prefix_pages) ExtendBackedPrefix();
+}
+
+void Layout::SetBlocks(uint32_t first, uint32_t pages, uint32_t block, bool valid) {
+  if (!wide_ && valid && first == run_pages_ && first < kClusterPages &&
+      (first == 0 || block == run_block_ + first)) {
     run_block_ = block - first;
     run_pages_ += pages;
     return;
   }
-  for (uint32_t i = 0; i < pages; ++i) SetHead(first + i, {block + i, true, true});
-}
-
-void Layout::Back(uint32_t first, uint32_t end) {
-  Wide& wide = Widen();
-  for (uint32_t page = first; page < std::min(end, kHeadPages); ++page) {
-    if (!head(page).backed) SetHead(page, {.backed = true});
+  Cluster& cluster = FindOrAdd(first / kClusterPages);
+  std::vector<uint32_t>& blocks = cluster.blocks;
+  const uint32_t index = first % kClusterPages;
+  BackPages(cluster, index, index + pages);
+  if (blocks.empty()) cluster.first_index = index;
+  if (index < cluster.first_index) {
+    blocks.insert(blocks.begin(), std::exchange(cluster.first_index, index) - index, 0);
   }
-  const ClusterSpan span(first, end);
-  for (uint32_t cluster = span.first; cluster < span.end; ++cluster) {
-    if (wide.clusters.contains(cluster)) continue;
-    const std::optional<uint32_t> unused = BorrowSlot();
-    wide.clusters[cluster].slot = unused ? *unused : wide.slot_end++;
+  blocks.resize(std::max<size_t>(blocks.size(), index + pages - cluster.first_index));
+  for (uint32_t i = 0; i < pages; ++i) {
+    blocks[index + i - cluster.first_index] = block != 0 ? block + i : 0;
+    valid ? cluster.valid.Add(index + i) : cluster.valid.Remove(index + i);
   }
-  ExtendBackedPrefix();
+  if (first <= wide_->backed_prefix_pages) ExtendBackedPrefix();
 }
 
-std::optional<uint32_t> Layout::BorrowSlot() {
-  if (!wide_ || wide_->unused_slots.empty()) return std::nullopt;
-  return wide_->unused_slots.extract(wide_->unused_slots.begin()).value();
-}
-
-void Layout::ReturnSlot(uint32_t slot) {
-  Wide& wide = Widen();
+// Afterwards it has neither blocks nor a slot, and counts for nothing.
+void Layout::LeavePlace(uint32_t number, Cluster& cluster, std::vector<uint32_t>& blocks) {
+  Wide& wide = *wide_;
+  if (cluster.packed()) {
+    Slice::Count(cluster.blocks.size());
+    std::ranges::remove_copy(std::exchange(cluster.blocks, {}), std::back_inserter(blocks), 0U);
+    wide.packed_pages -= cluster.backed.count();
+    return;
+  }
+  --wide.used_slots;
+  const uint32_t slot = std::exchange(cluster.slot, kNoSlot);
+  if (slot >= wide.owners.size() || wide.owners[slot] != number) return;
+  wide.owners[slot] = 0;
   wide.unused_slots.insert(slot);
-  while (wide.slot_end != 0 && wide.unused_slots.erase(wide.slot_end - 1) != 0) --wide.slot_end;
+  while (!wide.owners.empty() && wide.owners.back() == 0) {
+    wide.owners.pop_back();
+    wide.unused_slots.erase(wide.owners.size());
+  }
 }
 
-bool Layout::SetSlot(uint32_t cluster, uint32_t slot) {
-  Wide& wide = Widen();
-  const auto old = wide.clusters.find(cluster);
-  if (old != wide.clusters.end() && old->second.slot == slot) return true;
-  while (wide.slot_end <= slot) wide.unused_slots.insert(wide.slot_end++);
-  if (wide.unused_slots.erase(slot) == 0) return false;
-  if (old != wide.clusters.end()) ReturnSlot(old->second.slot);
-  wide.clusters[cluster].slot = slot;
+void Layout::EnterSlot(Cluster& cluster, uint32_t slot) {
+  cluster.slot = slot;
+  cluster.backed = PageMask::Of(0, kClusterPages);
+  ++wide_->used_slots;
   ExtendBackedPrefix();
-  return true;
+}
+
+void Layout::TakeFreeSlot(uint32_t number, std::vector<uint32_t>& blocks) {
+  const uint32_t slot = *FreeSlot();
+  wide_->unused_slots.erase(slot);
+  wide_->owners.resize(std::max(slot_end(), slot + 1));
+  wide_->owners[slot] = number;
+  Cluster& cluster = FindOrAdd(number);
+  LeavePlace(number, cluster, blocks);
+  EnterSlot(cluster, slot);
+}
+
+void Layout::ReplaySlot(uint32_t number, uint32_t slot) {
+  Cluster& cluster = FindOrAdd(number);
+  if (cluster.slot == slot) return;
+  if (cluster.packed()) cluster.valid = {};
+  std::vector<uint32_t> blocks;
+  LeavePlace(number, cluster, blocks);
+  EnterSlot(cluster, slot);
+}
+
+std::vector<uint32_t> Layout::IndexSlots(uint32_t limit) {
+  std::vector<uint32_t> misfits;
+  if (used_slots() == 0) return misfits;
+  std::vector<uint32_t>& owners = wide_->owners;
+  for (const auto& [number, cluster] : wide_->clusters) {
+    if (cluster.packed()) continue;
+    if (cluster.slot < limit) owners.resize(std::max(slot_end(), cluster.slot + 1));
+    if (cluster.slot < limit && owners[cluster.slot] == 0) {
+      owners[cluster.slot] = number;
+      continue;
+    }
+    misfits.push_back(number);
+    if (cluster.slot < limit) misfits.push_back(owners[cluster.slot]);
+  }
+  for (uint32_t slot = 0; slot < owners.size(); ++slot) {
+    if (owners[slot] == 0) wide_->unused_slots.insert(wide_->unused_slots.end(), slot);
+  }
+  return misfits;
 }
 
 void Layout::AddValid(uint32_t cluster, const PageMask& pages) {
-  PageMask& valid = Widen().clusters.at(cluster).valid;
-  for (size_t word = 0; word < valid.words.size(); ++word) valid.words[word] |= pages.words[word];
+  Unite(Find(cluster)->valid, pages);
 }
 
-void Layout::SetBlob(std::optional<Blob> blob) { Widen().blob = blob; }
-
 void Layout::Clear(std::vector<uint32_t>& blocks) {
-  for (uint32_t page = 0; page < head_end(); ++page) {
-    if (head(page).block != 0) blocks.push_back(head(page).block);
-  }
+  for (uint32_t page = 0; page < run_pages_; ++page) blocks.push_back(run_block_ + page);
+  if (wide_) Cut(0, UINT32_MAX, blocks);
   *this = {};
 }
 
 void Layout::Cut(uint32_t first, uint32_t end, std::vector<uint32_t>& blocks) {
   if (first >= end || (!wide_ && first >= run_pages_)) return;
   Wide& wide = Widen();
-  for (uint32_t page = first; page < std::min(end, head_end()); ++page) {
-    if (head(page).block != 0) blocks.push_back(head(page).block);
-    SetHead(page, {});
-  }
-  while (!wide.head.empty() && !wide.head.back().backed) wide.head.pop_back();
-
-  const ClusterSpan span(first, end);
-  auto it = wide.clusters.lower_bound(span.first);
-  while (it != wide.clusters.end() && it->first < span.end) {
-    const uint32_t base = it->first * kClusterPages;
-    const uint32_t from = std::max(first, base) - base;
-    const uint32_t to = std::min(end - base, kClusterPages);
-    // The very last cluster is one page short.
-    if (from == 0 && (to == kClusterPages || end == UINT32_MAX)) {
-      ReturnSlot(it->second.slot);
-      it = wide.clusters.erase(it);
-    } else {
-      for (uint32_t page = from; page < to; ++page) it->second.valid.Remove(page);
-      ++it;
+  wide.recent = nullptr;
+  auto it = wide.clusters.lower_bound(first / kClusterPages);
+  while (it != wide.clusters.end() && it->first * kClusterPages < end) {
+    Slice::Count(1);
+    Cluster& cluster = it->second;
+    const Within part(it->first, first, end);
+    if (part.whole) LeavePlace(it->first, cluster, blocks);
+    for (uint32_t index = part.first; index < part.end && !part.whole; ++index) {
+      cluster.valid.Remove(index);
+      if (!cluster.packed() || !cluster.backed.Has(index)) continue;
+      cluster.backed.Remove(index);
+      --wide.packed_pages;
+      if (cluster.block(index) != 0) {
+        blocks.push_back(std::exchange(cluster.blocks[index - cluster.first_index], 0));
+      }
     }
+    it = part.whole || cluster.backed.empty() ? wide.clusters.erase(it) : std::next(it);
   }
   wide.backed_prefix_pages = std::min(wide.backed_prefix_pages, first);
   ExtendBackedPrefix();

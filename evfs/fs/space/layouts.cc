@@ -1,40 +1,52 @@
 #include "evfs/fs/space/layouts.h"
 
+#include "evfs/base/slice.h"
 #include "evfs/fs/log/records.h"
 
 namespace evfs::fs {
 namespace {
 
-void AppendLayout(std::string& records, uint32_t inode, const Layout& layout) {
-  for (uint32_t first = 0; first < layout.head_end();) {
-    const Layout::HeadPage start = layout.head(first);
-    uint32_t pages = 1;
-    for (; first + pages < layout.head_end(); ++pages) {
-      const Layout::HeadPage next = layout.head(first + pages);
-      if (next.backed != start.backed || next.valid != start.valid) break;
-      if (start.valid && next.block != start.block + pages) break;
-    }
-    if (start.backed) {
-      AppendRecord(records, HeadRecord{inode, start.valid ? start.block : 0U,
-                                       static_cast<uint16_t>(first), static_cast<uint16_t>(pages)});
-    }
-    first += pages;
+void AppendCluster(std::string& records, uint32_t inode, const Layout& layout, uint32_t cluster) {
+  const PageMask valid = layout.valid(cluster);
+  if (const std::optional<uint32_t> slot = layout.slot(cluster)) {
+    return AppendRecord(records, ClusterRecord{inode, cluster, *slot, 0, valid});
   }
-  for (const auto& [number, cluster] : layout.clusters()) {
-    AppendRecord(records, ClusterRecord{inode, number, cluster.slot, 0, cluster.valid});
+  layout.ForEachRun(cluster, [&](uint32_t first, uint32_t pages, uint32_t block) {
+    if (layout.IsValid(first)) AppendRecord(records, PackedRecord::Of(inode, block, first, pages));
+  });
+  const PageMask backed = layout.backed(cluster);
+  for (uint32_t index = 0; index < kClusterPages && backed.words != valid.words; ++index) {
+    const uint32_t first = index;
+    while (index < kClusterPages && backed.Has(index) && !valid.Has(index)) ++index;
+    if (index == first) continue;
+    AppendRecord(records,
+                 PackedRecord::Of(inode, 0, cluster * kClusterPages + first, index - first));
   }
 }
 
 }  // namespace
 
-void Layouts::Describe(CheckpointPart& part) const {
-  for (uint32_t index = 0; index < layouts_.size(); ++index) {
-    const uint32_t inode = view_.sharding().InodeAt(owner_, index);
-    const size_t start = part.layout_records.size();
-    AppendLayout(part.layout_records, inode, layouts_[index]);
-    const uint32_t bytes = part.layout_records.size() - start;
-    if (bytes != 0) part.layouts.push_back({inode, bytes});
+LayoutPart Layouts::Describe(ClusterId from) const {
+  LayoutPart part;
+  uint64_t items = 0;
+  for (uint32_t index = view_.sharding().IndexOf(from.inode); index < layouts_.size(); ++index) {
+    const Layout& layout = layouts_[index];
+    const uint32_t inode = InodeAt(index);
+    const size_t start = part.records.size();
+    std::optional<uint32_t> cluster = layout.NextCluster(std::exchange(from.cluster, 0));
+    for (++items; cluster && items < Slice::kItems; cluster = layout.NextCluster(*cluster + 1)) {
+      const size_t before = part.records.size();
+      AppendCluster(part.records, inode, layout, *cluster);
+      items += (part.records.size() - before) / sizeof(PackedRecord);
+    }
+    const uint32_t bytes = part.records.size() - start;
+    if (bytes != 0) part.files.push_back({inode, bytes});
+    if (items < Slice::kItems) continue;
+    part.next = cluster ? ClusterId{inode, *cluster} : ClusterId{InodeAt(index + 1), 0};
+    break;
   }
+  Slice::Count(items);
+  return part;
 }
 
 }  // namespace evfs::fs

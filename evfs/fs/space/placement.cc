@@ -5,106 +5,149 @@
 
 #include "evfs/base/log.h"
 #include "evfs/base/page_buffer.h"
+#include "evfs/base/slice.h"
 
 namespace evfs::fs {
 namespace {
 
-constexpr uint32_t kMaxSlackClusters = 64;
+// The most clusters that get slots before they are written.
+constexpr uint32_t kAheadClusters = 1024;
 
-// On the first poller. Gives the blob as it then is.
-Task<Result<std::optional<Layout::Blob>>> Resize(BlobStore& store, shm::NodeId owner,
-                                                 std::optional<Layout::Blob> blob,
-                                                 uint32_t clusters) {
-  if (!blob) {
-    const Label label{BlobKind::kFile, owner.generation, owner.inode};
-    CO_TRY_ASSIGN(const BlobId id, co_await store.Create(label.Encode(), clusters));
-    blob = {id, clusters};
-  } else if (clusters != 0) {
-    CO_TRY(co_await store.Resize(blob->id, clusters));
-    blob->clusters = clusters;
-  } else {
-    CO_TRY(co_await store.Delete(blob->id));
-    blob.reset();
-  }
-  co_return blob;
+// A slot must waste no more than an eighth of the cluster, or of the file.
+bool DeservesSlot(const Layout& layout, uint32_t cluster) {
+  constexpr uint32_t kShare = 8;
+  if (cluster == 0 || layout.slot(cluster) || layout.CountRuns(cluster) != 0) return false;
+  return layout.backed(cluster).count() >= kClusterPages - kClusterPages / kShare ||
+         (cluster >= kShare && layout.backed_prefix_pages() > cluster * kClusterPages);
 }
 
-// On the first poller. Nothing else counts the slack until the resize is over.
-uint32_t SetSlackAside(Space& space, uint32_t clusters) {
-  if (!space.Fits({.clusters = clusters}, Space::Claim::kNew)) return 0;
-  space.leaving().clusters += clusters;
-  return clusters;
+void AddSlotsAhead(const Layout& layout, uint32_t first, std::vector<uint32_t>& clusters) {
+  for (auto next = layout.NextCluster(first); next && *next - first < kAheadClusters;
+       next = layout.NextCluster(*next + 1)) {
+    if (DeservesSlot(layout, *next)) clusters.push_back(*next);
+  }
 }
 
 }  // namespace
+
+BlobAddress LocatePage(const Layout& layout, const Packs& packs, uint32_t page) {
+  const std::optional<uint32_t> slot = layout.slot(page / kClusterPages);
+  if (!slot) return packs.Locate(layout.block(page));
+  return {layout.blob()->id, *slot * kClusterBytes + page % kClusterPages * kPageBytes};
+}
+
+void Placement::NoteIfScattered(ClusterId id) {
+  constexpr uint32_t kMaxRuns = 8;
+  const Layout& layout = parts_.layouts[id.inode];
+  if (id.cluster != 0 && layout.backed(id.cluster).count() >= kClusterPages / 2 &&
+      layout.CountRuns(id.cluster) > kMaxRuns) {
+    scattered_.insert(id);
+  }
+}
 
 Task<Status> Placement::AssignBlocks(File& file, std::span<const uint32_t> pages) {
   const Layout& layout = parts_.layouts[file.number];
   std::vector<uint32_t> lacking;
   for (const uint32_t page : pages) {
-    if (page >= kHeadPages) break;
-    if (layout.head(page).block == 0) lacking.push_back(page);
+    if (!layout.slot(page / kClusterPages) && layout.block(page) == 0) lacking.push_back(page);
   }
+  Slice slice;
   for (size_t done = 0; done < lacking.size();) {
-    const auto allocate = [count = lacking.size() - done](Packs& packs) {
-      return packs.Allocate(count);
-    };
-    CO_TRY_ASSIGN(const Packs::Run run, co_await parts_.packs.Ask(allocate));
-    const Layouts::Edit edit = parts_.layouts.edit(file.number);
+    CO_TRY_ASSIGN(const Packs::Run run, co_await AllocateBlocks(lacking.size() - done));
     for (uint32_t i = 0; i < run.pages; ++i) {
-      edit->SetHead(lacking[done++], {.block = run.block + i, .backed = true});
+      const uint32_t page = lacking[done++];
+      parts_.layouts.edit(file.number)->SetBlocks(page, 1, run.block + i, false);
+      if (done == lacking.size() || lacking[done] / kClusterPages != page / kClusterPages) {
+        NoteIfScattered({file.number, page / kClusterPages});
+      }
     }
+    co_await slice.Spend(run.pages);
   }
   co_return Status();
 }
 
-Task<Status> Placement::ResizeBlob(File& file, uint32_t clusters) {
-  const auto resize = [owner = file.id(), old = parts_.layouts[file.number].blob(),
-                       clusters](BlobStore& store) { return Resize(store, owner, old, clusters); };
-  CO_TRY_ASSIGN(const std::optional<Layout::Blob> blob, co_await parts_.store.Ask(resize));
-  parts_.layouts.edit(file.number)->SetBlob(blob);
+void Placement::SetBlob(File& file, Layout::Blob blob) {
+  parts_.layouts.edit(file.number)
+      ->SetBlob(blob.clusters != 0 ? std::optional(blob) : std::nullopt);
+  parts_.quota.Report();
+}
+
+Task<Status> Placement::GrowBlob(File& file, uint32_t clusters) {
+  const Layout::Blob old = parts_.layouts[file.number].blob().value_or(Layout::Blob{});
+  const auto grow = [owner = file.id(), old, clusters](Allocator& first) {
+    return first.GrowBlob(owner, old, clusters);
+  };
+  CO_TRY_ASSIGN(const Layout::Blob blob, co_await parts_.allocator.Ask(grow));
+  SetBlob(file, blob);
+  parts_.space.TellLater(
+      [added = blob.clusters - old.clusters](Space& space) { space.leaving().clusters -= added; });
+  co_return Status();
+}
+
+Task<Status> Placement::FitBlob(File& file) {
+  const Layout& layout = parts_.layouts[file.number];
+  const Layout::Blob old = layout.blob().value_or(Layout::Blob{});
+  if (old.clusters == layout.slot_end()) co_return Status();
+  CO_TRY(co_await parts_.journal.PassBarrier(file));
+  const auto resize = [owner = file.id(), old, clusters = layout.slot_end()](Allocator& first) {
+    return first.ResizeBlob(owner, old, clusters);
+  };
+  CO_TRY_ASSIGN(const Layout::Blob blob, co_await parts_.allocator.Ask(resize));
+  SetBlob(file, blob);
+  co_return Status();
+}
+
+// Each is logged at once, or a replay could find both its pages and its slot counted.
+Task<Status> Placement::GiveSlots(File& file, std::vector<uint32_t> clusters) {
+  const Layout& layout = parts_.layouts[file.number];
+  std::vector<uint32_t> no_blocks;
+  for (size_t done = 0; done < clusters.size(); ++done) {
+    if (!layout.FreeSlot()) {
+      if (clusters.size() < kAheadClusters) AddSlotsAhead(layout, clusters.back() + 1, clusters);
+      parts_.quota.Report();
+      CO_TRY(co_await GrowBlob(file, clusters.size() - done));
+    }
+    const std::optional<uint32_t> slot = layout.FreeSlot();
+    if (!slot) break;
+    parts_.layouts.edit(file.number)->TakeFreeSlot(clusters[done], no_blocks);
+    parts_.journal.Append(ClusterRecord{file.number, clusters[done], *slot, 0, {}});
+  }
+  PublishBackedPrefix(file);
   parts_.quota.Report();
   co_return Status();
 }
 
-// A resize costs several flushes, so a growing file gets more than it needs.
-Task<Status> Placement::GrowBlob(File& file) {
-  const Layout& layout = parts_.layouts[file.number];
-  const uint32_t needed = layout.slot_end();
-  if (needed <= layout.blob().value_or(Layout::Blob{}).clusters) co_return Status();
-  const uint32_t slack = co_await parts_.space.Ask([needed](Space& space) {
-    return Finished(SetSlackAside(space, std::min(needed / 4, kMaxSlackClusters)));
-  });
-  const Status status = co_await ResizeBlob(file, needed + slack);
-  parts_.space.TellLater([slack](Space& space) { space.leaving().clusters -= slack; });
-  co_return status;
+Task<Status> Placement::GiveSlotsAhead(File& file, uint32_t first) {
+  CO_TRY(co_await parts_.journal.PassBarrier(file));
+  std::vector<uint32_t> clusters;
+  AddSlotsAhead(parts_.layouts[file.number], first, clusters);
+  co_return co_await GiveSlots(file, std::move(clusters));
 }
 
-void Placement::NoteHeadWritten(File& file, uint32_t first, uint32_t end) {
+void Placement::NotePackedWritten(File& file, uint32_t first, uint32_t end) {
   const Layouts::Edit layout = parts_.layouts.edit(file.number);
   while (first < end) {
-    const uint32_t block = layout->head(first).block;
+    const uint32_t block = layout->block(first);
     uint32_t pages = 0;
     bool news = false;
-    for (; first + pages < end && layout->head(first + pages).block == block + pages; ++pages) {
+    for (; first + pages < end && layout->block(first + pages) == block + pages; ++pages) {
       news |= parts_.dirty.NoteInPlace(file.number, first + pages);
-      news |= !layout->head(first + pages).valid;
+      news |= !layout->IsValid(first + pages);
     }
     if (news) {
-      layout->SetHeadRun(first, pages, block);
-      parts_.journal.AppendAfterData(HeadRecord{file.number, block, static_cast<uint16_t>(first),
-                                                static_cast<uint16_t>(pages)});
+      layout->SetBlocks(first, pages, block, true);
+      parts_.journal.AppendAfterData(PackedRecord::Of(file.number, block, first, pages));
     }
     first += pages;
   }
 }
 
-void Placement::NoteClusterWritten(File& file, uint32_t first, uint32_t end) {
+void Placement::NoteSlotWritten(File& file, uint32_t first, uint32_t end) {
   const uint32_t number = first / kClusterPages;
-  const Layout::Cluster& cluster = parts_.layouts[file.number].clusters().at(number);
-  ClusterRecord record{file.number, number, cluster.slot, 0, {}};
+  const Layout& layout = parts_.layouts[file.number];
+  ClusterRecord record{file.number, number, *layout.slot(number), 0, {}};
   for (uint32_t page = first; page < end; ++page) {
-    if (parts_.dirty.NoteInPlace(file.number, page) || !cluster.valid.Has(page % kClusterPages)) {
+    if (parts_.dirty.NoteInPlace(file.number, page) || !layout.IsValid(page)) {
       record.written.Add(page % kClusterPages);
     }
   }
@@ -113,70 +156,27 @@ void Placement::NoteClusterWritten(File& file, uint32_t first, uint32_t end) {
   parts_.journal.AppendAfterData(record);
 }
 
-Task<Status> Placement::CopyCluster(BlobId blob, uint32_t from, uint32_t to) {
-  const PageBuffer buffer(kClusterBytes);
-  const iovec whole = buffer.as_iovec();
-  CO_TRY(co_await parts_.data.Read(blob, from * kClusterBytes, std::span(&whole, 1)));
-  co_return co_await parts_.data.Write(blob, to * kClusterBytes, std::span(&whole, 1));
-}
-
-// Moves the clusters in the highest slots into the unused ones below.
-Task<Status> Placement::FillUnusedSlots(File& file) {
-  const Layout& layout = parts_.layouts[file.number];
-  std::vector<std::pair<uint32_t, uint32_t>> by_slot;
-  for (const auto& [number, cluster] : layout.clusters())
-    by_slot.emplace_back(cluster.slot, number);
-  std::ranges::sort(by_slot, std::greater());
-
-  for (const auto& [from, number] : by_slot) {
-    const std::optional<uint32_t> to = parts_.layouts.edit(file.number)->BorrowSlot();
-    if (!to) break;
-    const PageMask valid = layout.clusters().at(number).valid;
-    Status copied;
-    if (*to < from && !valid.empty()) {
-      copied = co_await CopyCluster(layout.blob()->id, from, *to);
-    }
-    const Layouts::Edit edit = parts_.layouts.edit(file.number);
-    edit->ReturnSlot(*to);
-    if (*to > from || !copied.ok()) co_return copied;
-    EVFS_CHECK(edit->SetSlot(number, *to));
-    file.inode.cuts += 1;
-    parts_.journal.NoteDataWritten();
-    parts_.journal.AppendAfterData(ClusterRecord{file.number, number, *to, 1, valid});
-    parts_.journal.SetBarrier(file);
-  }
-  co_return Status();
-}
-
-BlobAddress Placement::Locate(const File& file, uint32_t page) {
-  const Layout& layout = parts_.layouts[file.number];
-  if (page < kHeadPages) {
-    const uint32_t block = layout.head(page).block;
-    return {parts_.pack_blobs[block / kPackPages], block % kPackPages * kPageBytes};
-  }
-  const uint32_t slot = layout.clusters().at(page / kClusterPages).slot;
-  return {layout.blob()->id, slot * kClusterBytes + page % kClusterPages * kPageBytes};
-}
-
 bool Placement::TryBack(File& file, uint32_t first, uint32_t end, Space::Claim claim) {
   const Layout& layout = parts_.layouts[file.number];
   if (first >= end || end <= layout.backed_prefix_pages()) return true;
-  if (end - first == 1 && layout.IsBacked(first)) return true;
-  if (!parts_.quota.TryTake(layout.NeedFor(first, end), claim)) return false;
-  BackUnchecked(file, first, end);
+  const uint64_t holes = layout.CountHoles(first, end);
+  if (!parts_.quota.TryTake(holes, claim)) return false;
+  if (holes != 0) BackUnchecked(file, first, end);
   return true;
 }
 
 Task<Status> Placement::Back(File& file, uint32_t first, uint32_t end, Space::Claim claim) {
-  const Layout& layout = parts_.layouts[file.number];
-  while (!TryBack(file, first, end, claim)) {
-    const Layout::Need need = layout.NeedFor(first, end);
-    CO_TRY(co_await parts_.quota.Take(need, claim));
-    // Its blob may have been trimmed meanwhile.
-    if (layout.NeedFor(first, end).clusters <= need.clusters) BackUnchecked(file, first, end);
-    parts_.quota.Report();
+  constexpr uint64_t kSmallPages = 16;
+  if (TryBack(file, first, end, claim)) co_return Status();
+  const uint64_t holes = parts_.layouts[file.number].CountHoles(first, end);
+  if (claim == Space::Claim::kNew && (holes > kSmallPages || file.dirty.outgrew_journal())) {
+    claim = Space::Claim::kBulk;
   }
-  co_return Status();
+  const Status taken = co_await parts_.quota.Take(holes, claim);
+  if (taken.ok()) BackUnchecked(file, first, end);
+  parts_.quota.Report();
+  // A slot may have backed them meanwhile.
+  co_return parts_.layouts[file.number].CountHoles(first, end) == 0 ? Status() : taken;
 }
 
 void Placement::BackUnchecked(File& file, uint32_t first, uint32_t end) {
@@ -205,16 +205,22 @@ Placement::PendingCut::~PendingCut() {
 Task<Status> Placement::AssignPlaces(File& file, std::span<const uint32_t> pages) {
   if (pages.empty()) co_return Status();
   CO_TRY(co_await parts_.journal.PassBarrier(file));
-  if (pages.front() < kHeadPages) CO_TRY(co_await AssignBlocks(file, pages));
-  if (pages.back() >= kHeadPages) CO_TRY(co_await GrowBlob(file));
-  co_return Status();
+  std::vector<uint32_t> clusters;
+  for (auto next = pages.begin(); next != pages.end();) {
+    const uint32_t cluster = *next / kClusterPages;
+    if (DeservesSlot(parts_.layouts[file.number], cluster)) clusters.push_back(cluster);
+    next = std::lower_bound(next, pages.end(), EndOfCluster(cluster));
+  }
+  if (!clusters.empty()) CO_TRY(co_await GiveSlots(file, std::move(clusters)));
+  co_return co_await AssignBlocks(file, pages);
 }
 
 void Placement::NoteWritten(File& file, uint32_t first, uint32_t end) {
   parts_.journal.NoteDataWritten();
   while (first < end) {
-    const uint32_t stop = std::min<uint64_t>(end, RoundDown(first, kClusterPages) + kClusterPages);
-    first < kHeadPages ? NoteHeadWritten(file, first, stop) : NoteClusterWritten(file, first, stop);
+    const uint32_t stop = std::min(end, EndOfCluster(first / kClusterPages));
+    parts_.layouts[file.number].slot(first / kClusterPages) ? NoteSlotWritten(file, first, stop)
+                                                            : NotePackedWritten(file, first, stop);
     first = stop;
   }
 }
@@ -229,35 +235,29 @@ void Placement::CutPages(File& file, uint32_t first, uint32_t end) {
   parts_.layouts.edit(file.number)->Cut(first, end, blocks);
   parts_.journal.Append(CutRecord{file.number, first, end});
   parts_.journal.SetBarrier(file);
+  Release(std::move(blocks));
+}
+
+void Placement::Release(std::vector<uint32_t> blocks) {
   parts_.releases.TellLater([blocks = std::move(blocks)](ReleaseQueue& releases) mutable {
     releases.Add(std::move(blocks), std::nullopt);
   });
   parts_.quota.Report();
 }
 
-Task<Status> Placement::TrimAll() {
-  const auto has_slack = [this](const File& file) {
-    return parts_.layouts[file.number].has_slack();
-  };
-  for (const FileUse& file : parts_.files.Select(has_slack)) {
-    const Mutex::Guard held = co_await file->flush.Lock();
-    CO_TRY(co_await Trim(*file));
-  }
-  parts_.quota.Report();
-  co_return Status();
-}
-
-Task<Status> Placement::Trim(File& file) {
+Task<> Placement::CutMost(File& file, uint32_t first, uint32_t end) {
   const Layout& layout = parts_.layouts[file.number];
-  if (layout.slot_end() > layout.clusters().size()) {
-    CO_TRY(co_await parts_.journal.PassBarrier(file));
-    const TransferGate::Pass move = file.gate.Enter(TransferGate::kMove);
-    co_await file.gate.Await(TransferGate::kNoTransfers);
-    CO_TRY(co_await FillUnusedSlots(file));
+  const TransferGate::Pass no_fills = file.gate.Enter(TransferGate::kMove);
+  while (first < end) {
+    const std::optional<uint32_t> last = layout.PreviousCluster(DivideUp(end, kClusterPages));
+    std::optional<uint32_t> cluster = last;
+    for (uint32_t count = 1; cluster && count < kClustersPerCut; ++count)
+      cluster = layout.PreviousCluster(*cluster);
+    if (!cluster || *cluster * kClusterPages <= first) break;
+    CutPages(file, *cluster * kClusterPages, std::min(end, EndOfCluster(*last)));
+    end = *cluster * kClusterPages;
+    co_await LaterTurn();
   }
-  if (!layout.blob() || layout.blob()->clusters <= layout.slot_end()) co_return Status();
-  CO_TRY(co_await parts_.journal.PassBarrier(file));
-  co_return co_await ResizeBlob(file, std::min(layout.slot_end(), layout.blob()->clusters));
 }
 
 }  // namespace evfs::fs

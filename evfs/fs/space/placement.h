@@ -1,11 +1,13 @@
 #pragma once
 
+#include <set>
 #include <span>
 
 #include "evfs/blob/blob_store.h"
 #include "evfs/fs/data/dirty_pages.h"
 #include "evfs/fs/data/file.h"
 #include "evfs/fs/log/journal_link.h"
+#include "evfs/fs/space/allocator.h"
 #include "evfs/fs/space/layouts.h"
 #include "evfs/fs/space/packs.h"
 #include "evfs/fs/space/quota.h"
@@ -14,15 +16,8 @@
 
 namespace evfs::fs {
 
-struct BlobAddress {
-  BlobId blob = 0;
-  uint64_t offset_bytes = 0;
-
-  // Whether this is where the page that comes `pages` after `start` would lie in one piece with it.
-  bool Continues(BlobAddress start, uint64_t pages) const {
-    return blob == start.blob && offset_bytes == start.offset_bytes + pages * kPageBytes;
-  }
-};
+// The page must have a place.
+BlobAddress LocatePage(const Layout& layout, const Packs& packs, uint32_t page);
 
 // Where a shard's files' pages lie on the device: giving them places, finding those, and giving
 // them up. A record says that a page is valid only once it has been written, and no place is
@@ -31,16 +26,14 @@ class Placement {
  public:
   // All that it touches.
   struct Parts {
-    BlobData& data;
-    const Replicated<BlobId>& pack_blobs;
+    const Packs& packs;
     shm::View view;
-    FileTable& files;
+
     Layouts& layouts;
     JournalLink& journal;
     Quota& quota;
     DirtyPages& dirty;
-    OnFirstPoller<BlobStore> store;
-    OnFirstPoller<Packs> packs;
+    OnFirstPoller<Allocator> allocator;
     OnFirstPoller<Space> space;
     OnFirstPoller<ReleaseQueue> releases;
   };
@@ -48,7 +41,9 @@ class Placement {
   explicit Placement(const Parts& parts) : parts_(parts) {}
 
   // The page must be valid, or have been through AssignPlaces().
-  BlobAddress Locate(const File& file, uint32_t page);
+  BlobAddress Locate(const File& file, uint32_t page) {
+    return LocatePage(parts_.layouts[file.number], parts_.packs, page);
+  }
 
   // Sets space aside for the pages [first, end). False, with nothing changed, if the quota lacks
   // it.
@@ -72,8 +67,9 @@ class Placement {
 
   // The pages [first, end) have been written to their places.
   void NoteWritten(File& file, uint32_t first, uint32_t end);
-  // Trim() for each file that needs it.
-  Task<Status> TrimAll();
+  // Clusters that have become dense in packs, but lie there in many pieces.
+  std::set<ClusterId>& scattered() { return scattered_; }
+  void NoteIfScattered(ClusterId cluster);
 
   // Hold `flush` for the rest.
 
@@ -81,21 +77,34 @@ class Placement {
   Task<Status> AssignPlaces(File& file, std::span<const uint32_t> pages);
   // Makes holes of the pages, in the cache and in the journal too. No transfer may be in flight.
   void CutPages(File& file, uint32_t first, uint32_t end);
-  // Makes the file's blob no larger than its clusters need.
-  Task<Status> Trim(File& file);
+  // Does that for as much of the range, from its end, as leaves little for CutPages() to do.
+  Task<> CutMost(File& file, uint32_t first, uint32_t end);
+  static constexpr uint32_t kClustersPerCut = 8;
+
+  // Gives slots, as far as there is room, to those of the clusters from `first` on that are backed
+  // whole and have no blocks.
+  Task<Status> GiveSlotsAhead(File& file, uint32_t first);
+  // Has the file's blob grow by up to that much.
+  Task<Status> GrowBlob(File& file, uint32_t clusters);
+  // Makes it just as long as its slots need.
+  Task<Status> FitBlob(File& file);
+  Task<Result<Packs::Run>> AllocateBlocks(uint32_t pages) {
+    return parts_.allocator.Ask([pages](Allocator& first) { return first.AllocateBlocks(pages); });
+  }
+  // Just after the record that gives them up.
+  void Release(std::vector<uint32_t> blocks);
 
  private:
   // Tells writers which pages they may overwrite without paying.
   void PublishBackedPrefix(File& file);
   Task<Status> AssignBlocks(File& file, std::span<const uint32_t> pages);
-  Task<Status> ResizeBlob(File& file, uint32_t clusters);
-  Task<Status> GrowBlob(File& file);
-  void NoteHeadWritten(File& file, uint32_t first, uint32_t end);
-  void NoteClusterWritten(File& file, uint32_t first, uint32_t end);
-  Task<Status> CopyCluster(BlobId blob, uint32_t from, uint32_t to);
-  Task<Status> FillUnusedSlots(File& file);
+  Task<Status> GiveSlots(File& file, std::vector<uint32_t> clusters);
+  void SetBlob(File& file, Layout::Blob blob);
+  void NotePackedWritten(File& file, uint32_t first, uint32_t end);
+  void NoteSlotWritten(File& file, uint32_t first, uint32_t end);
 
   const Parts parts_;
+  std::set<ClusterId> scattered_;
 };
 
 }  // namespace evfs::fs

@@ -18,8 +18,7 @@ void Quota::RefillIfLow() {
   }
 }
 
-bool Quota::TryTake(Layout::Need need, Space::Claim claim) {
-  const uint64_t pages = need.head_pages + need.clusters * kClusterPages;
+bool Quota::TryTake(uint64_t pages, Space::Claim claim) {
   if (pages == 0) return true;
   RefillIfLow();
   if (pages > (claim == Space::Claim::kAllowance ? held_pages_ : spare_pages())) return false;
@@ -28,11 +27,11 @@ bool Quota::TryTake(Layout::Need need, Space::Claim claim) {
   return true;
 }
 
-Task<Status> Quota::Take(Layout::Need need, Space::Claim claim) {
+Task<Status> Quota::Take(uint64_t pages, Space::Claim claim) {
   Report();
   CO_TRY(co_await parts_.reclaimer.Ask(
-      [need, claim](Reclaimer& reclaimer) { return reclaimer.Take(need, claim); }));
-  reported_ = reported_ + Layouts::Totals{need.head_pages, need.clusters, need.clusters};
+      [pages, claim](Reclaimer& reclaimer) { return reclaimer.Take(pages, claim); }));
+  reported_.packed_pages += pages;
   refused_ = false;
   co_return Status();
 }

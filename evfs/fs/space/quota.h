@@ -22,11 +22,15 @@ class Quota {
 
   explicit Quota(const Parts& parts) : parts_(parts) {}
 
-  // After a success of either, add `need` to a Layout before any suspension.
-  [[nodiscard]] bool TryTake(Layout::Need need, Space::Claim claim);
+  // After a success of either, add the pages to a Layout before any suspension.
+  [[nodiscard]] bool TryTake(uint64_t pages, Space::Claim claim);
   // Asks the first poller, which reclaims if it must. Follow it with Report(), which gives back
   // what was not used after all.
-  Task<Status> Take(Layout::Need need, Space::Claim claim);
+  Task<Status> Take(uint64_t pages, Space::Claim claim);
+
+  Task<shm::VolumeUsage> MeasureUsage() {
+    return parts_.reclaimer.Ask([](Reclaimer& first) { return first.MeasureUsage(); });
+  }
 
   // What is in no allowance, and how much of it one thread should get.
   uint64_t spare_pages() const { return held_pages_ - std::min(held_pages_, allowance_pages_); }

@@ -60,8 +60,7 @@ void Reclaimer::ReapOrphans() {
   }
 }
 
-Task<Status> Reclaimer::Reclaim() {
-  const Mutex::Guard reclaiming = co_await reclaiming_.Lock();
+Task<Status> Reclaimer::TakeBackUnused() {
   co_await parts_.clients->NoticeDeaths();
   const PredictionGate::Closure closure(parts_.gate);
   co_await parts_.clients->AwaitRound();
@@ -70,24 +69,51 @@ Task<Status> Reclaimer::Reclaim() {
   CO_TRY(co_await ReapOrphansFully());
   if (!parts_.releases.empty()) CO_TRY(co_await parts_.journal.Commit());
   CO_TRY(co_await parts_.releases.ReleaseDurable());
-  CO_TRY(co_await AskEach(parts_.shards, [](ShardService& shard) { return shard.TrimBlobs(); }));
+  CO_TRY(co_await AskEach(parts_.shards, [](ShardService& shard) { return shard.TrimBlobs(0); }));
   co_return co_await parts_.packs.DeleteEmpty();
 }
 
-Task<Status> Reclaimer::Take(Layout::Need need, Space::Claim claim) {
-  if (!parts_.space.TryTake(need, claim)) {
-    CO_TRY(co_await Reclaim());
-    if (!parts_.space.TryTake(need, claim)) co_return Status(ENOSPC);
+Task<Status> Reclaimer::Reclaim(const std::function<bool()>& enough) {
+  const Mutex::Guard reclaiming = co_await reclaiming_.Lock();
+  CO_TRY(co_await TakeBackUnused());
+  for (bool freed = true; freed && !enough();) {
+    CO_TRY(co_await parts_.journal.ShedOldRecords());
+    if (enough()) break;
+    CO_TRY_ASSIGN(freed, co_await parts_.compactor.TrimStep());
+    if (freed) continue;
+    CO_TRY_ASSIGN(freed, co_await parts_.compactor.PackStep());
   }
+  co_return Status();
+}
+
+// A bulk writer waits for blobs to be trimmed while there is still room, so that small ones do not.
+Task<Status> Reclaimer::Take(uint64_t pages, Space::Claim claim) {
+  const auto fits = [&] { return parts_.space.Fits({.pages = pages}, claim); };
+  if (claim == Space::Claim::kBulk) {
+    for (bool freed = pages <= parts_.space.free_pages(); freed && !fits();) {
+      CO_TRY_ASSIGN(freed, co_await parts_.compactor.TrimStep());
+    }
+    claim = Space::Claim::kNew;
+  }
+  if (!fits()) {
+    const std::function<bool()> enough = [&] {
+      return fits() || pages > parts_.space.free_pages();
+    };
+    CO_TRY(co_await Reclaim(enough));
+  }
+  if (!parts_.space.TryTake(pages, claim)) co_return Status(ENOSPC);
   parts_.gate.Review();
   co_return Status();
 }
 
 Task<Status> Reclaimer::AdmitChange(Growth growth, size_t text_bytes) {
-  if (parts_.journal.pending_bytes() > Journal::kMaxPendingBytes)
-    CO_TRY(co_await parts_.journal.Commit());
+  if (parts_.journal.crowded()) CO_TRY(co_await parts_.journal.Commit());
   if (!HasRoomFor(growth, text_bytes)) {
-    CO_TRY(co_await Reclaim());
+    // Compaction does not help against the other limits.
+    const std::function<bool()> enough = [this] {
+      return parts_.space.Fits({}, Space::Claim::kNew);
+    };
+    CO_TRY(co_await Reclaim(enough));
     if (!HasRoomFor(growth, text_bytes)) co_return Status(ENOSPC);
   }
   co_return parts_.journal.failure();

@@ -10,6 +10,7 @@
 #include "evfs/fs/names/tree.h"
 #include "evfs/fs/names/watches.h"
 #include "evfs/fs/shard_service.h"
+#include "evfs/fs/space/compactor.h"
 #include "evfs/fs/space/packs.h"
 #include "evfs/fs/space/release_queue.h"
 #include "evfs/fs/space/space.h"
@@ -40,6 +41,7 @@ class Reclaimer {
     Space& space;
     Metadata& metadata;
     ReleaseQueue& releases;
+    Compactor& compactor;
     PredictionGate& gate;
     Watches& watches;
     const ShardServices& shards;
@@ -70,12 +72,12 @@ class Reclaimer {
   // FinishFree() with what the file had.
   void ReapOrphans();
   void FinishFree(uint32_t number, std::vector<uint32_t> blocks, std::optional<Layout::Blob> blob);
-  // Takes back all that can be: quotas, spares, orphans, what waits for a commit, and slack in
-  // blobs.
-  Task<Status> Reclaim();
+  // Takes back what needs no copying: quotas, spares, orphans, what waits for a commit, and the
+  // ends of blobs. Then it compacts, until there is `enough` or nothing more to get.
+  Task<Status> Reclaim(const std::function<bool()>& enough);
 
   // Space::TryTake(), after reclaiming if need be.
-  Task<Status> Take(Layout::Need need, Space::Claim claim);
+  Task<Status> Take(uint64_t pages, Space::Claim claim);
   // Space::RefillQuota(), unless that would undo a Reclaim().
   Space::Refill RefillQuota(uint64_t spare_pages) {
     return reclaiming_.locked() ? Space::Refill() : parts_.space.RefillQuota(spare_pages);
@@ -89,6 +91,7 @@ class Reclaimer {
   static constexpr size_t kReapBatch = 256;
 
   Task<Status> ReapOrphansFully();
+  Task<Status> TakeBackUnused();
   bool HasRoomFor(Growth growth, size_t text_bytes);
 
   const Parts parts_;

@@ -21,7 +21,6 @@ class ReleaseQueue {
   void Add(std::vector<uint32_t> blocks, std::optional<Layout::Blob> blob);
   bool empty() const { return queue_.empty(); }
 
-  // Also replaces a checkpoint that has become too large for what is left.
   Task<Status> ReleaseDurable();
   bool running() const { return releasing_.locked(); }
 

@@ -13,18 +13,20 @@ namespace evfs::fs {
 // and until then it is covered by their quotas. First poller only.
 class Space {
  public:
+  // Space, in the two forms that it comes in.
+  struct Amount {
+    uint64_t pages = 0;
+    uint64_t clusters = 0;
+  };
+
   // Who is asking.
   enum class Claim : uint8_t {
+    // Must also leave some room for small writes, if that can be had back.
+    kBulk,
     // Must leave the reserve, and what has been promised to others.
     kNew,
     // Is in an allowance, and may use the reserve.
     kAllowance,
-  };
-
-  // Space that files have given up, but that cannot be reused until that is durable.
-  struct Leaving {
-    uint64_t head_pages = 0;
-    uint64_t clusters = 0;
   };
 
   Space(const BlobStore& store, Layouts::Totals& files, const Packs& packs, const Journal& journal,
@@ -32,10 +34,16 @@ class Space {
       : store_(store), files_(files), packs_(packs), journal_(journal), metadata_(metadata) {}
 
   // With room for one more name or attribute besides.
-  bool Fits(Layout::Need need, Claim claim) const;
+  bool Fits(Amount need, Claim claim) const;
+  // Whether a good part of the volume would still be unused after these.
+  bool HasPlenty(uint64_t clusters = 0) const;
+  // Clusters that blobs have, and that their files do not need.
+  uint64_t slack_clusters() const { return files_.charged_clusters - files_.used_clusters; }
+  // The same for packs, if their pages were moved together.
+  uint64_t spare_packs() const;
 
   // Counts it as taken by files, if it fits.
-  [[nodiscard]] bool TryTake(Layout::Need need, Claim claim);
+  [[nodiscard]] bool TryTake(uint64_t pages, Claim claim);
 
   // What a shard may spend without asking.
   struct Refill {
@@ -51,14 +59,15 @@ class Space {
   }
   uint64_t quota_pages() const { return quota_pages_; }
 
-  Leaving& leaving() { return leaving_; }
+  // What files have given up, but that cannot be reused until that is durable.
+  Amount& leaving() { return leaving_; }
 
   // As users see it: what can be reclaimed on demand counts as free.
   uint64_t total_pages() const;
   uint64_t free_pages() const;
 
  private:
-  uint64_t CommittedClusters(Layout::Need more, uint64_t more_metadata_bytes) const;
+  uint64_t CommittedClusters(Amount more, uint64_t more_metadata_bytes) const;
 
   const BlobStore& store_;
   Layouts::Totals& files_;
@@ -66,7 +75,7 @@ class Space {
   const Journal& journal_;
   const Journal::Source& metadata_;
   uint64_t quota_pages_ = 0;
-  Leaving leaving_;
+  Amount leaving_;
 };
 
 }  // namespace evfs::fs

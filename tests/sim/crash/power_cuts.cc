@@ -7,7 +7,12 @@ namespace evfs::crash {
 
 std::string FindLeak(SimEngine& engine) {
   fs::Volume& volume = engine.volume();
-  if (const Status status = engine.Run(volume.reclaimer.Reclaim()); !status.ok())
+  const std::function<bool()> never = [] { return false; };
+  if (const Status status = engine.Run(volume.reclaimer.Reclaim(never)); !status.ok())
+    return status.message();
+  // Chores may still be under way.
+  engine.Settle();
+  if (const Status status = engine.Run(volume.reclaimer.Reclaim(never)); !status.ok())
     return status.message();
   uint64_t clusters = volume.journal.location().journal_pages / kClusterPages +
                       volume.journal.location().checkpoint_clusters +
@@ -17,10 +22,12 @@ std::string FindLeak(SimEngine& engine) {
     if (!volume.tree.Exists(number)) continue;
     if (volume.tree.inode(number).links == 0) return fmt::format("inode {} has no name", number);
     const fs::Layout& layout = volume.LayoutOf(number);
-    clusters += std::min<uint64_t>(layout.clusters().size(),
-                                   layout.blob().value_or(fs::Layout::Blob{}).clusters);
-    for (uint32_t page = 0; page < layout.head_end(); ++page)
-      blocks += layout.head(page).block != 0;
+    clusters += layout.used_slots();
+    for (auto cluster = layout.NextCluster(0); cluster;
+         cluster = layout.NextCluster(*cluster + 1)) {
+      layout.ForEachRun(*cluster,
+                        [&blocks](uint32_t, uint32_t pages, uint32_t) { blocks += pages; });
+    }
   }
   const uint64_t taken = engine.store().total_clusters() - engine.store().free_clusters();
   if (taken != clusters) return fmt::format("{} clusters are taken and {} owned", taken, clusters);
@@ -30,8 +37,8 @@ std::string FindLeak(SimEngine& engine) {
   if (volume.packs.used_blocks() != blocks) {
     return fmt::format("{} blocks are taken and {} owned", volume.packs.used_blocks(), blocks);
   }
-  const fs::Space::Leaving leaving = volume.space.leaving();
-  return leaving.clusters + leaving.head_pages + volume.space.quota_pages() == 0
+  const fs::Space::Amount leaving = volume.space.leaving();
+  return leaving.clusters + leaving.pages + volume.space.quota_pages() == 0
              ? ""
              : "space is still set aside";
 }
