@@ -102,7 +102,7 @@ demo: ## Install missing packages, build, and run fio on EvFS and on the kernel
 bench: ## Install missing packages, and measure EvFS against the kernel's file systems
 	@scripts/packages.sh install build rocksdb leveldb test bench
 	@$(MAKE) $(PARALLEL) all $(BENCH) $(YCSB) $(BUILD)/tests/programs/many_files \
-	  $(BUILD)/tests/programs/leveldb_fill $(FOREIGN_BENCH)
+	  $(BUILD)/tests/programs/leveldb_fill $(BUILD)/tests/programs/age $(FOREIGN_BENCH)
 	@$(BENCH) $(BENCH_ARGS)
 
 bench-quick: ## The same in three rounds, without the slow cases

@@ -75,6 +75,7 @@ std::vector<Case> FuseCases();
 std::vector<Case> EngineCases();
 std::vector<Case> PollerCases();
 std::vector<Case> ScaleCases();
+std::vector<Case> AgeingCases();
 std::vector<Case> PmemCases();
 std::vector<Case> FloorCases();
 

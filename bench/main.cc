@@ -44,9 +44,10 @@ struct Options {
 
 std::vector<Case> AllCases() {
   std::vector<Case> cases;
-  for (const auto& list : {DataCases(), NameCases(), SequenceCases(), PacedCases(), MappingCases(),
-                           FioCases(), DatabaseCases(), ProgramCases(), ReachCases(), FuseCases(),
-                           PmemCases(), EngineCases(), PollerCases(), FloorCases(), ScaleCases()}) {
+  for (const auto& list :
+       {DataCases(), NameCases(), SequenceCases(), PacedCases(), MappingCases(), FioCases(),
+        DatabaseCases(), ProgramCases(), ReachCases(), FuseCases(), PmemCases(), EngineCases(),
+        PollerCases(), FloorCases(), ScaleCases(), AgeingCases()}) {
     cases.insert(cases.end(), list.begin(), list.end());
   }
   return cases;

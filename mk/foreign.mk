@@ -6,7 +6,7 @@ FOREIGN_CFLAGS := -std=gnu11 -O2 -Wall -Wextra -Werror -pthread
 FOREIGN_BENCH := $(addprefix $(FOREIGN)/,static_calls go_calls large)
 FOREIGN_SOURCES := $(wildcard tests/foreign/*.c bench/foreign/*.c)
 
-tests: $(FOREIGN_BENCH) $(addprefix $(FOREIGN)/,etcd-server redis-server go_pure go_cgo rustix \
+tests: $(FOREIGN_BENCH) $(addprefix $(FOREIGN)/,etcd-server redis-server postgresql go_pure go_cgo rustix \
   $(addprefix inline_,dynamic static static_pie musl musl_static library.so))
 
 define foreign
@@ -39,6 +39,8 @@ $(FOREIGN)/rustix: tests/foreign/rustix/Cargo.toml tests/foreign/rustix/src/main
 # Installing these would start their services.
 $(FOREIGN)/etcd-server $(FOREIGN)/redis-server:
 	@scripts/packages.sh unpack $(@F) $@
+$(FOREIGN)/postgresql:
+	@scripts/packages.sh unpack $$(apt-cache depends $(@F) | grep -om1 '$(@F)-[0-9]\+') $@
 
 $(FOREIGN)/static_calls: bench/foreign/calls.c
 	$(call foreign,gcc -static $(FOREIGN_CFLAGS) $< -o $@)

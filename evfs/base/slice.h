@@ -11,7 +11,10 @@ namespace evfs {
 // each n items. An item is a page, a record or a file: work of about 100 ns.
 class Slice {
  public:
-  static constexpr uint64_t kItems = 1024;
+  static constexpr uint64_t kUsualItems = 1024;
+  // In a slice. The simulation lowers it, to at least 2, so that small volumes have many slices
+  // too.
+  static inline constinit uint64_t max_items = kUsualItems;
 
   struct Pause : LaterTurn {
     bool await_ready() const { return !due; }
@@ -22,7 +25,7 @@ class Slice {
     Count(items);
     spent_ += items;
     Pause pause;
-    pause.due = spent_ >= kItems;
+    pause.due = spent_ >= max_items;
     if (pause.due) spent_ = 0;
     return pause;
   }

@@ -50,6 +50,28 @@ class AnyDeviceTest : public VolumeTest {
     EXPECT_TRUE(Refuses(Shell(fmt::format("exec 3<$EVFS_MOUNT; {}/evfs mkfs --force $EVFS_DEVICE",
                                           BuildDirectory())),
                         {"is in use"}));
+    ASSERT_TRUE(Succeeds(Evfs({"backup", device, Path("served.img")})));
+    ASSERT_TRUE(Succeeds(Evfs({"stop"})));
+    ASSERT_TRUE(Succeeds(Evfs({"backup", device, Path("stopped.img")})));
+    EXPECT_TRUE(Mentions(Evfs({"info"}), {"files   3"}));
+    EXPECT_TRUE(Succeeds(Evfs({"fsck"})));
+    const Environment own = environment();
+    for (const char* copy : {"served.img", "stopped.img"}) {
+      ExpectImageHoldsTheData(Path(copy));
+      fs::remove(Path(copy));
+    }
+    environment() = own;
+  }
+
+  // While a program has the volume open. `enlarge` is a command that makes its device 256M long.
+  void ExpectToGrow(const std::string& enlarge) {
+    environment()["EVFS_POLLERS"] = "2";
+    EXPECT_TRUE(Mentions(Shell(fmt::format(R"(exec 3<$EVFS_MOUNT; cat $EVFS_MOUNT/* > /dev/null
+      {}; {}/evfs grow
+      for name in one two; do head -c 100M <(yes) > $EVFS_MOUNT/$name; sync $EVFS_MOUNT/$name; done
+      for name in one two; do cmp -n 100M <(yes) $EVFS_MOUNT/$name; done)",
+                                           enlarge, BuildDirectory())),
+                         {"to 256 MiB"}));
     ASSERT_TRUE(Succeeds(Evfs({"stop"})));
     EXPECT_TRUE(Succeeds(Evfs({"fsck"})));
   }
@@ -68,11 +90,14 @@ TEST_P(AnyDeviceTest, BlockDevice) {
     const LoopDevice loop(BlankFile("disk"), sector_bytes);
     if (loop.path().empty()) GTEST_SKIP() << loop.kWhyMissing;
     ExpectDataOutlivesEngine(loop.path());
+    ExpectToGrow(
+        fmt::format("truncate -s 256M {}; /usr/sbin/losetup -c {}", Path("disk"), loop.path()));
   }
 }
 
 TEST_P(AnyDeviceTest, PmemWithMsync) {
   ExpectDataOutlivesEngine("pmem:relative", {"--size", "128M"});
+  ExpectToGrow("truncate -s 256M relative");
   ExpectImageHoldsTheData(Path("relative"));
 }
 
@@ -104,6 +129,7 @@ TEST_P(SpdkDeviceTest, Raid0) {
 TEST_P(SpdkDeviceTest, Raid1) {
   UseExample("raid1.json");
   ExpectDataOutlivesEngine("bdev:array");
+  ExpectToGrow("truncate -s 256M a.img b.img");
   ExpectImageHoldsTheData(Path("a.img"));
   ExpectImageHoldsTheData(Path("b.img"));
 }
@@ -111,6 +137,7 @@ TEST_P(SpdkDeviceTest, Raid1) {
 TEST_P(SpdkDeviceTest, PmemBdev) {
   UseExample("pmem.json");
   ExpectDataOutlivesEngine("bdev:pmem");
+  ExpectToGrow("truncate -s 256M a.img");
   ExpectImageHoldsTheData("pmem:" + Path("a.img"));
 }
 

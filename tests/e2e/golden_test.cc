@@ -29,7 +29,25 @@ TEST_P(GoldenTest, EveryVolumeOpensWholeAndTakesChanges) {
     ASSERT_TRUE(Succeeds(StopEngine()));
     EXPECT_TRUE(Succeeds(Evfs({"fsck"})));
   }
-  EXPECT_GE(volumes, 2);
+  EXPECT_GE(volumes, 5);
+}
+
+TEST_P(GoldenTest, OnlyAnEngineMigratesAndThenTheVolumeGrows) {
+  ASSERT_TRUE(Succeeds(Execute(
+      {{"sh", "-c", "zcat $0 > $1", EVFS_SOURCE_DIR "/tests/golden/v1-full.img.gz", image()}})));
+  const std::string before = ReadFile(image());
+  EXPECT_TRUE(Mentions(Evfs({"info"}), {"format  1", "can grow to 4"}));
+  EXPECT_TRUE(Succeeds(Evfs({"backup", image(), Path("copy.img")})));
+  EXPECT_TRUE(Mentions(Evfs({"info", Path("copy.img")}), {"format  1"}));
+  EXPECT_TRUE(Refuses(Evfs({"grow", "--size", "1T"}), {"at most"}));
+  EXPECT_TRUE(ReadFile(image()) == before);
+  EXPECT_TRUE(Succeeds(
+      Shell("cd $EVFS_MOUNT; head -c 3M /dev/urandom | dd of=reserved conv=notrunc,fsync")));
+  EXPECT_NE(EngineLog().find("migrated the volume from format 1 to 2"), std::string::npos);
+  EXPECT_TRUE(Succeeds(Evfs({"grow", "--size", "200M"})));
+  EXPECT_TRUE(Succeeds(Shell("head -c 150M /dev/zero > $EVFS_MOUNT/more")));
+  ASSERT_TRUE(Succeeds(StopEngine()));
+  EXPECT_TRUE(Mentions(Evfs({"info"}), {"format  2", "size    200 MiB"}));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 """What a golden volume holds.
 
   content.py make FOLDER    fills an empty folder
+  content.py full FOLDER    the same, and then takes all the space that is left
   content.py show FOLDER    prints all that a later version must find there
 
 A new format version adds volumes beside the old ones, which never change. To make one, run `make`
@@ -44,7 +45,18 @@ def fill(top: str) -> None:
     os.utime(f"{top}/empty", ns=(1, -1_234_567_891))
 
 
-def make() -> None:
+def take_all_space() -> None:
+    reserved = os.open("reserved", os.O_WRONLY | os.O_CREAT, 0o666)
+    os.posix_fallocate(reserved, 0, 3 * MIB)
+    os.fsync(reserved)
+    for number in range(MIB):
+        try:
+            write(f"journalled/filler{number}", 0, 2 * MIB if number < 1 else 200_000)
+        except OSError:
+            return os.sync()
+
+
+def make(full: bool) -> None:
     # Whoever runs the tests must be able to read it all, and to remove it.
     os.umask(0)
     os.chmod(".", 0o777)
@@ -54,6 +66,8 @@ def make() -> None:
         os.write(fd, b"wraps the journal\n")
         os.fsync(fd)
     fill("journalled")
+    if full:
+        take_all_space()
     write("journalled/large", 2 * MIB + 9, 300)
     print("synced", flush=True)
     time.sleep(10)
@@ -83,7 +97,7 @@ def show(path: str) -> None:
 
 
 os.chdir(sys.argv[2])
-if sys.argv[1] == "make":
-    make()
+if sys.argv[1] in ("make", "full"):
+    make(sys.argv[1] == "full")
 else:
     show(".")

@@ -54,6 +54,10 @@ class SimDevice : public Device {
   SimImage CrashImage(uint64_t seed, size_t tear_bytes = 512) const;
 
   void FlipBit(uint64_t offset_bytes, unsigned bit);
+  void Enlarge(uint64_t size_bytes) {
+    visible_.Enlarge(size_bytes);
+    durable_.Enlarge(size_bytes);
+  }
 
   uint64_t size_bytes() const override { return visible_.size_bytes(); }
   Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) override {

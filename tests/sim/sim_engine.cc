@@ -122,6 +122,7 @@ bool SimEngine::StepPoller(PollerId id) {
   Mailbox& mailbox = (*mailboxes_)[id];
   engine::Poller* poller = engine_ ? &engine_->poller(id) : nullptr;
   if (id != kFirstPoller && (poller == nullptr || poller->ended())) return false;
+  const uint64_t items_before = Slice::total();
   bool busy = mailbox.Deliver().any || mailbox.has_undelivered();
   if (poller != nullptr) {
     const engine::Rounds::Work work = poller->Poll();
@@ -130,8 +131,10 @@ bool SimEngine::StepPoller(PollerId id) {
   busy |= RunScheduled();
   if (engine_) engine_->poller(id).Tick(now_ns_);
   for (uint32_t polls = 1 + random_() % 4; polls != 0; --polls) busy |= device_.Poll();
+  if (id == kFirstPoller && also_polled != nullptr) busy |= also_polled->Poll();
   busy |= RunScheduled();
   mailbox.Send();
+  longest_turn_ = std::max(longest_turn_, Slice::total() - items_before);
   return busy;
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <random>
 
+#include "evfs/base/slice.h"
 #include "evfs/engine/engine.h"
 #include "evfs/fs/repair/check.h"
 #include "evfs/fs/volume.h"
@@ -13,6 +14,14 @@
 #include "tests/sim/sim_device.h"
 
 namespace evfs {
+
+// Has chores go in slices of this many items, for as long as it lasts.
+class SmallSlices {
+ public:
+  explicit SmallSlices(uint64_t items) { Slice::max_items = items; }
+  SmallSlices(const SmallSlices&) = delete;
+  ~SmallSlices() { Slice::max_items = Slice::kUsualItems; }
+};
 
 // The real engine on a simulated device and a simulated clock. It runs only while it is stepped,
 // the same way for the same seed, which also decides how its pollers interleave.
@@ -60,12 +69,18 @@ class SimEngine {
   BlobStore& store() { return *store_; }
   fs::Volume& volume() { return *volume_; }
   engine::SessionTable& sessions() { return engine_->sessions(); }
+  engine::Maintenance& maintenance() { return engine_->maintenance(); }
+  // The most items that chores have dealt with in one step of a poller, since the last call.
+  uint64_t TakeLongestTurn() { return std::exchange(longest_turn_, 0); }
   // Of all pollers together.
   Counters counters() const;
   std::vector<engine::PollerReport> Survey() { return Run(engine_->Survey()); }
   // As the first poller does for a program that attaches or dies.
   engine::Session& Attach();
   void Detach(engine::Session& session);
+  // The first poller polls it too, if it is set.
+  Device* also_polled = nullptr;
+
   uint64_t seed() const { return seed_; }
   int64_t now_ns() const { return now_ns_; }
 
@@ -89,6 +104,7 @@ class SimEngine {
   int64_t now_ns_ = kSecondNs;
   // How many steps in a row have found nothing to do.
   uint32_t idle_steps_ = 0;
+  uint64_t longest_turn_ = 0;
 };
 
 }  // namespace evfs

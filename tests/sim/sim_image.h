@@ -22,6 +22,11 @@ class SimImage {
 
   uint64_t size_bytes() const { return size_bytes_; }
 
+  void Enlarge(uint64_t size_bytes) {
+    size_bytes_ = size_bytes;
+    chunks_.resize(DivideUp(size_bytes, kChunkPages * kPageBytes));
+  }
+
   // At any offset and of any length.
   void Read(uint64_t offset_bytes, std::span<std::byte> bytes) const;
   void Write(uint64_t offset_bytes, std::span<const std::byte> bytes);

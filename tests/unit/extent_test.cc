@@ -10,6 +10,8 @@
 namespace evfs {
 namespace {
 
+const std::function<bool()> kNever = [] { return false; };
+
 using shm::CallKind;
 using shm::NodeId;
 
@@ -83,7 +85,7 @@ class ExtentTest : public DriverTest {
     } else if (choice < 6) {
       // It frees files, and moves clusters into the slots of holes.
       ASSERT_TRUE(IsOk(client_->SyncAll()));
-      ASSERT_TRUE(IsOk(engine_->Run(engine_->volume().reclaimer.Reclaim())));
+      ASSERT_TRUE(IsOk(engine_->Run(engine_->volume().reclaimer.Reclaim(kNever))));
     } else {
       Write(file, first, 1 + random_() % 200);
     }
@@ -139,7 +141,7 @@ TEST_P(ExtentTest, AFilesExtentsAreNotThoseOfAnEarlierOneWithItsInode) {
   const uint32_t inode = file.node.inode;
   const auto free_orphans = [&] {
     ASSERT_TRUE(IsOk(client_->SyncAll()));
-    ASSERT_TRUE(IsOk(engine_->Run(engine_->volume().reclaimer.Reclaim())));
+    ASSERT_TRUE(IsOk(engine_->Run(engine_->volume().reclaimer.Reclaim(kNever))));
   };
   // Each life is longer than the last, so it has a cluster that no stale extent could describe.
   for (uint32_t clusters = 2; clusters < 6; ++clusters) {

@@ -7,6 +7,7 @@
 #include "evfs/base/zeroes.h"
 #include "evfs/blob/super_block.h"
 #include "evfs/fs/log/segments.h"
+#include "tests/sim/listing.h"
 #include "tests/support/effort.h"
 #include "tests/unit/engine_fixture.h"
 
@@ -15,13 +16,6 @@ namespace {
 
 using shm::NodeId;
 using testing::IsEmpty;
-
-struct Held {
-  auto operator<=>(const Held&) const = default;
-  uint32_t mode = 0;
-  std::string bytes;
-};
-using Listing = std::map<std::string, Held>;
 
 enum class Harm : uint8_t { kZeroed, kGarbled, kScratched, kUnreadable };
 // A snapshot, a checkpoint with the changes since, and one with a journal.
@@ -36,20 +30,7 @@ std::set<std::string> PathsIn(const std::vector<std::string>& lines) {
 
 class RepairTest : public EngineTest, public testing::WithParamInterface<std::tuple<State, Harm>> {
  protected:
-  void List(NodeId directory, const std::string& path, Listing& listing) {
-    for (const auto& [name, node] : client_->List(directory)) {
-      const shm::Attributes about = client_->Stat(node);
-      Held& held = listing[fmt::format("{}/{}", path, name)];
-      held.mode = about.mode;
-      if (S_ISREG(about.mode)) held.bytes = *client_->Read(node, 0, 8 * kMiB);
-      if (S_ISDIR(about.mode)) List(node, fmt::format("{}/{}", path, name), listing);
-    }
-  }
-  Listing List() {
-    Listing listing;
-    List(shm::kRoot, "", listing);
-    return listing;
-  }
+  Listing List() { return ListAll(*client_); }
 
   // Files come, grow, shrink, move, replace each other and go, so numbers and blocks are reused.
   void Churn(uint32_t steps) {
@@ -109,26 +90,36 @@ class RepairTest : public EngineTest, public testing::WithParamInterface<std::tu
   // Blobstore's, the guard's log, and the segments that count.
   std::set<uint64_t> MetadataPages() {
     Boot(sample_);
+    const uint64_t number = engine_->volume().journal.location().anchor.checkpoint_number;
     const auto geometry = *blobstore::Geometry::ForDevice(sample_.size_bytes());
     std::set<uint64_t> pages{geometry.size_bytes() / kPageBytes,
                              geometry.size_bytes() / kPageBytes + 1};
     for (uint64_t page = 0; page < geometry.metadata_start() + 12; ++page) pages.insert(page);
+    pages.insert(geometry.metadata_end() - 1);
     std::map<std::pair<fs::SegmentKind, uint64_t>, std::set<uint64_t>> segments;
     for (uint64_t page = 0; page < sample_.size_bytes() / kPageBytes; ++page) {
       fs::SegmentHeader header;
       sample_.Read(page * kPageBytes, std::as_writable_bytes(std::span(&header, 1)));
       if (header.volume_id != engine_->volume().journal.location().volume_id) continue;
-      for (uint32_t at = 0; at < fs::SegmentPages(header.payload_bytes); ++at) {
+      for (uint32_t at = 0; at < fs::PagesOf(header); ++at) {
         segments[{header.kind, header.epoch}].insert(page + at);
       }
+      if (header.kind == fs::SegmentKind::kCheckpoint && header.epoch == number) {
+        const uint64_t parity = page + fs::PagesOf(header) - 1;
+        for (uint64_t own = page; own < parity; ++own) parity_of_[own] = parity;
+      }
+      // The parity of a lone page is a copy of it.
+      page += fs::PagesOf(header) - 1;
     }
     for (const auto& [key, own] : segments) {
-      if (!segments.contains({key.first, key.second + 1})) pages.insert(own.begin(), own.end());
+      if (segments.contains({key.first, key.second + 1})) continue;
+      pages.insert(own.begin(), own.end());
+      if (key.first == fs::SegmentKind::kJournal) journal_pages_.insert(own.begin(), own.end());
     }
     return pages;
   }
 
-  fs::CheckReport Repair(uint64_t page, Harm harm) {
+  SimImage Harmed(uint64_t page, Harm harm) {
     SimImage image = sample_;
     const std::string noise = Noise(kPageBytes, random_());
     if (harm == Harm::kZeroed) image.Write(page * kPageBytes, Zeroes(kPageBytes));
@@ -138,13 +129,21 @@ class RepairTest : public EngineTest, public testing::WithParamInterface<std::tu
       image.Write(page * kPageBytes + random_() % (kPageBytes - bytes),
                   std::as_bytes(std::span(noise)).first(bytes));
     }
-    SimEngine engine(Builtin(), image);
-    bool unreadable = harm == Harm::kUnreadable;
-    engine.device().hooks().fail = [&](const SimRequest& request) {
+    return image;
+  }
+
+  static void FailUntilWritten(SimDevice& device, uint64_t page, Harm harm) {
+    device.hooks().fail = [page, unreadable =
+                                     harm == Harm::kUnreadable](const SimRequest& request) mutable {
       const bool hit = page * kPageBytes - request.offset_bytes < request.length_bytes;
       if (hit && request.op == SimOp::kWrite) unreadable = false;
       return hit && unreadable;
     };
+  }
+
+  fs::CheckReport Repair(uint64_t page, Harm harm) {
+    SimEngine engine(Builtin(), Harmed(page, harm));
+    FailUntilWritten(engine.device(), page, harm);
     const Result<fs::CheckReport> preview = engine.Check(false);
     EXPECT_EQ(engine.device().count(SimOp::kWrite), 0U);
     const Result<fs::CheckReport> report = engine.Check(true);
@@ -198,6 +197,9 @@ class RepairTest : public EngineTest, public testing::WithParamInterface<std::tu
   std::vector<std::string> paths_;
   Listing truth_;
   SimImage sample_{0};
+  std::set<uint64_t> journal_pages_;
+  // For each other page of the checkpoint.
+  std::map<uint64_t, uint64_t> parity_of_;
 };
 
 std::string NameOf(const testing::TestParamInfo<std::tuple<State, Harm>>& info) {
@@ -216,26 +218,62 @@ INSTANTIATE_TEST_SUITE_P(, RepairTest,
 TEST_P(RepairTest, KeepsWhatIsIntactAndNamesTheRest) {
   const auto [state, harm] = GetParam();
   ASSERT_NO_FATAL_FAILURE(MakeSample(state));
-  const auto geometry = *blobstore::Geometry::ForDevice(sample_.size_bytes());
   size_t harmful_pages = 0;
   for (const uint64_t page : MetadataPages()) {
     SCOPED_TRACE(fmt::format("page {}, seed {}", page, test::Seed()));
-    std::string before(kPageBytes, '\0');
-    sample_.Read(page * kPageBytes, std::as_writable_bytes(std::span(before)));
-    const size_t label_at = before.find("evfs.label");
-    const auto kind = label_at == std::string::npos
-                          ? fs::BlobKind{}
-                          : fs::Label::Decode(before.substr(label_at + 10))->kind;
 
     const fs::CheckReport report = Repair(page, harm);
     const size_t wrong = ExpectAllWrongOnesNamed(report);
     harmful_pages += !report.lost.empty() || !report.unsure.empty();
-    if (page >= geometry.metadata_end() && page < geometry.size_bytes() / kPageBytes) {
-      // A file's smallest record is that of its head.
-      EXPECT_LE(wrong, kPageBytes / (sizeof(fs::RecordHeader) + sizeof(fs::HeadRecord)));
-    } else if (kind != fs::BlobKind::kPack && kind != fs::BlobKind::kFile) {
+    // Only the journal has no parity. A file's smallest record is that of its pages.
+    if (journal_pages_.contains(page)) {
+      EXPECT_LE(wrong, kPageBytes / (sizeof(fs::RecordHeader) + sizeof(fs::PackedRecord)));
+    } else {
       EXPECT_EQ(wrong + report.lost.size() + report.unsure.size(), 0U);
     }
+    if (HasFailure()) return;
+  }
+  EXPECT_EQ(harmful_pages != 0, state == State::kKilled);
+}
+
+TEST_P(RepairTest, AStartMendsAnyOnePageOfTheCheckpointOrOfABlob) {
+  const auto [state, harm] = GetParam();
+  ASSERT_NO_FATAL_FAILURE(MakeSample(state));
+  const auto geometry = *blobstore::Geometry::ForDevice(sample_.size_bytes());
+  for (const uint64_t page : MetadataPages()) {
+    if (page < geometry.metadata_start() || page >= geometry.size_bytes() / kPageBytes ||
+        journal_pages_.contains(page))
+      continue;
+    SCOPED_TRACE(fmt::format("page {}, seed {}", page, test::Seed()));
+    const std::vector<std::string_view> drivers = BuiltDrivers();
+    SimEngine engine(*SteppedDriver(drivers[page % drivers.size()]), Harmed(page, harm));
+    FailUntilWritten(engine.device(), page, harm);
+    ASSERT_TRUE(IsOk(engine.Start()));
+    {
+      SimClient client(engine);
+      ASSERT_TRUE(ListAll(client) == truth_);
+    }
+    SimEngine killed(Builtin(), engine.device().durable());
+    ASSERT_THAT(killed.Check(false)->problems, IsEmpty());
+  }
+}
+
+// What the parity cannot mend is still accounted for.
+TEST_P(RepairTest, NamesWhatTwoBadPagesOfACheckpointTake) {
+  const auto [state, harm] = GetParam();
+  ASSERT_NO_FATAL_FAILURE(MakeSample(state));
+  std::ignore = MetadataPages();
+  const SimImage whole = sample_;
+  size_t harmful_pages = 0;
+  for (const auto& [page, parity] : parity_of_) {
+    SCOPED_TRACE(fmt::format("page {}, seed {}", page, test::Seed()));
+    sample_ = whole;
+    sample_.Write(parity * kPageBytes,
+                  std::as_bytes(std::span<const char>(Noise(kPageBytes, random_()))));
+    const fs::CheckReport report = Repair(page, harm);
+    EXPECT_LE(ExpectAllWrongOnesNamed(report),
+              kPageBytes / (sizeof(fs::RecordHeader) + sizeof(fs::PackedRecord)));
+    harmful_pages += !report.lost.empty() || !report.unsure.empty();
     if (HasFailure()) return;
   }
   EXPECT_GT(harmful_pages, 0U);

@@ -159,7 +159,8 @@ TEST_F(ShardsTest, ACheckpointAgreesWithWhatAShardLogsWhileItIsGathered) {
     bool started = false;
     engine_->StepUntil([&] {
       if (!started)
-        engine_->volume().background.Spawn(engine_->volume().journal.Checkpoint(snapshot));
+        engine_->volume().background.Spawn(snapshot ? engine_->volume().journal.Snapshot()
+                                                    : engine_->volume().journal.Checkpoint());
       return std::exchange(started, true);
     });
     engine_->Step(100);

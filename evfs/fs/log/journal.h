@@ -109,7 +109,9 @@ class Journal {
   Task<Status> Checkpoint();
   // The same with a new snapshot, which no commit comes before.
   Task<Status> Snapshot();
-  // Starts one in the background, if the checkpoint has many records that are out of date.
+  // Starts one in the background, unless one is being written.
+  void StartSnapshot();
+  // The same, if the checkpoint has many records that are out of date.
   void ShedIfDue();
   bool just_extended() const { return just_extended_; }
   // The same if that would give clusters back, and waits for any that is being written.
@@ -132,7 +134,7 @@ class Journal {
   Task<Result<bool>> AppendToNext(std::string_view records, bool regardless);
   Task<Result<bool>> SwitchToNext(bool regardless);
   Task<Status> WriteSnapshot();
-  void StartSnapshot();
+
   void KeepForSnapshot(std::string_view record);
   void BeginEpoch();
   void EndCommit(const Result<bool>& written);

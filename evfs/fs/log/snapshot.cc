@@ -64,7 +64,8 @@ bool Snapshot::TakeLayout(Unread& unread, std::string& records) const {
 
 // Each inode's records stand together, so that a damaged segment touches few files.
 Task<> Snapshot::ContinueInodes(std::string& records) {
-  for (uint64_t items = 0; items < Slice::kItems && (in_layout_ || next_inode_ < end_); ++items) {
+  for (uint64_t items = 0; items < Slice::max_items && (in_layout_ || next_inode_ < end_);
+       ++items) {
     Slice::Count(1);
     if (in_layout_) {
       const uint32_t number = next_inode_ - 1;
@@ -95,7 +96,7 @@ Task<> Snapshot::ContinueInodes(std::string& records) {
 
 // A directory's names that have changed come after its others.
 void Snapshot::ContinueNames(std::string& records) {
-  for (uint64_t items = 0; items < Slice::kItems && directory_ < end_; ++items) {
+  for (uint64_t items = 0; items < Slice::max_items && directory_ < end_; ++items) {
     Slice::Count(1);
     const bool changed = !former_names_.empty() && former_names_.begin()->first == directory_;
     FormerNames* const former = changed ? &former_names_.begin()->second : nullptr;

@@ -34,14 +34,14 @@ LayoutPart Layouts::Describe(ClusterId from) const {
     const uint32_t inode = InodeAt(index);
     const size_t start = part.records.size();
     std::optional<uint32_t> cluster = layout.NextCluster(std::exchange(from.cluster, 0));
-    for (++items; cluster && items < Slice::kItems; cluster = layout.NextCluster(*cluster + 1)) {
+    for (++items; cluster && items < Slice::max_items; cluster = layout.NextCluster(*cluster + 1)) {
       const size_t before = part.records.size();
       AppendCluster(part.records, inode, layout, *cluster);
       items += (part.records.size() - before) / sizeof(PackedRecord);
     }
     const uint32_t bytes = part.records.size() - start;
     if (bytes != 0) part.files.push_back({inode, bytes});
-    if (items < Slice::kItems) continue;
+    if (items < Slice::max_items) continue;
     part.next = cluster ? ClusterId{inode, *cluster} : ClusterId{InodeAt(index + 1), 0};
     break;
   }
