@@ -3,6 +3,8 @@
 #include <array>
 #include <vector>
 
+#include "evfs/base/chore_queue.h"
+
 namespace evfs {
 namespace {
 
@@ -58,7 +60,10 @@ Detached RunDetached(Task<> task) { co_await task; }
 thread_local FramePool frame_pool;
 thread_local std::vector<std::coroutine_handle<>> scheduled;
 thread_local std::vector<std::coroutine_handle<>> running;
-thread_local std::vector<std::coroutine_handle<>> later;
+thread_local ChoreQueue own_chores;
+thread_local ChoreQueue* other_chores = nullptr;
+
+ChoreQueue& Chores() { return other_chores != nullptr ? *other_chores : own_chores; }
 
 }  // namespace
 
@@ -69,12 +74,14 @@ void Detach(Task<> task) { RunDetached(std::move(task)); }
 
 void Schedule(std::coroutine_handle<> coroutine) { scheduled.push_back(coroutine); }
 
-void LaterTurn::await_suspend(std::coroutine_handle<> self) { later.push_back(self); }
+void LaterTurn::await_suspend(std::coroutine_handle<> self) { Chores().push_back(self); }
 
-bool HasChores() { return !later.empty(); }
+void SetChoreQueue(ChoreQueue* queue) { other_chores = queue; }
+
+bool HasChores() { return !Chores().empty(); }
 
 bool RunScheduled() {
-  if (!later.empty()) [[unlikely]] {
+  if (ChoreQueue& later = Chores(); !later.empty()) [[unlikely]] {
     scheduled.insert(scheduled.end(), later.begin(), later.end());
     later.clear();
   }

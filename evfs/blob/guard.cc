@@ -59,7 +59,8 @@ Task<Status> ReadAroundBadPages(Device& device, uint32_t first, const PageBuffer
     const iovec buffer{PageOf(pages, i).data(), kPageBytes};
     const Status status = co_await device.Read((first + i) * kPageBytes, std::span(&buffer, 1));
     if (status.ok()) continue;
-    if (++bad_pages > kMaxUnreadablePages) co_return status;
+    if (++bad_pages > kMaxUnreadablePages || (bad_pages > 1 && bad_pages == count))
+      co_return status;
     std::ranges::fill(PageOf(pages, i), std::byte{0x55});
   }
   co_return Status();
@@ -221,7 +222,7 @@ Task<> Guard::CheckParity() {
   std::array<std::byte, kPageBytes> page;
   const auto mend = [&](uint32_t number) {
     Mend(number, page);
-    bad_pages_.push_back(fmt::format("metadata page {} is bad, but can be rebuilt",
+    bad_pages_.push_back(fmt::format("metadata page {} is bad, but its parity restores it",
                                      number - geometry().metadata_start()));
   };
   for (const uint32_t number : image_.PagesFrom(end)) {

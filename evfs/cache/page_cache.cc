@@ -62,7 +62,8 @@ void PageCache::LeaveTrials(FrameId frame) {
 }
 
 void PageCache::PutOnTrial(FrameId frame) {
-  if (history_.WasNear(view_.frame(frame).inode, page_number(frame), capacity())) return;
+  if (history_.WasNear(view_.frame(frame).inode, page_number(frame), view_.geometry().frames))
+    return;
   commons_->touched(frame) = 0;
   JoinTrials(frame, Page::Trial::kFirst);
 }

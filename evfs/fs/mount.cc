@@ -217,9 +217,9 @@ Task<Result<std::unique_ptr<Volume>>> Mount(BlobStore& store, VolumeOptions opti
   CO_TRY_ASSIGN(Loaded loaded, co_await Load(store, options, damage, silent));
   CO_TRY(co_await Recover(loaded, false));
   for (const std::string& line : store.bad_pages())
-    LogAt(LogLevel::kWarning, "{}; it is mended, but check the device", line);
+    LogAt(LogLevel::kWarning, "{}; check the device", line);
   for (const std::string& line : DescribeMendedPages(loaded.log))
-    LogAt(LogLevel::kWarning, "{}; it is mended, but check the device", line);
+    LogAt(LogLevel::kWarning, "{}; check the device", line);
   if (loaded.format_version != kFormatVersion) {
     LogAt(LogLevel::kInfo, "migrated the volume from format {} to {}", loaded.format_version,
           kFormatVersion);

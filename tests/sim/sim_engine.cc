@@ -146,6 +146,7 @@ void SimEngine::StepUntil(const std::function<bool()>& done) {
   for (PollerId id = 0; id < rests_.size(); ++id) {
     reactors.push_back({[&, id] {
       Mailbox::Become(&(*mailboxes_)[id]);
+      SetChoreQueue(&chores_[id]);
       if (id == kFirstPoller) {
         finished = done();
         // It may have started something.
@@ -167,6 +168,7 @@ void SimEngine::StepUntil(const std::function<bool()>& done) {
   }
   EVFS_CHECK(driver_.Run(reactors).ok());
   Mailbox::Become(nullptr);
+  SetChoreQueue(nullptr);
 }
 
 void SimEngine::Step(uint32_t steps) {

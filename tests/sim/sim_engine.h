@@ -6,6 +6,7 @@
 #include <optional>
 #include <random>
 
+#include "evfs/base/chore_queue.h"
 #include "evfs/base/slice.h"
 #include "evfs/engine/engine.h"
 #include "evfs/fs/repair/check.h"
@@ -101,6 +102,7 @@ class SimEngine {
   std::unique_ptr<Mailbox::Group> mailboxes_ = Mailbox::MakeGroup(1);
   // By poller: for how many steps it is still to be left out.
   std::vector<uint32_t> rests_{0};
+  std::array<ChoreQueue, kMaxPollers> chores_;
   int64_t now_ns_ = kSecondNs;
   // How many steps in a row have found nothing to do.
   uint32_t idle_steps_ = 0;

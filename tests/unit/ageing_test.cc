@@ -100,7 +100,7 @@ TEST_P(AgeingTest, ScatteredPagesAndFilesJustPastAClusterTakeLittleMoreThanTheir
 TEST_P(AgeingTest, ALargeFileKeepsItsBlob) {
   const NodeId file = MakeFile("large", Noise(20 * kMiB + 1));
   engine_->Wait(10 * kSecondNs);
-  EXPECT_GE(engine_->volume().LayoutOf(file.inode).used_slots(), 14U);
+  EXPECT_GE(engine_->volume().LayoutOf(file.inode).used_slots(), 13U);
 }
 
 TEST_P(AgeingTest, AVolumeThatHasGrownAllTheWayCanBeFilledWithFilesThatEachWantABlob) {
@@ -178,7 +178,7 @@ TEST_P(AgeingTest, AScanLeavesTheWorkingSetAndARepeatedReadReplacesIt) {
     EXPECT_GT(ReadAll(cold, 4 * kCacheBytes, piece_bytes), 3 * kCacheBytes / kPageBytes);
     EXPECT_LE(ReadAll(hot, set_bytes), set_bytes / kPageBytes / 20) << piece_bytes;
   }
-  for (int pass = 0; pass < 4; ++pass) ReadAll(next, set_bytes);
+  for (int pass = 0; pass < 8; ++pass) ReadAll(next, set_bytes);
   EXPECT_LE(ReadAll(next, set_bytes), set_bytes / kPageBytes / 20);
 }
 

@@ -206,7 +206,7 @@ TEST_P(BlobStoreTest, LoadReadsOnlyTheMetadataInUse) {
   EXPECT_LT(read_bytes, 100 * kKiB);
 }
 
-TEST_P(BlobStoreTest, AChangeCostsTwoWritesAndOneFlushAfterAnotherFlush) {
+TEST_P(BlobStoreTest, AChangeCostsThreeWritesAndOneFlushAfterAnotherFlush) {
   SimStore store(driver(), EmptyStore());
   ASSERT_TRUE(IsOk(store.Load()));
   const BlobId id = store.MustCreate("a", 1);
@@ -216,7 +216,8 @@ TEST_P(BlobStoreTest, AChangeCostsTwoWritesAndOneFlushAfterAnotherFlush) {
     const uint64_t flushes = store.device().count(SimOp::kFlush);
     const uint64_t reads = store.device().count(SimOp::kRead);
     ASSERT_TRUE(IsOk(store.Run(std::move(change))));
-    EXPECT_EQ(store.device().count(SimOp::kWrite) - writes, 2);
+    EXPECT_EQ(store.device().count(SimOp::kWrite) - writes, 3)
+        << "the log, the root and its parity";
     EXPECT_EQ(store.device().count(SimOp::kFlush) - flushes, 1);
     EXPECT_EQ(store.device().count(SimOp::kRead), reads);
   };

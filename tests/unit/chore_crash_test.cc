@@ -124,8 +124,8 @@ TEST_P(ChoreCrashTest, PacksAreCompactedUnderWrites) {
     scene.Watch();
     fs::Volume& volume = scene.engine.volume();
     const uint64_t packs = volume.packs.count();
-    ASSERT_TRUE(IsOk(scene.engine.Run(volume.releases.ReleaseDurable())));
-    scene.Begin([&] { volume.background.Spawn(Dropping(volume.compactor.PackStep())); });
+    const std::function<bool()> never = [] { return false; };
+    scene.Begin([&] { volume.background.Spawn(volume.reclaimer.Reclaim(never)); });
     while (volume.background.size() != 0) {
       const int index = static_cast<int>(scene.random() % 10) * 20;
       workload.Write(name(index), index % 3 * kMiB + scene.random() % (64 * kKiB), 100);
@@ -252,6 +252,7 @@ TEST_P(ChoreCrashTest, AFailingOrCancelledBackupLetsWritesGoOn) {
     if (seed % 2 != 0) scene.Begin([&] { backup.Cancel(); });
     for (int step = 0; step < 100; ++step) scene.Operate(4 * kMiB);
     EXPECT_EQ(scene.engine.Run(copying.Join()).code(), seed % 2 == 0 ? EIO : ECANCELED);
+    scene.engine.also_polled = nullptr;
     EXPECT_EQ(scene.Judge(), "");
     EXPECT_EQ(SimEngine(Builtin(), target.contents()).Check(true).code(), EMEDIUMTYPE);
   });

@@ -24,7 +24,15 @@ struct Step {
 constexpr std::array kSteps{
     Step{[](Workload& w) { w.Make("c"), w.Write("c", 0, 100); }, "c"},
     Step{[](Workload& w) { w.Write("a", 3000, 2000); }, "a"},
-    Step{[](Workload& w) { w.Write("a", kMiB - 40 * kKiB, 80 * kKiB); }, "a"},
+    Step{[](Workload& w) {
+           // The write gives the second cluster a slot, unless the file has been cut short.
+           const auto a = w.history().names().find("a");
+           if (a != w.history().names().end() &&
+               w.history().content(a->second.id).size_bytes() > 1000)
+             w.Allocate("a", FALLOC_FL_KEEP_SIZE, {kMiB, 2 * kMiB});
+           w.Write("a", kMiB - 40 * kKiB, 80 * kKiB);
+         },
+         "a"},
     Step{[](Workload& w) { w.Write("a", fs::Write::kAppend, 3000); }, "a"},
     Step{[](Workload& w) { w.Truncate("a", 1000); }, "a"},
     Step{[](Workload& w) { w.Rename("a", "b"); }, "b"},
@@ -46,6 +54,7 @@ struct Start {
       workload.Write("a", 0, 6000);
       workload.Make("b");
       workload.Write("b", 0, 10);
+      workload.Allocate("b", FALLOC_FL_KEEP_SIZE, {kMiB, 2 * kMiB});
       workload.Write("b", kMiB + 100, 5000);
       workload.SyncAll();
       history = workload.history();

@@ -112,6 +112,7 @@ TEST_F(DamageTest, LogsOfSeveralClustersAreFoundWithoutTheirRoots) {
     const uint64_t page = geometry.metadata_start() + blobstore::RootOfId(blob);
     image.Write(page * kPageBytes, Zeroes(kPageBytes));
   }
+  image.Write((geometry.metadata_end() - 1) * kPageBytes, Zeroes(kPageBytes));
   const fs::CheckReport report = Repair(image);
   EXPECT_THAT(report.problems, testing::ElementsAre(HasSubstr("journal's blob is missing"),
                                                     HasSubstr("checkpoint's blob is missing")));
@@ -160,16 +161,19 @@ TEST_F(DamageTest, ANewerFormatIsRefusedUntouched) {
   EXPECT_EQ(engine.device().count(SimOp::kWrite), 0U);
 }
 
-TEST_F(DamageTest, AFlippedBitInACheckpointNeverShowsAsWrongData) {
+TEST_F(DamageTest, FlippedBitsInACheckpointNeverShowAsWrongData) {
   const SimImage image = Stop();
   const std::vector<uint64_t> segments = SegmentsOf(image, fs::SegmentKind::kCheckpoint);
   std::minstd_rand random(test::Seed());
   int refused = 0;
   for (int count = 0; count < 100 * test::Effort(); ++count) {
     SimImage damaged = image;
-    damaged.FlipBit(segments[random() % segments.size()] + random() % 512, random() % 8);
+    for (int flips = 0; flips <= count % 3; ++flips) {
+      damaged.FlipBit(segments[random() % segments.size()] + random() % 512, random() % 8);
+    }
     ASSERT_EQ(JudgeDamaged(damaged), "") << count;
     if (SimEngine(Builtin(), damaged).Start().code() == EUCLEAN) {
+      ASSERT_NE(count % 3, 0) << "the parity mends one page";
       ++refused;
       continue;
     }

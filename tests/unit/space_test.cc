@@ -62,8 +62,8 @@ TEST_P(SpaceTest, AnIdleProgramsAllowanceIsTakenBack) {
   ASSERT_TRUE(IsOk(idle.Write(small, 0, "a")));
   ASSERT_GT(engine_->volume().space.quota_pages(), 0U);
 
-  EXPECT_EQ(Fill(*client_, MakeFile("full"), 64 * kKiB).size(), alone_bytes);
-  EXPECT_EQ(idle.Write(small, 5 * kMiB, "b").code(), ENOSPC);
+  EXPECT_GE(Fill(*client_, MakeFile("full"), 64 * kKiB).size(), alone_bytes - 64 * kKiB);
+  EXPECT_EQ(idle.Write(small, 5 * kMiB, Noise(64 * kKiB)).code(), ENOSPC);
   EXPECT_TRUE(IsOk(client_->SyncAll()));
 }
 

@@ -255,8 +255,8 @@ TEST_P(StoreCrashTest, FailedDataRequestsAndFlushesAreReported) {
 
 TEST_P(StoreCrashTest, AFailedReadFailsTheLoad) {
   for (uint64_t index = 0; index < 3; ++index) {
-    SimStore store(driver(), EmptyStore());
-    store.device().hooks().fail = [&](const SimRequest& it) { return it.index == index; };
+    SimStore store(driver(), CombedStore());
+    store.device().hooks().fail = [&](const SimRequest& it) { return it.index >= index; };
     EXPECT_EQ(store.Load().code(), EIO) << index;
   }
 }

@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "evfs/base/zeroes.h"
 #include "tests/unit/store_fixture.h"
 
 namespace evfs::blobstore {
@@ -22,6 +23,13 @@ class StoreDamageTest : public DriverTest {
     EVFS_CHECK(store.Run(store->SetSuperBlob(IdOfRoot(0))).ok());
     EVFS_CHECK(store.ForAllClusters(WriteStamp).ok() && store.Close().ok());
     return store.device().contents();
+  }
+
+  // As if that page were bad too.
+  static SimImage WithoutParity(SimImage image) {
+    image.Write((Geometry::ForDevice(image.size_bytes())->metadata_end() - 1) * kPageBytes,
+                Zeroes(kPageBytes));
+    return image;
   }
 
   static Status Load(const SimImage& image) {
@@ -108,7 +116,7 @@ TEST_P(StoreDamageTest, ATruncatedImageIsNamedAsSuch) {
 }
 
 TEST_P(StoreDamageTest, AFlippedBitIsFoundAndCorrected) {
-  const SimImage sound = ThreeBlobs();
+  const SimImage sound = WithoutParity(ThreeBlobs());
   std::mt19937_64 random(1);
   for (int round = 0; round < 40; ++round) {
     // The super block, a root, or a blank page; mostly in the part that has fields.
@@ -116,20 +124,44 @@ TEST_P(StoreDamageTest, AFlippedBitIsFoundAndCorrected) {
     SimImage image = sound;
     image.FlipBit(page + random() % (round < 30 ? 96 : kPageBytes), random() % 8);
     const Status status = Load(image);
-    ASSERT_EQ(status.code(), EUCLEAN) << round;
-    EXPECT_THAT(status.message(), HasSubstr("fails its checksum"));
+    ASSERT_EQ(status.code(), round % 5 == 3 ? 0 : EUCLEAN) << round;
+    EXPECT_THAT(status.message(), HasSubstr(status.ok() ? "" : "fails its checksum"));
     ExpectRepair(image, {{Effect::kNone, ""}});
     ExpectStampedBlobs(image, 3);
   }
 }
 
+TEST_P(StoreDamageTest, AnyOnePageOfManyBlobsAndTheirChainsIsRebuilt) {
+  SimStore store(driver(), CombedStore());
+  ASSERT_TRUE(IsOk(store.Load()));
+  for (int index = 0; index < 70; ++index)
+    store.MustCreate(std::to_string(index), index == 40 ? 600 : 1);
+  ASSERT_TRUE(IsOk(store.Run(store->Delete(IdOfRoot(10)))));
+  const SimStore::Listing expected = store.List();
+  ASSERT_TRUE(IsOk(store.Close()));
+  for (uint32_t index = 0; index < 2 * 80; ++index) {
+    SimImage image = store.device().contents();
+    Fill(image, MetadataOffset(image, index / 2), kPageBytes, index % 2 * 0x77);
+    SimStore damaged(driver(), image);
+    ASSERT_TRUE(IsOk(damaged.Load())) << index;
+    ASSERT_EQ(damaged.List(), expected) << index;
+    ASSERT_TRUE(IsOk(damaged.Run(damaged->Mend())));
+    SimStore mended(driver(), damaged.device().durable());
+    ASSERT_TRUE(mended.Salvage(SalvageMode::kReadOnly)->empty()) << index;
+    ASSERT_EQ(mended.List(), expected) << index;
+  }
+}
+
 TEST_P(StoreDamageTest, ARuinedRootCostsOnlyItsBlob) {
-  SimImage image = ThreeBlobs();
+  SimImage image = WithoutParity(ThreeBlobs());
   Fill(image, MetadataOffset(image, 1) + 3584, 512, 0x11);
   EXPECT_THAT(Load(image).message(), HasSubstr("page 1 fails its checksum"));
   ExpectRepair(image, {{Effect::kLost, "b"}});
   ExpectStampedBlobs(image, 2);
 
+  // The log has a copy of the parity.
+  Fill(image, image.size_bytes() - kLogBytes, kPageBytes, 0);
+  image = WithoutParity(image);
   Fill(image, MetadataOffset(image, 0), kPageBytes, 0);
   EXPECT_THAT(Load(image).message(), HasSubstr("the super blob is missing"));
   ExpectRepair(image, {{Effect::kSuperBlobUnset, ""}});
@@ -147,7 +179,7 @@ TEST_P(StoreDamageTest, ARuinedSuperBlockIsRebuilt) {
 }
 
 TEST_P(StoreDamageTest, AnUnreadablePageIsLostButAFailingDeviceIsLeftAlone) {
-  const SimImage image = ThreeBlobs();
+  const SimImage image = WithoutParity(ThreeBlobs());
   const uint64_t bad = MetadataOffset(image, 2);
   for (const uint64_t bad_bytes : {kPageBytes, kMiB}) {
     SimStore store(driver(), image);

@@ -207,7 +207,7 @@ std::vector<std::string> DescribeMendedPages(const LogState& log) {
   lines.reserve(log.mended_pages.size());
   for (const SegmentReader::MendedPage& mended : log.mended_pages) {
     lines.push_back(
-        fmt::format("page {} of the checkpoint is bad, but can be rebuilt", mended.page));
+        fmt::format("page {} of the checkpoint is bad, but its parity restores it", mended.page));
   }
   return lines;
 }
