@@ -21,7 +21,7 @@ TEST(HelpTest, EveryCommandIsListedAndExplainsItself) {
     EXPECT_TRUE(Mentions(sandbox.Evfs({command, "--help"}), {"Usage: evfs " + command}));
   }
   EXPECT_TRUE(Prints(sandbox.Evfs({"--drivers"}), HaveSpdk() ? "spdk builtin\n" : "builtin\n"));
-  EXPECT_TRUE(Mentions(sandbox.Evfs({"--version"}), {"EvFS ", "builtin", "volume format 1"}));
+  EXPECT_TRUE(Mentions(sandbox.Evfs({"--version"}), {"EvFS ", "builtin", "volume format 2"}));
 }
 
 class CliTest : public VolumeTest {

@@ -1,4 +1,6 @@
 // `evfs fsck`, its exit statuses, and what programs see of a damaged volume.
+#include <array>
+#include <cstring>
 #include <sstream>
 
 #include "tests/support/volume_test.h"
@@ -16,21 +18,22 @@ class FsckTest : public VolumeTest {
       mkdir other; for i in {1..2000}; do echo $i > other/$i; done)")));
   }
 
-  // Changes a byte wherever the image holds `text`.
-  void Damage(const std::string& text) {
-    std::string bytes = ReadFile(image());
-    ASSERT_NE(bytes.find(text), std::string::npos);
-    for (size_t at = 0; (at = bytes.find(text, at)) != std::string::npos;) bytes[at] ^= 1;
-    WriteFile(image(), bytes);
-  }
-
-  void ZeroPageWith(const std::string& text) {
+  // Wherever the image holds `text`. One page alone would be rebuilt from its parity.
+  void ZeroPagesFrom(const std::string& text, size_t pages) {
     std::string bytes = ReadFile(image());
     ASSERT_NE(bytes.find(text), std::string::npos);
     for (size_t at = 0; (at = bytes.find(text, at)) != std::string::npos;) {
-      bytes.replace(at / 4096 * 4096, 4096, 4096, '\0');
+      bytes.replace(at / 4096 * 4096, pages * 4096, pages * 4096, '\0');
     }
     WriteFile(image(), bytes);
+  }
+
+  // It is the last page of the metadata, whose start and length the super block gives.
+  void ZeroFirstMetadataParity() {
+    std::string bytes = ReadFile(image());
+    std::array<uint32_t, 2> region{};
+    std::memcpy(region.data(), &bytes[52], sizeof(region));
+    WriteFile(image(), bytes.replace(size_t{region[0] + region[1] - 1} * 4096, 4096, 4096, '\0'));
   }
 
   void ExpectCannotCheck(const Arguments& arguments, const Arguments& phrases, int status = 8) {
@@ -51,10 +54,25 @@ TEST_P(FsckTest, VolumeOfAKilledEngineIsCleanAndLeftAlone) {
   EXPECT_TRUE(ReadFile(image()) == before);
 }
 
+TEST_P(FsckTest, OneBadPageCostsNothingAndTheNextStartMendsIt) {
+  ASSERT_NO_FATAL_FAILURE(MakeFiles());
+  ASSERT_TRUE(Succeeds(StopEngine()));
+  for (const std::string& text :
+       {std::string("first-folder-by-name"), std::string("evfs.label\3\0\0\0", 14)}) {
+    ASSERT_NO_FATAL_FAILURE(ZeroPagesFrom(text, 1));
+    EXPECT_EQ(Evfs({"fsck"}).status, 4);
+    EXPECT_TRUE(
+        Succeeds(Shell("cd $EVFS_MOUNT; seq 300000 | cmp - first-*/large; cat other/{1..2000} | "
+                       "cmp - <(seq 2000)")));
+    ASSERT_TRUE(Succeeds(StopEngine()));
+    EXPECT_TRUE(Mentions(Evfs({"fsck"}), {"clean"}));
+  }
+}
+
 TEST_P(FsckTest, DamageIsRefusedThenFoundThenRepaired) {
   ASSERT_NO_FATAL_FAILURE(MakeFiles());
   ASSERT_TRUE(Succeeds(StopEngine()));
-  ASSERT_NO_FATAL_FAILURE(Damage("first-folder-by-name"));
+  ASSERT_NO_FATAL_FAILURE(ZeroPagesFrom("first-folder-by-name", 2));
   const std::string damaged = ReadFile(image());
   EXPECT_TRUE(Refuses(Evfs({"run", "--", "ls", mount()}), {"damaged", "evfs fsck"}));
 
@@ -74,7 +92,8 @@ TEST_P(FsckTest, DamageIsRefusedThenFoundThenRepaired) {
 TEST_P(FsckTest, ACheckpointThatHasLostItsBlobIsFoundAgain) {
   ASSERT_NO_FATAL_FAILURE(MakeFiles());
   ASSERT_TRUE(Succeeds(StopEngine()));
-  ASSERT_NO_FATAL_FAILURE(ZeroPageWith(std::string("evfs.label\3\0\0\0", 14)));
+  ASSERT_NO_FATAL_FAILURE(ZeroPagesFrom(std::string("evfs.label\3\0\0\0", 14), 1));
+  ZeroFirstMetadataParity();
   EXPECT_TRUE(Refuses(Evfs({"run", "--", "ls", mount()}), {"damaged", "evfs fsck"}));
   const Outcome repaired = Evfs({"fsck", "--repair"});
   EXPECT_EQ(repaired.status, 1) << repaired;
@@ -83,12 +102,13 @@ TEST_P(FsckTest, ACheckpointThatHasLostItsBlobIsFoundAgain) {
       << repaired;
 }
 
-TEST_P(FsckTest, ALostPageOfACheckpointCostsFewFilesAndEachIsNamedBeforehand) {
+TEST_P(FsckTest, TwoLostPagesOfACheckpointCostFewFilesAndEachIsNamedBeforehand) {
   ASSERT_NO_FATAL_FAILURE(MakeFiles());
   ASSERT_TRUE(Succeeds(Shell("touch -d @1234567890 $EVFS_MOUNT/other/1000")));
   ASSERT_TRUE(Succeeds(StopEngine()));
   const int64_t time_ns = 1'234'567'890'000'000'000;
-  ASSERT_NO_FATAL_FAILURE(ZeroPageWith({reinterpret_cast<const char*>(&time_ns), sizeof(time_ns)}));
+  ASSERT_NO_FATAL_FAILURE(
+      ZeroPagesFrom({reinterpret_cast<const char*>(&time_ns), sizeof(time_ns)}, 2));
   const Outcome preview = Evfs({"fsck"});
   const Outcome repaired = Evfs({"fsck", "--repair"});
   std::istringstream wrong(Shell(R"sh(cd $EVFS_MOUNT/other
@@ -100,7 +120,7 @@ TEST_P(FsckTest, ALostPageOfACheckpointCostsFewFilesAndEachIsNamedBeforehand) {
     EXPECT_NE(repaired.out.find("Lost: \"/other/" + name + '"'), std::string::npos) << name;
   }
   EXPECT_GT(count, 0);
-  EXPECT_LT(count, 60);
+  EXPECT_LT(count, 120);
 }
 
 TEST_P(FsckTest, SaysWhyItCannotCheck) {

@@ -44,10 +44,10 @@ TEST_P(GoldenTest, OnlyAnEngineMigratesAndThenTheVolumeGrows) {
   EXPECT_TRUE(Succeeds(
       Shell("cd $EVFS_MOUNT; head -c 3M /dev/urandom | dd of=reserved conv=notrunc,fsync")));
   EXPECT_NE(EngineLog().find("migrated the volume from format 1 to 2"), std::string::npos);
-  EXPECT_TRUE(Succeeds(Evfs({"grow", "--size", "200M"})));
+  EXPECT_TRUE(Succeeds(Evfs({"grow", "--size", "256M"})));
   EXPECT_TRUE(Succeeds(Shell("head -c 150M /dev/zero > $EVFS_MOUNT/more")));
   ASSERT_TRUE(Succeeds(StopEngine()));
-  EXPECT_TRUE(Mentions(Evfs({"info"}), {"format  2", "size    200 MiB"}));
+  EXPECT_TRUE(Mentions(Evfs({"info"}), {"format  2", "size    256 MiB"}));
 }
 
 }  // namespace
