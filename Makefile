@@ -9,7 +9,7 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 .PHONY: all help test unit soak sanitize fuzz demo bench bench-quick bench-ycsb
-.PHONY: test-vm install uninstall deb lint format clean
+.PHONY: test-ceph bench-ceph test-vm install uninstall deb lint format clean
 
 -include mk/spdk.mk
 include mk/build.mk
@@ -26,6 +26,7 @@ PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 all: $(PRODUCT) ## Build the evfs command and the libraries; installs nothing
 	@$(foreach name,$(filter-out $(BUILT_ADAPTERS),$(ADAPTERS)), \
 	  echo "Left out $(adapter_$(name)). $$(scripts/packages.sh check $(name) 2>&1)";)
+	@$(if $(HAVE_RBD),,echo "Left out rbd: devices. $$(scripts/packages.sh check rbd 2>&1)")
 	@echo "Built $(notdir $(PRODUCT)) in $(BUILD), with drivers: $(DRIVERS)"
 
 help: ## Show this list
@@ -67,6 +68,13 @@ test-vm: ## Install missing packages, and test PCIe NVMe and DAX under QEMU; nee
 	@scripts/packages.sh install build vm
 	@$(MAKE) $(PARALLEL) $(BUILD)/evfs $(BUILD)/libevfs.so
 	@tests/vm/run.sh $(BUILD)
+
+test-ceph bench-ceph: %-ceph:
+	@scripts/packages.sh install build test ceph
+	@$(MAKE) $(PARALLEL) all
+	@for driver in $(DRIVERS); do tests/ceph/$*.sh $(BUILD) $$driver || exit; done
+test-ceph: ## Install missing packages, and test rbd: devices on a Ceph cluster on loopback
+bench-ceph: ## Measure on such a cluster, beside rbd bench
 
 soak: ## Run every test with the random ones at full length; takes hours
 	@TEST_EFFORT=20 TEST_TIMEOUT=14400 $(MAKE) test

@@ -26,7 +26,9 @@ PRELOAD_LIBS := -lZydis
 # Sources
 
 spdk_named = $(foreach file,$1,$(if $(findstring spdk,$(notdir $(file))),$(file)))
-buildable = $(if $(HAVE_SPDK),$1,$(filter-out $(call spdk_named,$1),$1))
+HAVE_RBD := $(shell scripts/packages.sh select rbd)
+buildable = $(filter-out $(if $(HAVE_SPDK),,$(call spdk_named,$1)) \
+  $(if $(HAVE_RBD),,evfs/bdev/rbd_%),$1)
 sources_in = $(call buildable,$(sort $(wildcard $(1:=/*.cc) $(1:=/*/*.cc))))
 objects = $(patsubst %,$(BUILD)/obj/%.o,$1)
 
@@ -73,13 +75,14 @@ packages:
 stamp = $(BUILD)/stamps/$1
 stamp_engine = $(CXX) $(ENGINE_CXXFLAGS)
 stamp_preload = $(CXX) $(COMMON_CXXFLAGS) $(CXXFLAGS) $(PRELOAD_CXXFLAGS)
+stamp_rbd = $(HAVE_RBD)
 stamp_spdk = $(HAVE_SPDK) $(SPDK_CFLAGS)
 stamp_link = $(ENGINE_LDFLAGS) $(ENGINE_LIBS) $(PRELOAD_LDFLAGS) $(PRELOAD_LIBS) $(ENGINE_SOURCES) \
   $(CLI_SOURCES) $(PRELOAD_SOURCES) $(UNIT_SOURCES) $(E2E_SOURCES) $(BENCH_SOURCES) \
   $(PROGRAM_SOURCES) $(API_SOURCES) $(ADAPTER_SOURCES) $(ADAPTER_TEST_SOURCES) $(YCSB_SOURCES)
 stamp_chosen = $(CHOSEN_SOURCES)
 
-$(foreach name,engine preload spdk link chosen,$(call stamp,$(name))): $(call stamp,%): FORCE | packages
+$(foreach name,engine preload rbd spdk link chosen,$(call stamp,$(name))): $(call stamp,%): FORCE | packages
 	@mkdir -p $(@D)
 	@echo '$(subst ','\'',$(strip $(stamp_$*)))' > $@.new
 	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
@@ -91,9 +94,12 @@ SPDK_AWARE_SOURCES := evfs/bdev/open_device.cc evfs/blob/drivers.cc $(UNIT_SOURC
   $(SUPPORT_SOURCES)
 $(call objects,$(SPDK_SOURCES) $(SPDK_AWARE_SOURCES)): $(call stamp,spdk)
 
+$(call objects,evfs/bdev/open_device.cc): $(call stamp,rbd)
+
 # Flags that the source file $1 needs beyond those of its kind.
 file_flags = $(if $(filter $1,$(SPDK_SOURCES)),$(SPDK_CFLAGS)) \
   $(if $(and $(HAVE_SPDK),$(filter $1,$(SPDK_AWARE_SOURCES))),-DEVFS_HAVE_SPDK) \
+  $(if $(and $(HAVE_RBD),$(filter evfs/bdev/open_device.cc,$1)),-DEVFS_HAVE_RBD) \
   $(if $(filter tests/% bench/fio_cases.cc,$1),-DEVFS_SOURCE_DIR='"$(CURDIR)"')
 
 # These mostly wait for other code, so optimising them would only slow the build.

@@ -6,7 +6,7 @@ FOREIGN_CFLAGS := -std=gnu11 -O2 -Wall -Wextra -Werror -pthread
 FOREIGN_BENCH := $(addprefix $(FOREIGN)/,static_calls go_calls large)
 FOREIGN_SOURCES := $(wildcard tests/foreign/*.c bench/foreign/*.c)
 
-tests: $(FOREIGN_BENCH) $(addprefix $(FOREIGN)/,etcd-server redis-server postgresql go_pure go_cgo rustix \
+tests: $(FOREIGN_BENCH) $(addprefix $(FOREIGN)/,etcd-server redis-server prometheus postgresql go_pure go_cgo rustix \
   $(addprefix inline_,dynamic static static_pie musl musl_static library.so))
 
 define foreign
@@ -37,7 +37,7 @@ $(FOREIGN)/rustix: tests/foreign/rustix/Cargo.toml tests/foreign/rustix/src/main
 	  --config 'source.debian.directory="/usr/share/cargo/registry"' && cp target/debug/files ../$(@F))
 
 # Installing these would start their services.
-$(FOREIGN)/etcd-server $(FOREIGN)/redis-server:
+$(FOREIGN)/etcd-server $(FOREIGN)/redis-server $(FOREIGN)/prometheus:
 	@scripts/packages.sh unpack $(@F) $@
 $(FOREIGN)/postgresql:
 	@scripts/packages.sh unpack $$(apt-cache depends $(@F) | grep -om1 '$(@F)-[0-9]\+') $@

@@ -37,7 +37,7 @@ Architecture: $architecture
 Maintainer: ${DEB_MAINTAINER:-The EvFS project}
 Installed-Size: $(du -sk "$root" | cut -f1)
 ${needs//shlibs:/}
-Recommends: fuse3
+Recommends: fuse3, librbd1
 Section: utils
 Priority: optional
 Description: user-level POSIX file system on SPDK's Blobstore

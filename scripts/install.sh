@@ -35,6 +35,10 @@ program libevfs.so "$LIBDIR/evfs"
 program evfs-exec "$LIBDIR/evfs"
 ! wanted evfs-fuse || program evfs-fuse "$LIBDIR/evfs"
 place "$PREFIX/bin/evfs" ln -sr "$DESTDIR$LIBDIR/evfs/evfs"
+# mount(8) looks for its helpers only in /sbin, which is a link to /usr/sbin.
+helpers=$PREFIX/sbin
+[[ $PREFIX != /usr/local ]] || helpers=/usr/sbin
+! wanted evfs-fuse || place "$helpers/mount.evfs" ln -sr "$DESTDIR$LIBDIR/evfs/evfs"
 
 file "$BUILD/libevfs_client.so.1" "$LIBDIR"
 place "$LIBDIR/libevfs_client.so" ln -s libevfs_client.so.1

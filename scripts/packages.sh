@@ -15,6 +15,8 @@ declare -A groups=(
   [rocksdb]="librocksdb-dev:<rocksdb/file_system.h>"
   [leveldb]="libleveldb-dev:<leveldb/env.h>"
   [fuse]="libfuse3-dev:<fuse3/fuse_lowlevel.h> fuse3:fusermount3"
+  [rbd]="librbd-dev:<rbd/librbd.h>"
+  [ceph]="ceph-mon:ceph-mon ceph-osd:ceph-osd ceph-common:rbd"
   [bench]="gnuplot-nox:gnuplot xfsprogs:/usr/sbin/mkfs.xfs util-linux-extra:fincore"
   [deb]="dpkg-dev:dpkg-shlibdeps"
   [demo]="fio:fio"
@@ -33,9 +35,9 @@ declare -A groups=(
     e2fsprogs:/sbin/mke2fs"
   [lint]="clang-format-19:clang-format-19 clang-tidy-19:clang-tidy-19 shellcheck:shellcheck
     libclang-rt-19-dev:/usr/lib/llvm-19/lib/clang/19/lib/linux
-    python3-venv:/usr/lib/python3.11/ensurepip"
+    python3-venv:/usr/share/doc/python3-venv"
 )
-groups[test]+=" ${groups[rocksdb]} ${groups[leveldb]} ${groups[fuse]} ${groups[deb]}"
+groups[test]+=" ${groups[rocksdb]} ${groups[leveldb]} ${groups[fuse]} ${groups[rbd]} ${groups[deb]}"
 
 present() {
   if [[ $1 == \<* ]]; then

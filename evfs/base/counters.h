@@ -23,6 +23,9 @@ struct Counters {
   uint64_t checkpoints = 0;
   uint64_t snapshots = 0;
   uint64_t sleeps = 0;
+  uint64_t no_space_errors = 0;
+  uint64_t failed_write_backs = 0;
+  uint64_t recoveries = 0;
 
   // Visits the name and the member of each.
   template <typename Visit>
@@ -44,6 +47,9 @@ struct Counters {
     visit("checkpoints", &Counters::checkpoints);
     visit("snapshots", &Counters::snapshots);
     visit("sleeps", &Counters::sleeps);
+    visit("no_space_errors", &Counters::no_space_errors);
+    visit("failed_write_backs", &Counters::failed_write_backs);
+    visit("recoveries", &Counters::recoveries);
   }
 
   void operator+=(const Counters& other) {

@@ -40,6 +40,7 @@ std::string Timestamp() {
 void SetLogLevel(LogLevel most_detailed) { shown = most_detailed; }
 
 Status LogToFile(const std::string& path) {
+  const std::lock_guard held(file_mutex);
   if (!Redirect(path)) {
     return Fail(errno, "cannot write {}: {}; set EVFS_RUNTIME_DIR to another folder", path,
                 strerror(errno));
@@ -50,8 +51,18 @@ Status LogToFile(const std::string& path) {
 
 const std::string& LogPath() { return file_path; }
 
-void LogLine(std::string_view line, LogLevel level) {
+std::string Printable(std::string_view text) {
+  std::string out;
+  for (const unsigned char byte : text) {
+    out += byte < ' ' || byte == 0x7f ? fmt::format("\\x{:02x}", byte)
+                                      : std::string(1, static_cast<char>(byte));
+  }
+  return out;
+}
+
+void LogLine(std::string_view text, LogLevel level) {
   if (level > shown) return;
+  const std::string line = Printable(text);
   const int length = static_cast<int>(line.size());
   if (file_path.empty()) {
     std::fprintf(stderr, "evfs: %.*s\n", length, line.data());

@@ -30,6 +30,9 @@ Status LogToFile(const std::string& path);
 // Empty unless LogToFile() has succeeded.
 const std::string& LogPath();
 
+// With each control character spelled out, so that a name cannot start a line or steer a terminal.
+std::string Printable(std::string_view text);
+
 // Writes "evfs: LINE" to standard error. Any thread.
 void LogLine(std::string_view line, LogLevel level = LogLevel::kError);
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <grp.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -29,7 +30,9 @@ constexpr std::pair<Key, std::string SettingFlags::*> kFlags[] = {
     {Key::kPollers, &SettingFlags::pollers},
     {Key::kCpus, &SettingFlags::cpus},
     {Key::kLogLevel, &SettingFlags::log_level},
-    {Key::kSpin, &SettingFlags::spin}};
+    {Key::kSpin, &SettingFlags::spin},
+    {Key::kGroup, &SettingFlags::group},
+    {Key::kReadOnly, &SettingFlags::read_only}};
 
 // A setting's text, and the name by which the user gave it.
 struct Given {
@@ -103,11 +106,15 @@ Result<std::vector<int>> ParseCpus(const Given& given) {
   return given.Refuse(fmt::format("is too long a list; name at most {}", kMaxPollers));
 }
 
+Result<gid_t> ParseGroup(const Given& given) {
+  if (const auto number = ParseNumber(given.text); number && *number < UINT32_MAX)
+    return static_cast<gid_t>(*number);
+  if (const group* found = getgrnam(given.text.c_str())) return found->gr_gid;
+  return given.Refuse("is no group here; give a name from 'getent group', or a number");
+}
+
 Status Apply(Key key, const Given& given, Settings& settings) {
   constexpr std::array<std::string_view, 2> kDrivers = {"spdk", "builtin"};
-  // Off and on in turn.
-  constexpr std::array<std::string_view, 8> kSwitch = {"0",   "1",  "no",    "yes",
-                                                       "off", "on", "false", "true"};
   const std::string_view text = given.text;
   switch (key) {
     case Key::kDevice:
@@ -119,9 +126,17 @@ Status Apply(Key key, const Given& given, Settings& settings) {
       settings.spdk_conf = text;
       break;
     case Key::kDeviceCacheSafe:
-    case Key::kPaging: {
-      TRY_ASSIGN(const size_t index, ParseChoice(given, kSwitch));
-      (key == Key::kPaging ? settings.paging : settings.device_cache_safe) = index % 2 == 1;
+    case Key::kPaging:
+    case Key::kReadOnly: {
+      const std::optional<bool> on = ParseSwitch(text);
+      if (!on) return given.Refuse(kNotASwitch);
+      (key == Key::kPaging     ? settings.paging
+       : key == Key::kReadOnly ? settings.read_only
+                               : settings.device_cache_safe) = *on;
+      break;
+    }
+    case Key::kGroup: {
+      TRY_ASSIGN(settings.group, ParseGroup(given));
       break;
     }
     case Key::kDriver: {
@@ -311,6 +326,8 @@ void ExportSettings(const Settings& settings) {
   unsetenv("EVFS_CONF");
   Export(Key::kDeviceCacheSafe, settings.device_cache_safe ? "1" : "0");
   Export(Key::kPaging, settings.paging ? "1" : "0");
+  Export(Key::kReadOnly, settings.read_only ? "1" : "0");
+  Export(Key::kGroup, settings.group ? std::to_string(*settings.group) : "");
   Export(Key::kDriver, settings.driver);
   Export(Key::kCache, std::to_string(settings.cache_bytes));
   Export(Key::kDirtyRatio, std::to_string(settings.dirty_percent));

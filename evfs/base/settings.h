@@ -3,6 +3,8 @@
 // setting, and for a file its line.
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -38,6 +40,9 @@ struct Settings {
   std::optional<int64_t> spin_ns = {};
   // Whether mappings are filled on demand, where the system allows that.
   bool paging = true;
+  // Its members may attach too.
+  std::optional<gid_t> group = {};
+  bool read_only = false;
 };
 
 // What the command line gave. Empty for a flag that was left out.
@@ -51,6 +56,8 @@ struct SettingFlags {
   std::string cpus = {};
   std::string log_level = {};
   std::string spin = {};
+  std::string group = {};
+  std::string read_only = {};
 };
 
 struct MountSetting {

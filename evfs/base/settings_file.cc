@@ -16,7 +16,7 @@ constexpr SettingKey kOwnKeys[] = {SettingKey::kDevice, SettingKey::kMount,
 
 // What a device's name starts with, in lower case. Empty for a plain path.
 std::string_view KindOf(std::string_view device) {
-  constexpr std::string_view kKinds[] = {kPmem, "bdev:", "nvme:tcp://", "nvme:"};
+  constexpr std::string_view kKinds[] = {kPmem, "bdev:", "rbd:", "nvme:tcp://", "nvme:"};
   for (const std::string_view kind : kKinds) {
     if (IsSpelling(device.substr(0, kind.size()), kind)) return kind;
   }
@@ -33,6 +33,15 @@ bool Join(std::initializer_list<std::string_view> pieces, std::span<char> out) {
 }
 
 }  // namespace
+
+std::optional<bool> ParseSwitch(std::string_view text) {
+  // Off and on in turn.
+  constexpr std::string_view kWords[] = {"0", "1", "no", "yes", "off", "on", "false", "true"};
+  for (size_t index = 0; index < std::size(kWords); ++index) {
+    if (IsSpelling(text, kWords[index])) return index % 2 == 1;
+  }
+  return std::nullopt;
+}
 
 const char* TidyMount(std::string_view given, std::span<char, kMaxSettingPathBytes> tidy) {
   if (!given.starts_with('/')) return "is a relative path; give an absolute path such as /evfs";

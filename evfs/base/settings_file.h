@@ -31,11 +31,17 @@ enum class SettingKey : uint8_t {
   kLogLevel,
   kSpin,
   kPaging,
+  kGroup,
+  kReadOnly,
 };
 // In that order. A key's variable is its name in capitals after "EVFS_".
-inline constexpr std::array<std::string_view, 12> kSettingNames = {
-    "device",  "mount", "device_cache_safe", "driver",    "cache", "dirty_ratio",
-    "pollers", "cpus",  "spdk_conf",         "log_level", "spin",  "paging"};
+inline constexpr std::array<std::string_view, 14> kSettingNames = {
+    "device", "mount",     "device_cache_safe", "driver", "cache",  "dirty_ratio", "pollers",
+    "cpus",   "spdk_conf", "log_level",         "spin",   "paging", "group",       "read_only"};
+
+// Nothing if `text` is no way to say yes or no.
+std::optional<bool> ParseSwitch(std::string_view text);
+inline constexpr std::string_view kNotASwitch = "is not known; give yes or no";
 
 // Writes a mount's path with a terminator, and without doubled or final slashes. Gives null, or
 // what is wrong with it and how to mend that.

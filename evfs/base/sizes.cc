@@ -109,7 +109,8 @@ uint64_t UsableMemoryBytes(const std::string& root) {
                                            std::getline(groups, controllers, ':') &&
                                            std::getline(groups, group);) {
     if (controllers.empty()) {
-      bytes = std::min(bytes, GroupLimitBytes(top, group, "memory.max"));
+      bytes = std::min({bytes, GroupLimitBytes(top, group, "memory.max"),
+                        GroupLimitBytes(top, group, "memory.high")});
     } else if (controllers == "memory") {
       bytes = std::min(bytes, GroupLimitBytes(top + "/memory", group, "memory.limit_in_bytes"));
     }

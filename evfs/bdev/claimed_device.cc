@@ -69,7 +69,7 @@ class ClaimedDevice final : public ForwardingDevice {
     if (valid.ok() || evicted()) co_await device_->Unreserve(key());
   }
 
-  bool evicted() const override { return !eviction_.ok(); }
+  bool evicted() const override { return !eviction_.ok() || device_->evicted(); }
   int64_t lease_end_ns() const override { return lease_end_ns_; }
   bool keeps_records() const override { return true; }
 

@@ -27,6 +27,8 @@ struct DeviceTraffic {
   uint64_t writes = 0;
   uint64_t written_bytes = 0;
   uint64_t flushes = 0;
+  // Those that have failed.
+  uint64_t errors = 0;
 };
 
 // Storage with a volatile write cache. It is the first poller's. Another that has opened a channel
@@ -53,6 +55,8 @@ class Device {
   virtual Task<Status> OpenChannel() { co_return Status(); }
   virtual void CloseChannel() {}
 
+  // What it is reached through, such as "io_uring".
+  virtual std::string_view interface() const { return {}; }
   // Whether another engine has taken the device over. All requests then fail.
   virtual bool evicted() const { return false; }
   // Whether it has work of its own, for which an engine should stay.

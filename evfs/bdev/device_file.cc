@@ -10,8 +10,11 @@
 #include <sys/sysmacros.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <fstream>
+#include <sstream>
+#include <thread>
 
 #include "evfs/base/log.h"
 #include "evfs/base/page_buffer.h"
@@ -132,7 +135,7 @@ uint64_t LockedFile::LockId() const {
       fmt::format("{} {}", disk ? about.st_rdev : about.st_dev, disk ? 0 : about.st_ino));
 }
 
-Result<LockedFile> OpenLocked(const DeviceName& name) {
+Result<LockedFile> OpenLocked(const DeviceName& name, bool read_only) {
   const std::string& text = name.text;
   struct stat about{};
   if (stat(name.target.c_str(), &about) != 0) {
@@ -140,6 +143,7 @@ Result<LockedFile> OpenLocked(const DeviceName& name) {
     return Fail(ENOENT, "{0} does not exist; create it with 'evfs mkfs {0} --size 4G'", text);
   }
   LockedFile file;
+  file.read_only = read_only;
   file.is_image = S_ISREG(about.st_mode);
   file.size_bytes = S_ISCHR(about.st_mode) ? DaxBytes(about.st_rdev) : 0;
   file.is_dax = file.size_bytes > 0;
@@ -153,13 +157,21 @@ Result<LockedFile> OpenLocked(const DeviceName& name) {
   }
 
   const int exclusive = S_ISBLK(about.st_mode) ? O_EXCL : 0;
-  file.fd = UniqueFd(open(name.target.c_str(), O_RDWR | O_CLOEXEC | exclusive));
+  file.fd =
+      UniqueFd(open(name.target.c_str(), (read_only ? O_RDONLY : O_RDWR) | O_CLOEXEC | exclusive));
   const int fd = file.fd.get();
   if (fd < 0 && errno == EBUSY) return InUse(text);
-  if (fd < 0) return FailWithErrno(text, "open", "EvFS must be able to read and write it");
-  if (flock(fd, LOCK_EX | LOCK_NB) != 0) {
-    if (errno == EWOULDBLOCK) return InUse(text);
-    return FailWithErrno(text, "lock", "keep it on a file system that supports flock");
+  if (fd < 0)
+    return FailWithErrno(
+        text, "open",
+        read_only ? "EvFS must be able to read it" : "EvFS must be able to read and write it");
+  // FindLockHolder() holds the lock for a moment.
+  constexpr int kRetries = 5;
+  for (int retries = 0; flock(fd, (read_only ? LOCK_SH : LOCK_EX) | LOCK_NB) != 0; ++retries) {
+    if (errno != EWOULDBLOCK)
+      return FailWithErrno(text, "lock", "keep it on a file system that supports flock");
+    if (retries == kRetries) return InUse(text);
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
 
   if (file.is_dax) return file;
@@ -175,6 +187,25 @@ Result<LockedFile> OpenLocked(const DeviceName& name) {
   // A loop device can end in part of a sector, which cannot be read.
   file.size_bytes = sector_bytes > 0 ? RoundDown(end, sector_bytes) : end;
   return file;
+}
+
+std::optional<std::string> FindLockHolder(const std::string& text) {
+  const std::string path = DevicePath(text).value_or("");
+  struct stat about{};
+  if (stat(path.c_str(), &about) != 0) return std::nullopt;
+  const std::string file =
+      fmt::format("{:02x}:{:02x}:{}", major(about.st_dev), minor(about.st_dev), about.st_ino);
+  std::ifstream locks("/proc/locks");
+  for (std::string line; std::getline(locks, line);) {
+    // NUMBER: FLOCK ADVISORY WRITE PID FILE 0 EOF
+    std::array<std::string, 6> words;
+    std::istringstream rest(line);
+    for (std::string& word : words) rest >> word;
+    if (words[1] == "FLOCK" && words[5] == file) return "process " + words[4];
+  }
+  const UniqueFd fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (flock(fd.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return std::nullopt;
+  return "a process that cannot be seen from here";
 }
 
 // A folder that cannot be read cannot be synced either.

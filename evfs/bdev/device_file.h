@@ -15,19 +15,23 @@ namespace evfs {
 // Partition tables, RAID labels and file systems all sign a disk within this much of an end.
 inline constexpr uint64_t kSignatureZoneBytes = 8 * kMiB;
 
-// An image file, a block device or a DAX device, open for writing and held against other users.
+// An image file, a block device or a DAX device, open and held against other users.
 struct LockedFile {
   // A number for the lock that no other on this machine has while it is held.
   uint64_t LockId() const;
 
   UniqueFd fd;
+  // It is then held only against writers.
+  bool read_only = false;
   bool is_image = false;
   bool is_dax = false;
   uint64_t size_bytes = 0;
 };
 
 // `name` is of a kind that has a path. EBUSY if the file is locked or mounted.
-Result<LockedFile> OpenLocked(const DeviceName& name);
+Result<LockedFile> OpenLocked(const DeviceName& name, bool read_only = false);
+// Who holds the lock of the file that `text` names, as in "process 12". Nothing if nobody does.
+std::optional<std::string> FindLockHolder(const std::string& text);
 
 // The same, for formatting: see OpenBlankDevice().
 Result<LockedFile> OpenLockedBlank(const DeviceName& name, std::optional<uint64_t> size_bytes,

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <filesystem>
 #include <string_view>
+#include <utility>
 
 #include "evfs/base/log.h"
 
@@ -64,11 +65,30 @@ Result<DeviceName> ParseTcp(const std::string& text, std::string_view rest) {
   return name;
 }
 
+// POOL/[NAMESPACE/]IMAGE[@SNAPSHOT]
+Result<DeviceName> ParseRbd(const std::string& text, std::string_view rest) {
+  const auto take_word = [&rest] {
+    const std::string word(rest.substr(0, rest.find_first_of("/@")));
+    rest.remove_prefix(word.size());
+    return word;
+  };
+  DeviceName name{.kind = DeviceKind::kRbd, .text = text, .pool = take_word()};
+  if (Take(rest, "/")) name.target = take_word();
+  if (!name.target.empty() && Take(rest, "/"))
+    name.pool_namespace = std::exchange(name.target, take_word());
+  if (Take(rest, "@")) name.snapshot = take_word();
+  if (!name.pool.empty() && !name.target.empty() && rest.empty() && !text.ends_with('@'))
+    return name;
+  return Fail(EINVAL, "{} is no RBD image; write it as rbd:POOL/IMAGE or rbd:POOL/IMAGE@SNAPSHOT",
+              text);
+}
+
 }  // namespace
 
 Result<DeviceName> ParseDeviceName(const std::string& text) {
   if (text.empty()) return Fail(EINVAL, "no device is given; name one, or set EVFS_DEVICE");
   std::string_view rest = text;
+  if (Take(rest, "rbd:")) return ParseRbd(text, rest);
   if (Take(rest, "nvme:")) {
     if (Take(rest, "tcp://")) return ParseTcp(text, rest);
     if (std::optional<std::string> address = ParsePciAddress(rest)) {

@@ -9,7 +9,7 @@
 
 namespace evfs {
 
-enum class DeviceKind : uint8_t { kFile, kPmem, kNvmePcie, kNvmeTcp, kBdev };
+enum class DeviceKind : uint8_t { kFile, kPmem, kNvmePcie, kNvmeTcp, kBdev, kRbd };
 
 struct DeviceName {
   bool has_path() const { return kind == DeviceKind::kFile || kind == DeviceKind::kPmem; }
@@ -17,11 +17,15 @@ struct DeviceName {
   DeviceKind kind = DeviceKind::kFile;
   // As written, for messages.
   std::string text;
-  // A path, a PCI address as sysfs spells it, a host, or the name of a bdev.
+  // A path, a PCI address as sysfs spells it, a host, or the name of a bdev or of an RBD image.
   std::string target = {};
   // Of an NVMe/TCP target.
   uint16_t port = 0;
   std::string nqn = {};
+  // Of an RBD image. The last two may be empty.
+  std::string pool = {};
+  std::string pool_namespace = {};
+  std::string snapshot = {};
 };
 
 // Looks at the text alone. Every failure is EINVAL.

@@ -11,6 +11,8 @@ struct DeviceOptions {
   std::string spdk_conf = {};
   // The user's word that a bdev which cannot flush keeps its cache through a power cut.
   bool cache_is_safe = false;
+  // It is opened for reading only, and what is written stays in memory.
+  bool read_only = false;
   // For formatting: an image takes space only as it is written.
   bool sparse = false;
   // For a mirror whose members have no labels yet.

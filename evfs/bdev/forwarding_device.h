@@ -16,6 +16,7 @@ class ForwardingDevice : public Device {
   Task<> Release() override { return device_->Release(); }
   Task<Status> OpenChannel() override { return device_->OpenChannel(); }
   void CloseChannel() override { device_->CloseChannel(); }
+  std::string_view interface() const override { return device_->interface(); }
   bool evicted() const override { return device_->evicted(); }
   bool keeps_records() const override { return device_->keeps_records(); }
   KernelFile kernel_file() const override { return device_->kernel_file(); }

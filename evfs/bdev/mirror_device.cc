@@ -72,6 +72,7 @@ class Mirror final : public Device {
   bool evicted() const override {
     return Sum([](Device& member) { return member.evicted(); }) != 0;
   }
+  std::string_view interface() const override { return members_[0].interface(); }
   bool rebuilding() const override { return rebuild_.size() != 0; }
   std::string warning() const override { return members_.warning(); }
   bool keeps_records() const override { return true; }
@@ -103,6 +104,7 @@ class Mirror final : public Device {
         members_[ThisPoller() == kFirstPoller ? members_.source() : 0].traffic();
     traffic.reads = Sum([](Device& member) { return member.traffic().reads; });
     traffic.read_bytes = Sum([](Device& member) { return member.traffic().read_bytes; });
+    traffic.errors = Sum([](Device& member) { return member.traffic().errors; });
     return traffic;
   }
 

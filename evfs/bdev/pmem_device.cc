@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <libpmem.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -30,6 +31,7 @@ class PmemDevice final : public Device {
 
   uint64_t size_bytes() const override { return mapping_->size_bytes(); }
   Task<Status> Remeasure() override { co_return mapping_->Remap(); }
+  std::string_view interface() const override { return "pmem"; }
   KernelFile kernel_file() const override { return {mapping_->fd(), true}; }
   Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) override {
     return Transfer(IoDirection::kRead, offset_bytes, buffers);
@@ -39,7 +41,9 @@ class PmemDevice final : public Device {
   }
   Task<Status> Flush() override {
     ++traffic_->flushes;
-    co_return mapping_->Flush();
+    Status flushed = mapping_->Flush();
+    traffic_->errors += !flushed.ok();
+    co_return flushed;
   }
 
   bool Poll() override { return false; }
@@ -72,14 +76,17 @@ Result<std::unique_ptr<PmemMapping>> PmemMapping::Map(const DeviceName& name, Lo
 }
 
 Status PmemMapping::Remap() {
-  TRY(FillHoles(name_, file_));
-  size_t size_bytes = 0;
+  if (!file_.read_only) TRY(FillHoles(name_, file_));
+  size_t size_bytes = file_.size_bytes;
   int is_pmem = 0;
-  void* base = pmem_map_file(name_.target.c_str(), 0, 0, 0, &size_bytes, &is_pmem);
-  if (base == nullptr) {
+  // libpmem maps only for writing.
+  void* base = file_.read_only
+                   ? mmap(nullptr, size_bytes, PROT_READ, MAP_SHARED, fd(), 0)
+                   : pmem_map_file(name_.target.c_str(), 0, 0, 0, &size_bytes, &is_pmem);
+  if (base == nullptr || base == MAP_FAILED) {
     const int code = errno != 0 ? errno : EIO;
     return Fail(code, "cannot map {}: {}; name a file or a DAX device", name_.text,
-                pmem_errormsg());
+                file_.read_only ? Status(code).message() : pmem_errormsg());
   }
   if (mappings_.empty()) is_pmem_ = is_pmem != 0;
   base_ = mappings_.emplace_back(static_cast<std::byte*>(base), size_bytes).data();

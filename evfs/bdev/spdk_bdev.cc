@@ -94,7 +94,8 @@ Task<Status> Bdev::Open(std::string name) {
     self.removed_ = true;
     if (self.submitted_ == 0) self.Close();
   };
-  const int result = spdk_bdev_open_ext(name.c_str(), true, on_event, this, &descriptor_);
+  const int result =
+      spdk_bdev_open_ext(name.c_str(), !shared_.read_only, on_event, this, &descriptor_);
   if (result == -ENODEV) co_return NoSuchBdev(name);
   if (result == -EPERM) co_return Fail(EBUSY, "the bdev is part of another; name that one");
   CO_TRY(Status(-result));
@@ -213,6 +214,7 @@ Task<Status> Bdev::Submit(Op op, uint64_t offset_bytes, std::span<const iovec> b
       const Outcome outcome = co_await request.done;
       if (outcome != Outcome::kCutOff) cut_off_since_ns_.reset();
       if (outcome == Outcome::kDone) co_return Status();
+      errors_ += op != Op::kCommand;
       if (outcome == Outcome::kFailed || !may_come_back_) co_return Status(EIO);
       if (!cut_off_since_ns_) cut_off_since_ns_ = MonotonicNs();
       since_ns = std::min(since_ns, *cut_off_since_ns_);

@@ -32,6 +32,7 @@ class Bdev {
     const std::function<bool(uint64_t)>& write_allowed;
     // With `needs_dma`, transfers outside `dma` go through a copy.
     bool needs_dma = false;
+    bool read_only = false;
     DmaRanges dma = {};
     // Counted as SPDK reports them, before their tasks resume. Those that renew a claim are left
     // out, since no flush vouches for them.
@@ -54,6 +55,7 @@ class Bdev {
   // While it is open.
   spdk_bdev* get() const;
   spdk_bdev_desc* descriptor() const { return descriptor_; }
+  uint64_t errors() const { return errors_; }
   uint64_t bounced_bytes() const { return bounced_bytes_; }
 
   Task<Status> Transfer(IoDirection direction, uint64_t offset_bytes,
@@ -89,6 +91,7 @@ class Bdev {
   int64_t next_retry_ns_ = 0;
   WaitQueue retries_;
   uint64_t bounced_bytes_ = 0;
+  uint64_t errors_ = 0;
 
   Slots requests_{kMaxRequests};
   Slots copies_{kMaxRequests / PollerCount()};

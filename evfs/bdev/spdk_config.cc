@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "evfs/base/log.h"
+#include "evfs/base/sizes.h"
 #include "evfs/bdev/pcie_access.h"
 #include "evfs/bdev/spdk_nvme.h"
 #include "evfs/bdev/spdk_pmem_bdev.h"
@@ -44,8 +45,30 @@ Result<Json> ReadJson(const std::string& path) {
   }
 }
 
+// What a call takes from SPDK's heap. Where it leaves a number out, EvFS's own default holds, for
+// which the heap has room anyway.
+uint64_t HeapBytesFor(Json& call) {
+  Json* parameters = Member(call, "params", Json::value_t::object);
+  if (parameters == nullptr) return 0;
+  const auto number = [parameters](const char* key, uint64_t otherwise = 0) {
+    const Json* member = Member(*parameters, key, Json::value_t::number_unsigned);
+    return member != nullptr ? std::min<uint64_t>(member->get<uint64_t>(), INT32_MAX) : otherwise;
+  };
+  // A request, with the part that the bdev's module adds.
+  constexpr uint64_t kRequestBytes = 2 * kKiB;
+  const std::string method = Text(call, "method");
+  if (method == "iobuf_set_options") {
+    return number("small_pool_count", 1024) * number("small_bufsize", 8 * kKiB) +
+           number("large_pool_count", 128) * number("large_bufsize", 132 * kKiB);
+  }
+  if (method == "bdev_set_options") return number("bdev_io_pool_size") * kRequestBytes;
+  if (method == "bdev_malloc_create")
+    return number("num_blocks") * (number("block_size") + number("md_size"));
+  return 0;
+}
+
 // What is malformed here is left for SPDK to refuse.
-Status PrepareCall(Json& call, const std::string& path, Config& config) {
+Status PrepareCall(Json& call, const std::string& path, bool read_only, Config& config) {
   const std::string method = Text(call, "method");
   Json* parameters = Member(call, "params", Json::value_t::object);
   if (parameters == nullptr) return {};
@@ -60,8 +83,10 @@ Status PrepareCall(Json& call, const std::string& path, Config& config) {
                   path, full);
     }
     if (is_kernel_file) {
-      TRY_ASSIGN(config.files.emplace_back(), OpenLocked({DeviceKind::kFile, full, full}));
+      TRY_ASSIGN(config.files.emplace_back(),
+                 OpenLocked({DeviceKind::kFile, full, full}, read_only));
     }
+    if (read_only && method == "bdev_aio_create") (*parameters)["readonly"] = true;
   }
   if (method == "bdev_nvme_attach_controller" &&
       strcasecmp(Text(*parameters, "trtype").c_str(), "pcie") == 0) {
@@ -110,7 +135,7 @@ Status CheckSuperblock(Json& call) {
 
 }  // namespace
 
-Result<Config> ReadConfig(const DeviceName& name, const std::string& path) {
+Result<Config> ReadConfig(const DeviceName& name, const std::string& path, bool read_only) {
   if (path.empty()) {
     return Fail(EINVAL, "{} needs SPDK's JSON configuration; name it in EVFS_SPDK_CONF", name.text);
   }
@@ -124,12 +149,18 @@ Result<Config> ReadConfig(const DeviceName& name, const std::string& path) {
     Json* calls = Member(subsystem, "config", Json::value_t::array);
     if (calls == nullptr) continue;
     for (auto call = calls->begin(); call != calls->end();) {
-      TRY(PrepareCall(*call, path, config));
+      TRY(PrepareCall(*call, path, read_only, config));
+      config.needs.heap_bytes += HeapBytesFor(*call);
       std::vector<std::string> members = MirrorMembersIn(*call, name.target);
       TRY(CheckSuperblock(*call));
       call = members.empty() ? call + 1 : calls->erase(call);
       if (!members.empty()) config.mirror_members = std::move(members);
     }
+  }
+  if (config.needs.heap_bytes > UsableMemoryBytes()) {
+    return Fail(ENOMEM,
+                "{} asks for {} of buffers, which is more than there is memory; lower its pools",
+                path, FormatSize(config.needs.heap_bytes));
   }
   config.needs.config = json.dump(-1, ' ', false, Json::error_handler_t::replace);
   config.needs.config_path = path;

@@ -18,6 +18,6 @@ struct Config {
 
 // Reads SPDK's JSON configuration for the bdev `name`. A relative file name in it is taken from the
 // folder of `path`.
-Result<Config> ReadConfig(const DeviceName& name, const std::string& path);
+Result<Config> ReadConfig(const DeviceName& name, const std::string& path, bool read_only = false);
 
 }  // namespace evfs::spdk

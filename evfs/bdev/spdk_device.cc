@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "evfs/base/log.h"
-#include "evfs/base/page_buffer.h"
-#include "evfs/base/zeroes.h"
 #include "evfs/bdev/pcie_access.h"
 #include "evfs/bdev/spdk_bdev.h"
 #include "evfs/bdev/spdk_config.h"
@@ -18,12 +16,11 @@ namespace {
 
 class SpdkDevice final : public Device {
  public:
-  SpdkDevice(DeviceName name, std::shared_ptr<const Config> config, bool cache_is_safe,
-             bool must_be_blank)
+  SpdkDevice(DeviceName name, std::shared_ptr<const Config> config, const DeviceOptions& options)
       : name_(std::move(name)),
         config_(std::move(config)),
-        cache_is_safe_(cache_is_safe),
-        must_be_blank_(must_be_blank) {
+        cache_is_safe_(options.cache_is_safe || options.read_only) {
+    shared_.read_only = options.read_only;
     shared_.needs_dma = !config_->needs.pci_addresses.empty();
     *bdevs_ = std::make_unique<Bdev>(shared_);
   }
@@ -87,6 +84,12 @@ class SpdkDevice final : public Device {
     if (pins_memory() && bdev().is_open()) shared_.dma.Add(bytes);
   }
   void UnregisterMemory(std::span<std::byte> bytes) override { shared_.dma.Remove(bytes); }
+  std::string_view interface() const override { return "spdk"; }
+  DeviceTraffic traffic() const override {
+    DeviceTraffic traffic = *traffic_;
+    traffic.errors = *bdevs_ ? bdev().errors() : 0;
+    return traffic;
+  }
   uint64_t bounced_bytes() const override { return *bdevs_ ? bdev().bounced_bytes() : 0; }
 
   // SPDK's own pollers do the work, between ours, and nothing announces it.
@@ -124,24 +127,12 @@ class SpdkDevice final : public Device {
                      bdev().can_flush() ? "set enable_flush in bdev_nvme_set_options"
                                         : "use one that can, such as aio");
     }
-    if (must_be_blank_) CO_TRY(co_await CheckIsBlank());
-    co_return Status();
-  }
-
-  Task<Status> CheckIsBlank() {
-    const PageBuffer zone(std::min(kSignatureZoneBytes, size_bytes()));
-    const iovec buffer = zone.as_iovec();
-    for (const uint64_t offset_bytes : {uint64_t{0}, size_bytes() - zone.size()}) {
-      CO_TRY(co_await Read(offset_bytes, std::span(&buffer, 1)));
-      if (!IsAllZero(zone.bytes())) co_return HoldsData("the device");
-    }
     co_return Status();
   }
 
   const DeviceName name_;
   const std::shared_ptr<const Config> config_;
   const bool cache_is_safe_;
-  const bool must_be_blank_;
   UniqueFd never_ready_ = NeverReadyFd();
 
   std::string bdev_name_;
@@ -159,11 +150,10 @@ class SpdkDevice final : public Device {
 
 }  // namespace
 
-Result<SpdkDevices> MakeSpdkDevices(const DeviceName& name, const DeviceOptions& options,
-                                    bool must_be_blank) {
+Result<SpdkDevices> MakeSpdkDevices(const DeviceName& name, const DeviceOptions& options) {
   Config config;
   if (name.kind == DeviceKind::kBdev) {
-    TRY_ASSIGN(config, ReadConfig(name, options.spdk_conf));
+    TRY_ASSIGN(config, ReadConfig(name, options.spdk_conf, options.read_only));
   } else if (name.kind == DeviceKind::kNvmePcie) {
     TRY_ASSIGN(const PcieAccess access, InspectPcieDrive(name));
     config.needs.pci_addresses = {name.target};
@@ -181,9 +171,7 @@ Result<SpdkDevices> MakeSpdkDevices(const DeviceName& name, const DeviceOptions&
   for (const std::string& target : shared->mirror_members) {
     DeviceName own = name;
     own.target = target;
-    made.members.push_back(
-        {target, std::make_unique<SpdkDevice>(std::move(own), shared, options.cache_is_safe,
-                                              must_be_blank)});
+    made.members.push_back({target, std::make_unique<SpdkDevice>(std::move(own), shared, options)});
   }
   return made;
 }

@@ -16,7 +16,6 @@ struct SpdkDevices {
 
 // An NVMe drive or target, or a configured bdev; for a mirror, each of its members. This tells the
 // reactor what they need, and Connect() opens each. Defined only in a build with SPDK.
-Result<SpdkDevices> MakeSpdkDevices(const DeviceName& name, const DeviceOptions& options,
-                                    bool must_be_blank);
+Result<SpdkDevices> MakeSpdkDevices(const DeviceName& name, const DeviceOptions& options);
 
 }  // namespace evfs::spdk

@@ -259,7 +259,8 @@ Status RunReactors(std::span<const Reactor> reactors) {
   options.log = OnLog;
   options.env_context = kDpdkArguments;
   options.msg_mempool_size = kMessages + (reactors.size() - 1) * kMessagesPerReactor;
-  options.mem_size = kHeapMiB + with_bdevs * kHeapMiBPerReactor;
+  options.mem_size =
+      kHeapMiB + with_bdevs * kHeapMiBPerReactor + RoundUp(needs.heap_bytes, 2 * kMiB) / kMiB;
   options.no_huge = !needs.huge_pages;
   options.iova_mode = needs.huge_pages ? "pa" : nullptr;
   options.no_pci = needs.pci_addresses.empty();

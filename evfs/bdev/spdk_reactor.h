@@ -20,6 +20,8 @@ struct ReactorNeeds {
   // The only PCI devices that SPDK may touch.
   std::vector<std::string> pci_addresses;
   bool huge_pages = false;
+  // What the configuration takes from the heap.
+  uint64_t heap_bytes = 0;
   // Set by SetReactorNeeds().
   bool bdevs = false;
 };

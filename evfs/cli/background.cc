@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -13,9 +14,11 @@
 
 #include "evfs/base/affinity.h"
 #include "evfs/base/log.h"
+#include "evfs/cli/control_group.h"
 #include "evfs/cli/engine_lock.h"
 #include "evfs/cli/paths.h"
 #include "evfs/engine/control.h"
+#include "evfs/engine/doors.h"
 #include "evfs/engine/serve.h"
 
 namespace evfs::cli {
@@ -85,6 +88,7 @@ void KeepOnly(Descriptors sources) {
   if (fork() != 0) _exit(0);
   ResetSignals();
   LiftLimits();
+  LeaveServiceGroup();
   KeepOnly(descriptors);
   umask(077);
   unsetenv("LD_PRELOAD");
@@ -125,6 +129,24 @@ Status Launch(const Settings& settings, const EngineLock& lock) {
   return report.code == 0 ? Status() : Status(report.code, report.message.data());
 }
 
+// Root's programs may give up their user, and then cannot start the next engine. So the engine is
+// this process's child, and this returns only there.
+void ForkAndKeep(const Settings& settings) {
+  const pid_t engine = fork();
+  if (engine <= 0) return;
+  prctl(PR_SET_NAME, "evfs-keeper");
+  close(kReportFd);
+  close(kLockFd);
+  int status = 0;
+  TEMP_FAILURE_RETRY(waitpid(engine, &status, 0));
+  if (WIFSIGNALED(status) && engine::HasDependents(settings.device)) {
+    Log("engine {} got SIG{}; starting another", engine, sigabbrev_np(WTERMSIG(status)));
+    std::this_thread::sleep_for(kBusyRetryInterval);
+    if (const Status started = StartEngine(settings); !started.ok()) LogLine(started.message());
+  }
+  _exit(0);
+}
+
 }  // namespace
 
 Status StartEngine(const Settings& settings) {
@@ -146,9 +168,15 @@ Status ServeDetached(const Settings& settings) {
   }
   // A starter that was killed must not take the engine with it.
   signal(SIGPIPE, SIG_IGN);
-  const EngineLock lock{UniqueFd(kLockFd)};
+  EngineLock lock{UniqueFd(kLockFd)};
   TRY_ASSIGN(const std::string log_path, EngineLogPath(settings.device));
   TRY(LogToFile(log_path));
+  if (geteuid() == 0) ForkAndKeep(settings);
+  const auto on_folder_restored = [&] {
+    lock.Restore(settings.device);
+    if (const Result<std::string> path = EngineLogPath(settings.device); path.ok())
+      std::ignore = LogToFile(*path);
+  };
   bool ready = false;
   const auto on_ready = [&] {
     ready = true;
@@ -157,7 +185,9 @@ Status ServeDetached(const Settings& settings) {
           FormatSize(settings.cache_bytes), DescribeVersion());
     SendReport({});
   };
-  const Status served = Serve(settings, {.leave_when_unused = true, .on_ready = on_ready});
+  const Status served = Serve(
+      settings,
+      {.leave_when_unused = true, .on_ready = on_ready, .on_folder_restored = on_folder_restored});
   if (!ready) SendReport(served);
   TRY(served);
   lock.SetUnsynced(false);

@@ -30,7 +30,13 @@ struct MountFlags {
   bool allow_other = false;
   bool kernel_cache = false;
   bool exclusive = false;
+  // Each is a list as for mount -o.
+  std::vector<std::string> options;
+  // Only check the arguments.
+  bool fake = false;
 };
+
+enum class StatusForm : uint8_t { kText, kJson, kPrometheus };
 
 struct ServeFlags {
   bool background = false;
@@ -54,11 +60,11 @@ int FsckCommand(const SettingFlags& flags, bool repair);
 Result<int> GrowCommand(const SettingFlags& flags, const std::string& size);
 Result<int> InfoCommand(const SettingFlags& flags, bool json);
 Result<int> MkfsCommand(const SettingFlags& flags, const MkfsFlags& mkfs);
-Result<int> MountCommand(const SettingFlags& flags, const MountFlags& mount);
+Result<int> MountCommand(SettingFlags flags, MountFlags mount);
 Result<int> RunCommand(const SettingFlags& flags, const std::vector<std::string>& command);
 Result<int> ServeCommand(const SettingFlags& flags, const ServeFlags& serve);
-Result<int> StatusCommand(const SettingFlags& flags, bool json);
-Result<int> StopCommand(const SettingFlags& flags);
+Result<int> StatusCommand(const SettingFlags& flags, StatusForm form);
+Result<int> StopCommand(const SettingFlags& flags, bool if_idle);
 Result<int> TopCommand(const SettingFlags& flags, const TopFlags& top);
 
 }  // namespace evfs::cli

@@ -15,6 +15,7 @@
 #include "evfs/cli/commands.h"
 #include "evfs/cli/engine_lock.h"
 #include "evfs/cli/paths.h"
+#include "evfs/cli/status_json.h"
 #include "evfs/engine/control.h"
 #include "evfs/engine/host.h"
 
@@ -44,23 +45,24 @@ class Report {
 
 Status CheckDriver(const Settings& settings, const DeviceName& name) {
   if (QueryEngine(settings.device).ok()) return {};
-  if (name.has_path()) return MakeDriver(settings.driver).status();
+  if (name.has_path() || name.kind == DeviceKind::kRbd) return MakeDriver(settings.driver).status();
   TRY(MakeDriver("spdk").status());
   if (settings.driver != "builtin") return {};
   return Fail(ENOTSUP, "only the spdk driver can use this device; set EVFS_DRIVER=spdk");
 }
 
-Task<Status> LoadAndClose(engine::Host& host) {
+Task<Status> LoadAndClose(engine::Host& host, std::string& interface) {
   Result<std::unique_ptr<BlobStore>> store = co_await host.driver().Load(host.device());
   if (!store.ok()) co_return host.Explain(store.status());
+  interface = host.device().interface();
   co_return co_await (*store)->Close();
 }
 
-Status Load(const Settings& settings) {
+Status Load(const Settings& settings, std::string& interface) {
   TRY_ASSIGN(engine::Host host,
              engine::Host::Create(settings,
                                   OpenDevice(settings.device, engine::DeviceOptionsFor(settings))));
-  return host.Run(LoadAndClose(host));
+  return host.Run(LoadAndClose(host, interface));
 }
 
 // As from waitpid().
@@ -75,8 +77,12 @@ int StatusOfChild(const std::function<int()>& main) {
 
 // A driver takes over its process, so this happens in a child.
 bool CheckLoads(const Settings& settings, Report& report) {
-  const int status = StatusOfChild(
-      [&] { return report.Check(Load(settings), "the device opens and holds a volume") ? 0 : 1; });
+  const int status = StatusOfChild([&] {
+    std::string interface;
+    const Status loaded = Load(settings, interface);
+    return report.Check(loaded, "the device opens and holds a volume, through " + interface) ? 0
+                                                                                             : 1;
+  });
   if (!WIFEXITED(status)) {
     return report.Check(Fail(EIO, "the trial of the device did not end in order; try 'evfs serve'"),
                         "");
@@ -155,7 +161,9 @@ void Examine(SettingFlags flags, const MountSetting& mount, Report& report) {
       flags.device, [&flags] { return Status(QueryEngine(flags.device).status()); });
   if (!report.Check(lock.status(), "the runtime folder is private")) return;
   if (!*lock) {
-    report.Check({}, "an engine is serving the volume");
+    const Result<Json> status = QueryStatus(flags.device);
+    report.Check(status.status(), "an engine is serving the volume, through " +
+                                      (status.ok() ? status->value("device_interface", "") : ""));
     return;
   }
   if (name->kind == DeviceKind::kNvmePcie) {

@@ -26,6 +26,14 @@ class EngineLock {
   // The lock, or EBUSY if an engine serves the device.
   static Result<EngineLock> TakeUnlessServed(const std::string& device);
 
+  // The same, but an idle engine that was started on demand is stopped.
+  static Result<EngineLock> TakeOver(const std::string& device);
+  // For a device whose engine does not answer: EBUSY if somebody holds it all the same, but for a
+  // process that has this lock.
+  static Status CheckNoOtherHolder(const std::string& device);
+
+  // For the engine, once the file has been removed.
+  void Restore(const std::string& device);
   // For the engine: set from when programs can write until all they wrote is durable.
   void SetUnsynced(bool unsynced) const;
   // Whether the last engine ended with that mark set.

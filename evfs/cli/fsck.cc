@@ -50,6 +50,7 @@ int PrintReport(const std::string& device, const fs::CheckReport& report, bool r
 }
 
 Result<fs::CheckReport> Check(const Settings& settings, bool repair) {
+  if (repair) TRY(CheckWritable(settings));
   TRY_ASSIGN(const EngineLock lock, EngineLock::TakeUnlessServed(settings.device));
   ProgressLine line;
   return CheckDevice(settings, repair,

@@ -14,6 +14,8 @@ Result<std::pair<uint64_t, uint64_t>> GrowServed(const std::string& device, cons
   Result<uint64_t> grown = uint64_t{0};
   const Status possible =
       CheckGrowth(info.size_bytes, info.max_size_bytes, size_bytes.value_or(info.size_bytes));
+  if (info.read_only)
+    return Fail(EROFS, "cannot grow {}: its engine is read-only; stop that first", device);
   if (possible.ok()) {
     TRY(EnlargeImage(device, size_bytes.value_or(0)));
     grown = GrowThroughEngine(device, size_bytes);
@@ -28,6 +30,7 @@ Result<std::pair<uint64_t, uint64_t>> GrowServed(const std::string& device, cons
 Result<int> GrowCommand(const SettingFlags& flags, const std::string& size) {
   TRY_ASSIGN(Settings settings, ReadCheckedSettings(flags));
   TRY_ASSIGN(settings.device, FindDevice(flags));
+  TRY(CheckWritable(settings));
   std::optional<uint64_t> size_bytes;
   if (!size.empty()) {
     TRY_ASSIGN(size_bytes, ParseSize("--size", size));

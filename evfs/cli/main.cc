@@ -15,7 +15,8 @@ namespace {
 constexpr const char* kFooter =
     R"(Settings (a flag beats a variable, which beats the settings file):
   EVFS_DEVICE       image file, block device, pmem:PATH, nvme:0000:01:00.0,
-                    nvme:tcp://HOST:PORT/NQN or bdev:NAME (~/.local/share/evfs/default.img)
+                    nvme:tcp://HOST:PORT/NQN, rbd:POOL/IMAGE or bdev:NAME
+                    (~/.local/share/evfs/default.img)
   EVFS_MOUNT        where the volume appears to programs (/evfs)
   EVFS_CACHE        cache size (a quarter of memory)
   EVFS_DIRTY_RATIO  dirty percentage of the cache that starts write-back (20)
@@ -24,12 +25,15 @@ constexpr const char* kFooter =
   EVFS_CPUS         a processor for each poller, as in 0,4-6 (not pinned)
   EVFS_SPIN         how long an idle poller spins, as in 200us, or always (by its work)
   EVFS_PAGING       no fills each mapping whole, and not on demand (yes)
+  EVFS_GROUP        a group whose members may attach too (none)
+  EVFS_READ_ONLY    yes never writes the device (no)
   EVFS_LOG_LEVEL    error, warning, info or debug (info)
   EVFS_SPDK_CONF    SPDK's JSON configuration, for bdev:NAME
   EVFS_DEVICE_CACHE_SAFE  1 if a bdev that cannot flush keeps its cache in a power cut (0)
 In the file, each is a key without EVFS_. These two are not:
   EVFS_CONF         the settings file, with a section for each mount
-  EVFS_RUNTIME_DIR  folder for the engine's socket and log (/tmp/evfs-UID)
+  EVFS_RUNTIME_DIR  folder for the engine's socket and log (/run/evfs for root, and
+                    else /run/user/UID/evfs or /tmp/evfs-UID)
 
 Example:
   evfs mkfs vol.img --size 4G
@@ -62,6 +66,11 @@ void AddEngineFlags(CLI::App* command, SettingFlags& flags) {
   AddText(command, "--cpus", "LIST", flags.cpus, "A processor for each poller (EVFS_CPUS)");
   AddText(command, "--spin", "TIME", flags.spin,
           "How long an idle poller spins, such as 200us, or always (EVFS_SPIN)");
+  AddText(command, "--group", "NAME", flags.group,
+          "A group whose members may attach too (EVFS_GROUP)");
+  command->add_flag_callback(
+      "--read-only", [&flags] { flags.read_only = "yes"; },
+      "Never write the device (EVFS_READ_ONLY)");
   AddText(command, "--log-level", "LEVEL", flags.log_level,
           "error, warning, info or debug (EVFS_LOG_LEVEL)");
 }
@@ -131,6 +140,14 @@ Result<int> Dispatch(int argc, char** argv) {
                   "Cache data in the kernel too, which may then lag other programs' writes");
   mount->add_flag("--exclusive", mount_flags.exclusive,
                   "Keep all else off the volume, so that the kernel can cache names and data");
+  mount
+      ->add_option("-o,--options", mount_flags.options,
+                   "Options as in fstab, such as ro,allow_other,cache=1G")
+      ->type_name("LIST")
+      ->allow_extra_args(false);
+  // mount(8) passes these on. Sloppiness is not granted, and there is no mtab to leave alone.
+  mount->add_flag("-f", mount_flags.fake)->group("");
+  mount->add_flag("-n,-s,-v")->group("");
   mount->footer("To end it: fusermount3 -u DIR");
 
   ServeFlags serve_flags;
@@ -145,7 +162,10 @@ Result<int> Dispatch(int argc, char** argv) {
   CLI::App* status =
       app.add_subcommand("status", "Describe the engine; exit status 3 if none runs");
   AddDevice(status, "DEVICE", flags);
-  status->add_flag("--json", json, "Print one JSON object");
+  bool prometheus = false;
+  CLI::Option* as_json = status->add_flag("--json", json, "Print one JSON object");
+  status->add_flag("--prometheus", prometheus, "Print metrics in Prometheus's text format")
+      ->excludes(as_json);
 
   CLI::App* info = app.add_subcommand("info", "Show a volume's label, id, format, size and use");
   AddDevice(info, "DEVICE", flags);
@@ -155,6 +175,8 @@ Result<int> Dispatch(int argc, char** argv) {
   CLI::App* stop =
       app.add_subcommand("stop", "Make everything durable and stop the engine, if any");
   AddDevice(stop, "DEVICE", flags);
+  bool if_idle = false;
+  stop->add_flag("--if-idle", if_idle, "Fail if a program is attached, and leave the engine be");
 
   bool repair = false;
   CLI::App* fsck = app.add_subcommand("fsck", "Check a volume that is not in use");
@@ -207,9 +229,12 @@ Result<int> Dispatch(int argc, char** argv) {
   if (mount->parsed()) return MountCommand(flags, mount_flags);
   if (run->parsed()) return RunCommand(flags, command);
   if (serve->parsed()) return ServeCommand(flags, serve_flags);
-  if (status->parsed()) return StatusCommand(flags, json);
+  if (status->parsed())
+    return StatusCommand(flags, prometheus ? StatusForm::kPrometheus
+                                : json     ? StatusForm::kJson
+                                           : StatusForm::kText);
   if (top->parsed()) return TopCommand(flags, top_flags);
-  return StopCommand(flags);
+  return StopCommand(flags, if_idle);
 }
 
 }  // namespace
@@ -221,7 +246,12 @@ extern "C" const char* __tsan_default_options() { return "halt_on_error=1"; }
 #endif
 
 int main(int argc, char** argv) {
-  const evfs::Result<int> exit_status = evfs::cli::Dispatch(argc, argv);
+  std::vector<char*> words(argv, argv + argc);
+  std::string mount = "mount";
+  if (argc > 0 && std::string_view(argv[0]).ends_with("mount.evfs"))
+    words.insert(words.begin() + 1, mount.data());
+  const evfs::Result<int> exit_status =
+      evfs::cli::Dispatch(static_cast<int>(words.size()), words.data());
   if (exit_status.ok()) return *exit_status;
   evfs::LogLine(exit_status.status().message());
   return evfs::cli::kExitFailure;

@@ -13,6 +13,7 @@ namespace evfs::cli {
 
 Result<int> MkfsCommand(const SettingFlags& flags, const MkfsFlags& mkfs) {
   TRY_ASSIGN(const Settings settings, ReadCheckedSettings(flags));
+  TRY(CheckWritable(settings));
   const std::string& device = settings.device;
   const std::optional<std::string> path = DevicePath(device);
   const bool missing = path && access(path->c_str(), F_OK) != 0 && errno == ENOENT;

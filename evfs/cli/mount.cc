@@ -6,6 +6,7 @@
 #include "evfs/bdev/device_name.h"
 #include "evfs/cli/background.h"
 #include "evfs/cli/commands.h"
+#include "evfs/cli/mount_options.h"
 #include "evfs/cli/paths.h"
 #include "evfs/engine/control.h"
 
@@ -38,7 +39,8 @@ Status CheckNotHidden(const std::string& path, const std::string& folder) {
 
 }  // namespace
 
-Result<int> MountCommand(const SettingFlags& flags, const MountFlags& mount) {
+Result<int> MountCommand(SettingFlags flags, MountFlags mount) {
+  TRY_ASSIGN(const std::string for_kernel, ApplyMountOptions(flags, mount));
   TRY_ASSIGN(Settings settings, ReadCheckedSettings(flags));
   TRY_ASSIGN(settings.device, FindDevice(flags));
   TRY_ASSIGN(const std::string folder, FindFolder(mount.folder));
@@ -52,15 +54,18 @@ Result<int> MountCommand(const SettingFlags& flags, const MountFlags& mount) {
     return Fail(errno, "cannot run {}: {}; install libfuse3-dev and build EvFS again", server,
                 strerror(errno));
   }
+  if (mount.fake) return 0;
   TRY(StartEngine(settings));
 
   // For any engine that the mount has to start later.
   ExportSettings(settings);
   MakePathVariablesAbsolute();
   unsetenv("LD_PRELOAD");
-  std::vector<const char*> arguments = {server.c_str(), settings.device.c_str(), folder.c_str()};
+  const std::string options =
+      for_kernel + (settings.read_only ? "ro" : "rw") + (mount.allow_other ? ",allow_other" : "");
+  std::vector<const char*> arguments = {server.c_str(), settings.device.c_str(), folder.c_str(),
+                                        options.c_str()};
   if (mount.foreground) arguments.push_back("--foreground");
-  if (mount.allow_other) arguments.push_back("--allow-other");
   if (mount.kernel_cache) arguments.push_back("--kernel-cache");
   if (mount.exclusive) arguments.push_back("--exclusive");
   arguments.push_back(nullptr);

@@ -63,6 +63,13 @@ Result<Settings> ReadCheckedSettings(const SettingFlags& flags) {
   return settings;
 }
 
+Status CheckWritable(const Settings& settings) {
+  if (!settings.read_only) return {};
+  return Fail(EROFS,
+              "this would write {}, which EVFS_READ_ONLY or read_only forbids; turn that off",
+              settings.device);
+}
+
 Result<std::vector<MountSetting>> ReadCheckedMounts(const SettingFlags& flags) {
   TRY_ASSIGN(std::vector<MountSetting> mounts, ReadMounts(flags));
   for (const MountSetting& mount : mounts) {
@@ -103,7 +110,7 @@ Result<std::string> ProgramPath() {
 }
 
 void MakePathVariablesAbsolute() {
-  for (const char* name : {"EVFS_RUNTIME_DIR", "EVFS_SPDK_CONF", "EVFS_CONF"}) {
+  for (const char* name : {"EVFS_RUNTIME_DIR", "EVFS_SPDK_CONF", "EVFS_CONF", "CEPH_CONF"}) {
     const char* path = getenv(name);
     if (path != nullptr && path[0] != '\0') setenv(name, Absolute(path).c_str(), 1);
   }

@@ -22,6 +22,8 @@ Result<std::string> FindDevice(const SettingFlags& flags);
 // ReadSettings(), with a driver that this build has.
 Result<Settings> ReadCheckedSettings(const SettingFlags& flags);
 
+// For a command that changes the device.
+Status CheckWritable(const Settings& settings);
 // ReadMounts(), with names of devices that are well formed.
 Result<std::vector<MountSetting>> ReadCheckedMounts(const SettingFlags& flags);
 

@@ -101,7 +101,7 @@ Result<int> RunCommand(const SettingFlags& flags, const std::vector<std::string>
   TRY_ASSIGN(std::vector<MountSetting> mounts, ReadCheckedMounts(flags));
   if (mounts.empty()) {
     TRY_ASSIGN(const Settings settings, ReadCheckedSettings(flags));
-    TRY(EnsureDefaultImage(settings));
+    if (!settings.read_only) TRY(EnsureDefaultImage(settings));
     TRY_ASSIGN(resolved.device, DefaultImagePath());
     TRY_ASSIGN(mounts, ReadMounts(resolved));
   }

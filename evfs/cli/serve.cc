@@ -38,14 +38,16 @@ void NotifyReady() {
 }
 
 Status ServeInForeground(const Settings& settings) {
-  TRY_ASSIGN(const EngineLock lock, EngineLock::TakeUnlessServed(settings.device));
+  TRY_ASSIGN(EngineLock lock, EngineLock::TakeOver(settings.device));
   RaiseDescriptorLimit();
   const auto on_ready = [&] {
     lock.SetUnsynced(true);
     NotifyReady();
     LogAt(LogLevel::kInfo, "ready; stop with Ctrl-C or 'evfs stop {}'", settings.device);
   };
-  TRY(Serve(settings, {.leave_when_unused = false, .on_ready = on_ready}));
+  TRY(Serve(settings, {.leave_when_unused = false, .on_ready = on_ready, .on_folder_restored = [&] {
+                         lock.Restore(settings.device);
+                       }}));
   lock.SetUnsynced(false);
   return {};
 }

@@ -24,7 +24,8 @@ inline Result<ServedVolume> FindServedVolume(const std::string& device) {
         status["label"],         std::stoull(status["volume_id"].get<std::string>(), nullptr, 16),
         status["format"],        space["size_bytes"],
         space["max_size_bytes"], space["total_bytes"],
-        space["free_bytes"],     space["files"]};
+        space["free_bytes"],     space["files"],
+        status["read_only"]};
     return {};
   };
   TRY_ASSIGN(std::optional<EngineLock> lock, EngineLock::AskOrTake(device, ask));

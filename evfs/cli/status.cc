@@ -1,4 +1,5 @@
 #include "evfs/cli/commands.h"
+#include "evfs/cli/engine_lock.h"
 #include "evfs/cli/paths.h"
 #include "evfs/cli/status_json.h"
 
@@ -6,7 +7,7 @@ namespace evfs::cli {
 namespace {
 
 std::string Text(const std::string& key, const Json& value) {
-  if (value.is_string()) return value.get<std::string>();
+  if (value.is_string()) return Printable(value.get<std::string>());
   if (!value.is_number_unsigned()) return value.dump();
   if (key.ends_with("_bytes")) return FormatSize(value.get<uint64_t>());
   return key.ends_with("_ns") ? FormatDuration(value.get<uint64_t>()) : value.dump();
@@ -38,22 +39,24 @@ void PrintFields(const Json& object, int indent) {
 
 }  // namespace
 
-Result<int> StatusCommand(const SettingFlags& flags, bool json) {
+Result<int> StatusCommand(const SettingFlags& flags, StatusForm form) {
   TRY_ASSIGN(const std::string device, FindDevice(flags));
   Result<Json> answer = QueryStatus(device);
-  if (answer.code() == ESRCH) {
-    fmt::print("{}\n", json ? Dump({{"device", device}, {"running", false}})
-                            : "No engine is serving " + device);
-    return kExitNoEngine;
+  const bool running = answer.code() != ESRCH;
+  if (!running) {
+    TRY(EngineLock::CheckNoOtherHolder(device));
+    answer = Json{{"device", device}};
   }
   TRY_ASSIGN(Json status, std::move(answer));
-  if (json) {
-    status["running"] = true;
-    fmt::print("{}\n", Dump(status));
-  } else {
+  if (form != StatusForm::kText) {
+    status["running"] = running;
+    fmt::print("{}", form == StatusForm::kJson ? Dump(status) + "\n" : ToPrometheus(status));
+  } else if (running) {
     PrintFields(status, 0);
+  } else {
+    fmt::print("No engine is serving {}\n", Printable(device));
   }
-  return 0;
+  return running ? 0 : kExitNoEngine;
 }
 
 }  // namespace evfs::cli

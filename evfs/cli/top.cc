@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <chrono>
-#include <fstream>
 #include <thread>
 
 #include "evfs/base/percentile.h"
@@ -107,14 +106,6 @@ void AddPollerLines(const Change& status, std::vector<std::string>& lines) {
         Short(poller["writes"].rate()), Short(poller["calls"].rate()),
         Short(poller["device_requests"].rate()), FormatSize(poller["cache_bytes"].now())));
   }
-}
-
-// A program chooses its own name, so that may hold what a terminal would obey.
-std::string CommandOf(uint64_t pid) {
-  std::string name;
-  std::getline(std::ifstream(fmt::format("/proc/{}/comm", pid)), name);
-  std::ranges::replace_if(name, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
-  return name;
 }
 
 void AddProcessLines(const Change& status, std::vector<std::string>& lines) {

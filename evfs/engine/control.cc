@@ -7,6 +7,7 @@
 
 #include "evfs/base/log.h"
 #include "evfs/base/units.h"
+#include "evfs/engine/runtime_folder.h"
 #include "evfs/engine/socket.h"
 
 namespace evfs {
@@ -22,28 +23,30 @@ struct Answer {
 Result<Answer> Exchange(const std::string& device, const shm::Hello& hello,
                         std::span<const int> fds = {},
                         const std::function<void()>& meanwhile = {}) {
-  TRY_ASSIGN(const sockaddr_un address, engine::EngineAddress(device));
+  TRY_ASSIGN(const shm::EngineAddress address, engine::IdentifyEngine(device));
   const Status no_engine = Fail(ESRCH, "no engine is serving {}", device);
-  const UniqueFd link(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
-  if (TEMP_FAILURE_RETRY(
-          connect(link.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address))) != 0) {
-    if (errno == ENOENT || errno == ECONNREFUSED) return no_engine;
-    return Fail(errno, "cannot reach {}: {}; set EVFS_RUNTIME_DIR to another folder",
-                address.sun_path, strerror(errno));
+  // Nothing says who may write a device that has no file, so root takes an engine's word.
+  const bool any_user = geteuid() == 0 && shm::HasNoPath(device) && fds.empty();
+  const std::string folder = engine::RuntimeFolder();
+  const int connected = address.Connect(folder, geteuid(), any_user);
+  if (connected == -ECONNREFUSED) return no_engine;
+  if (connected < 0) {
+    return Fail(
+        -connected,
+        "cannot reach an engine of yours in {}: {}; set EVFS_RUNTIME_DIR to a folder of your own",
+        folder, strerror(-connected));
   }
-  TRY_ASSIGN(const uid_t user, engine::PeerUser(link.get()));
-  if (user != geteuid() && user != 0 && geteuid() != 0) {
-    return Fail(EACCES, "{} belongs to user {}; set EVFS_RUNTIME_DIR to a folder of your own",
-                address.sun_path, user);
-  }
-
+  const UniqueFd link(connected);
   // An engine that refuses has answered and gone, so the answer tells more than this result.
   engine::SendHello(link.get(), hello, fds);
   constexpr int kIntervalMs = 200;
   pollfd readable{.fd = link.get(), .events = POLLIN, .revents = 0};
   while (meanwhile && poll(&readable, 1, kIntervalMs) <= 0) meanwhile();
   std::string answer(kMaxAnswerBytes, '\0');
-  const ssize_t bytes = TEMP_FAILURE_RETRY(recv(link.get(), answer.data(), answer.size(), 0));
+  ssize_t bytes = -1;
+  do {
+    bytes = recv(link.get(), answer.data(), answer.size(), 0);
+  } while (bytes < 0 && (errno == EINTR || errno == ECONNRESET));
   shm::Welcome welcome;
   if (bytes < static_cast<ssize_t>(offsetof(shm::Welcome, lock_owner))) return no_engine;
   std::memcpy(&welcome, answer.data(), sizeof(welcome));
@@ -63,12 +66,12 @@ Status OutcomeOf(const Answer& answer) {
 }
 
 // Gives the text that follows the Welcome.
-Result<std::string> Ask(const std::string& device, shm::HelloKind kind) {
-  TRY_ASSIGN(const Answer answer, Exchange(device, {.kind = kind, .node = {}}));
-  if (answer.welcome.error == 0) return answer.text;
-  TRY_ASSIGN(const std::string log_path, EngineLogPath(device));
-  return Fail(answer.welcome.error, "the engine for {} reports: {}; see {}", device,
-              OutcomeOf(answer).message(), log_path);
+Result<std::string> Ask(const std::string& device, shm::HelloKind kind, uint64_t number = 0) {
+  TRY_ASSIGN(const Answer answer, Exchange(device, {.kind = kind, .node = {}, .number = number}));
+  const int error = answer.welcome.error;
+  if (error == 0) return answer.text;
+  return Fail(error, "the engine for {} reports: {}{}", device, OutcomeOf(answer).message(),
+              error == EACCES ? "" : "; see its log");
 }
 
 }  // namespace
@@ -80,6 +83,10 @@ Result<std::string> QueryEngine(const std::string& device) {
 Status SyncEngine(const std::string& device) { return Ask(device, shm::HelloKind::kSync).status(); }
 
 Status StopEngine(const std::string& device) { return Ask(device, shm::HelloKind::kStop).status(); }
+
+Status StopIdleEngine(const std::string& device, bool only_on_demand) {
+  return Ask(device, shm::HelloKind::kStopIfIdle, only_on_demand ? shm::kIfOnDemand : 0).status();
+}
 
 Result<uint64_t> GrowThroughEngine(const std::string& device, std::optional<uint64_t> size_bytes) {
   TRY_ASSIGN(const Answer answer, Exchange(device, {.kind = shm::HelloKind::kGrow,
@@ -104,9 +111,7 @@ std::string VersionText(uint32_t protocol_version) {
 }
 
 Result<std::string> EngineLogPath(const std::string& device) {
-  TRY_ASSIGN(const sockaddr_un address, engine::EngineAddress(device));
-  const std::string path = address.sun_path;
-  return path.substr(0, path.rfind('.')) + ".log";
+  return engine::RuntimePath(device, ".log");
 }
 
 }  // namespace evfs

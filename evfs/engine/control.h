@@ -20,6 +20,8 @@ Status SyncEngine(const std::string& device);
 // The same, and the engine has let go of the device. Programs that are still attached get EIO.
 Status StopEngine(const std::string& device);
 
+// EBUSY if it is in use, or with `only_on_demand` if it is one that stays.
+Status StopIdleEngine(const std::string& device, bool only_on_demand);
 // As Maintenance::Grow(), whose messages it passes on.
 Result<uint64_t> GrowThroughEngine(const std::string& device, std::optional<uint64_t> size_bytes);
 

@@ -17,6 +17,7 @@ Engine::Engine(fs::Volume& volume, Device* device)
     pollers_.push_back(std::make_unique<Poller>(context, *shard, hooks));
   }
   volume.view.header().engine_id = static_cast<int64_t>(RandomId() / 2);
+  volume.view.header().engine_user = geteuid();
   if (device != nullptr) OfferDevice();
 }
 

@@ -73,6 +73,7 @@ Status Host::Explain(const Status& failure) const {
 DeviceOptions DeviceOptionsFor(const Settings& settings) {
   return {.spdk_conf = settings.spdk_conf,
           .cache_is_safe = settings.device_cache_safe,
+          .read_only = settings.read_only,
           .read_age = fs::ReadAge};
 }
 
@@ -80,8 +81,12 @@ fs::VolumeOptions VolumeOptionsFor(const Settings& settings) {
   // Half of memory, or less beside a large cache.
   const uint64_t eighth = UsableMemoryBytes() / 8;
   const uint64_t beside_cache = 7 * eighth - std::min(settings.cache_bytes, 6 * eighth);
-  return {settings.cache_bytes, settings.dirty_percent, std::min(4 * eighth, beside_cache),
-          settings.paging && Mapping::CheckPaging().ok()};
+  return {settings.cache_bytes,
+          settings.dirty_percent,
+          std::min(4 * eighth, beside_cache),
+          settings.paging && Mapping::CheckPaging().ok(),
+          /*frames_pinned=*/false,
+          settings.read_only};
 }
 
 }  // namespace evfs::engine

@@ -28,27 +28,19 @@ shm::Welcome Refusal(int error) { return {.error = error}; }
 
 }  // namespace
 
-Listener::Listener(const sockaddr_un& address, Engine& engine,
-                   std::function<Task<std::string>()> describe)
-    : address_(address),
+Listener::Listener(Doors doors, Engine& engine, Options options)
+    : doors_(std::move(doors)),
       engine_(engine),
-      describe_(std::move(describe)),
-      socket_(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)),
+      options_(std::move(options)),
       epoll_(epoll_create1(EPOLL_CLOEXEC)),
       wake_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {}
 
-Result<std::unique_ptr<Listener>> Listener::Create(const sockaddr_un& address, Engine& engine,
-                                                   std::function<Task<std::string>()> describe) {
-  auto listener = std::make_unique<Listener>(address, engine, std::move(describe));
-  const int fd = listener->socket_.get();
-  unlink(address.sun_path);
-  if (bind(fd, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0 ||
-      chmod(address.sun_path, 0600) != 0 || listen(fd, SOMAXCONN) != 0 ||
-      !Watch(listener->epoll_.get(), fd, EPOLLIN | EPOLLET) ||
-      !Watch(listener->epoll_.get(), listener->wake_.get(), EPOLLIN | EPOLLET)) {
-    return Fail(errno, "cannot listen on {}: {}; set EVFS_RUNTIME_DIR to another folder",
-                address.sun_path, strerror(errno));
+Result<std::unique_ptr<Listener>> Listener::Create(Doors doors, Engine& engine, Options options) {
+  auto listener = std::make_unique<Listener>(std::move(doors), engine, std::move(options));
+  if (!Watch(listener->epoll_.get(), listener->wake_.get(), EPOLLIN | EPOLLET)) {
+    return Fail(errno, "cannot wait for programs: {}; check 'ulimit -a'", strerror(errno));
   }
+  TRY(listener->doors_.Open(listener->epoll_.get()));
   engine.sessions().find_dead_sessions = [self = listener.get()] { self->Poll(0); };
   engine.sessions().on_broken = [self = listener.get()](Session& session) {
     // Its references must count for as long as it lives, so its end of the socket stays open.
@@ -66,25 +58,47 @@ Status Listener::WakeOn(int fd) {
 
 void Listener::Wake() const { eventfd_write(wake_.get(), 1); }
 
-void Listener::Adopt(UniqueFd socket) {
+void Listener::RestoreFolder() {
+  if (doors_.Restore() && options_.on_restored) options_.on_restored();
+}
+
+void Listener::Adopt(UniqueFd socket, bool is_owner) {
   const int fd = socket.get();
-  if (Watch(epoll_.get(), fd, EPOLLIN)) connections_[fd].socket = std::move(socket);
+  if (!Watch(epoll_.get(), fd, EPOLLIN)) return;
+  connections_[fd].socket = std::move(socket);
+  connections_[fd].is_owner = is_owner;
 }
 
 void Listener::Accept() {
-  while (true) {
-    UniqueFd socket(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    if (!socket.valid()) {
+  backlog_ = true;
+  for (int count = 0; count < kMaxMessagesAtOnce; ++count) {
+    Doors::Visitor visitor = doors_.Accept();
+    if (!visitor.socket.valid()) {
       backlog_ = errno != EAGAIN;
       return;
     }
-    const Result<uid_t> user = PeerUser(socket.get());
-    if (user.ok() && (*user == geteuid() || *user == 0)) {
-      Adopt(std::move(socket));
+    if (visitor.rank == Doors::Rank::kStranger) {
+      SendWelcome(visitor.socket.get(), Refusal(EACCES), {},
+                  fmt::format("it runs as user {}, and does not serve you; run as that user or as "
+                              "root, or join its EVFS_GROUP",
+                              geteuid()));
     } else {
-      SendWelcome(socket.get(), Refusal(EACCES));
+      Adopt(std::move(visitor.socket), visitor.rank == Doors::Rank::kOwner);
     }
   }
+  Wake();
+}
+
+bool Listener::idle() const {
+  return std::ranges::none_of(connections_, [](const auto& entry) {
+    return entry.second.session != nullptr || entry.second.backs_up;
+  });
+}
+
+void Listener::StopIfIdle(UniqueFd socket, bool only_on_demand) {
+  if (idle() && (options_.on_demand || !only_on_demand))
+    return stoppers_.push_back(std::move(socket));
+  SendWelcome(socket.get(), Refusal(EBUSY));
 }
 
 UniqueFd Listener::Remove(Connection& connection) {
@@ -97,6 +111,10 @@ UniqueFd Listener::Remove(Connection& connection) {
 }
 
 void Listener::Attach(Connection& connection, const shm::Hello& hello) {
+  signalled_ |= hello.number == shm::kWantsToWrite && engine_.volume().view.header().read_only &&
+                options_.on_demand && idle();
+  // The program will start another.
+  if (stop_wanted() && idle()) return static_cast<void>(Remove(connection));
   connection.alone = hello.kind == shm::HelloKind::kAttachAlone;
   const auto first = std::ranges::find_if(
       connections_, [](const auto& other) { return other.second.session != nullptr; });
@@ -146,7 +164,7 @@ Task<Status> Listener::AnswerSync(UniqueFd socket) {
 }
 
 Task<Status> Listener::AnswerStatus(UniqueFd socket) {
-  const std::string status = co_await describe_();
+  const std::string status = co_await options_.describe();
   SendWelcome(socket.get(), {}, {}, status);
   co_return Status();
 }
@@ -207,12 +225,28 @@ void Listener::Greet(Connection& connection, const shm::Hello& hello, UniqueFd f
   if (hello.version == shm::kProtocolVersion && hello.kind == shm::HelloKind::kWatcher) {
     return OpenWatcher(connection, static_cast<int32_t>(hello.number));
   }
+  const bool is_owner = connection.is_owner;
   UniqueFd socket = Remove(connection);
   if (hello.version != shm::kProtocolVersion && hello.kind != shm::HelloKind::kStop) {
     LogAt(LogLevel::kWarning, "refused a program of EvFS {}", VersionText(hello.version));
     return SendWelcome(socket.get(), Refusal(EPROTO));
   }
+  if (!is_owner &&
+      (hello.kind == shm::HelloKind::kStop || hello.kind == shm::HelloKind::kStopIfIdle ||
+       hello.kind == shm::HelloKind::kGrow)) {
+    return SendWelcome(
+        socket.get(), Refusal(EACCES), {},
+        fmt::format("it runs as user {}; do this as that user, or as root", geteuid()));
+  }
   switch (hello.kind) {
+    case shm::HelloKind::kStopIfIdle:
+      return StopIfIdle(std::move(socket), hello.number == shm::kIfOnDemand);
+    case shm::HelloKind::kMeetingFolder: {
+      RestoreFolder();
+      const UniqueFd folder = doors_.OpenMeetingFolder();
+      if (!folder.valid()) return SendWelcome(socket.get(), Refusal(errno));
+      return SendWelcome(socket.get(), {}, std::array{folder.get()});
+    }
     case shm::HelloKind::kMapping:
       return answers_.Spawn(AnswerMapping(std::move(socket), hello.node));
     case shm::HelloKind::kDevice:
@@ -249,7 +283,7 @@ void Listener::Read(Connection& connection) {
     if (!received.fd.valid()) continue;
     Session& session = *connection.session;
     if (received.bytes != sizeof(hello) || hello.kind != shm::HelloKind::kPageTables) {
-      Adopt(std::move(received.fd));
+      Adopt(std::move(received.fd), /*is_owner=*/false);
     } else if (!session.page_tables.valid()) {
       session.page_tables = std::move(received.fd);
       session.page_tables_fd = session.page_tables.get();
@@ -258,12 +292,12 @@ void Listener::Read(Connection& connection) {
 }
 
 void Listener::Poll(int timeout_ms) {
-  if (backlog_ && socket_.valid()) Accept();
+  if (backlog_) Accept();
   std::array<epoll_event, 256> events;
   const int count = epoll_wait(epoll_.get(), events.data(), events.size(), timeout_ms);
   for (int index = 0; index < count; ++index) {
     const int fd = events[index].data.fd;
-    if (fd == socket_.get()) {
+    if (doors_.Has(fd)) {
       Accept();
     } else if (fd == tickets_.fd()) {
       tickets_.Collect();
@@ -277,8 +311,7 @@ void Listener::Poll(int timeout_ms) {
 }
 
 void Listener::Close() {
-  unlink(address_.sun_path);
-  socket_ = UniqueFd();
+  doors_.Close();
   while (!connections_.empty()) Remove(connections_.begin()->second);
   tickets_.Close();
 }

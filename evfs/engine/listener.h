@@ -9,21 +9,32 @@
 #include <vector>
 
 #include "evfs/base/unique_fd.h"
+#include "evfs/engine/doors.h"
 #include "evfs/engine/engine.h"
 #include "evfs/engine/tickets.h"
 #include "evfs/shm/handshake.h"
 
 namespace evfs::engine {
 
-// The engine's socket and the connections to it, and the place where the first poller sleeps. That
+// The connections to the engine, and the place where the first poller sleeps. That
 // poller only.
 class Listener {
  public:
-  // The caller must hold the device's lock, since this replaces any socket at the address.
-  static Result<std::unique_ptr<Listener>> Create(const sockaddr_un& address, Engine& engine,
-                                                  std::function<Task<std::string>()> describe);
-  Listener(const sockaddr_un& address, Engine& engine, std::function<Task<std::string>()> describe);
+  struct Options {
+    std::function<Task<std::string>()> describe;
+    // It then makes way for another when it is idle.
+    bool on_demand = false;
+    // Called once the runtime folder has been made again.
+    std::function<void()> on_restored;
+  };
 
+  // The caller must hold the device, as for Doors::Open().
+  static Result<std::unique_ptr<Listener>> Create(Doors doors, Engine& engine, Options options);
+
+  Listener(Doors doors, Engine& engine, Options options);
+
+  // Call it now and then.
+  void RestoreFolder();
   // Makes Poll() return when `fd` is readable.
   Status WakeOn(int fd);
   // Makes a readable `fd` count as a request to stop.
@@ -38,7 +49,8 @@ class Listener {
   // Nobody is attached, or on the way to.
   bool unused() const { return connections_.empty() && engine_.sessions().attached().empty(); }
 
-  // Takes the socket away and hangs up on all programs. Sessions are left to Engine::StopServing().
+  // Takes the sockets away and hangs up on all programs. Sessions are left to
+  // Engine::StopServing().
   void Close();
   // Ends once no answer is being worked on. Gives the connections that asked for a stop.
   Task<std::vector<UniqueFd>> Drain();
@@ -49,6 +61,7 @@ class Listener {
     // Null until it has attached.
     Session* session = nullptr;
     bool alone = false;
+    bool is_owner = false;
     // It waits for the backup.
     bool backs_up = false;
     // Or else the number of its watcher, and that one's bell.
@@ -57,7 +70,9 @@ class Listener {
   };
 
   void Accept();
-  void Adopt(UniqueFd socket);
+  void Adopt(UniqueFd socket, bool is_owner);
+  bool idle() const;
+  void StopIfIdle(UniqueFd socket, bool only_on_demand);
   void Read(Connection& connection);
   void Greet(Connection& connection, const shm::Hello& hello, UniqueFd file);
   void StartBackup(Connection& connection, UniqueFd file);
@@ -71,10 +86,9 @@ class Listener {
   Task<Status> AnswerBackup(UniqueFd file);
   Task<Status> AnswerMapping(UniqueFd socket, shm::NodeId node);
 
-  sockaddr_un address_;
+  Doors doors_;
   Engine& engine_;
-  std::function<Task<std::string>()> describe_;
-  UniqueFd socket_;
+  const Options options_;
   UniqueFd epoll_;
   UniqueFd wake_;
   std::map<int, Connection> connections_;
@@ -83,7 +97,7 @@ class Listener {
   TaskGroup answers_;
   int stop_fd_ = -1;
   bool signalled_ = false;
-  // The last accept failed for want of descriptors.
+  // Some may still wait to be accepted.
   bool backlog_ = false;
 };
 

@@ -4,7 +4,7 @@
 
 #include "evfs/base/log.h"
 #include "evfs/base/sizes.h"
-#include "evfs/bdev/uring_device.h"
+#include "evfs/bdev/file_device.h"
 #include "evfs/fs/mount.h"
 
 namespace evfs {
@@ -35,13 +35,15 @@ Result<std::unique_ptr<Device>> OpenBackupImage(UniqueFd file, const BlobStore& 
     return Fail(errno, "the image cannot be {} long: {}", FormatSize(store.device_bytes()),
                 Status(errno).message());
   }
-  return MakeUringDevice(std::move(file), store.device_bytes());
+  return MakeFileDevice(std::move(file), store.device_bytes());
 }
 
 namespace engine {
 
 Task<Status> Maintenance::GrowTo(std::optional<uint64_t> size_bytes) {
   const BlobStore& store = volume_.store;
+  if (volume_.view.header().read_only)
+    co_return Fail(EROFS, "its engine is read-only; stop that first");
   CO_TRY(co_await device_->Remeasure());
   const uint64_t room_bytes = device_->size_bytes();
   // At the limit already, it is for the check to say so.

@@ -24,6 +24,7 @@ struct VolumeInfo {
   uint64_t total_bytes = 0;
   uint64_t free_bytes = 0;
   uint64_t files = 0;
+  bool read_only = false;
 };
 
 VolumeInfo DescribeVolume(const fs::Volume& volume, uint32_t format = fs::kFormatVersion);

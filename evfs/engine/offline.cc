@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <filesystem>
+
 #include "evfs/base/clock.h"
 #include "evfs/base/log.h"
 #include "evfs/base/random.h"
@@ -16,7 +18,8 @@ namespace {
 
 using engine::Host;
 
-Result<Host> OpenHost(const Settings& settings) {
+Result<Host> OpenHost(Settings settings, bool read_only) {
+  settings.read_only = read_only;
   return Host::Create(settings, OpenDevice(settings.device, engine::DeviceOptionsFor(settings)));
 }
 
@@ -124,7 +127,7 @@ Status FormatDevice(const Settings& settings, const FormatOptions& options) {
 
 Result<fs::CheckReport> CheckDevice(const Settings& settings, bool repair,
                                     const fs::Progress& progress) {
-  TRY_ASSIGN(Host host, OpenHost(settings));
+  TRY_ASSIGN(Host host, OpenHost(settings, !repair));
   fs::CheckReport report;
   const Status status = host.Run(Keep(fs::Check(host.device(), repair, progress), report));
   if (status.ok()) return report;
@@ -134,7 +137,7 @@ Result<fs::CheckReport> CheckDevice(const Settings& settings, bool repair,
 }
 
 Result<VolumeInfo> InspectDevice(const Settings& settings) {
-  TRY_ASSIGN(Host host, OpenHost(settings));
+  TRY_ASSIGN(Host host, OpenHost(settings, true));
   VolumeInfo info;
   const Status status = host.Run(Keep(Inspect(host.device()), info));
   if (status.ok()) return info;
@@ -143,7 +146,7 @@ Result<VolumeInfo> InspectDevice(const Settings& settings) {
 
 Result<std::pair<uint64_t, uint64_t>> GrowDevice(const Settings& settings,
                                                  std::optional<uint64_t> size_bytes) {
-  TRY_ASSIGN(Host host, OpenHost(settings));
+  TRY_ASSIGN(Host host, OpenHost(settings, false));
   std::pair<uint64_t, uint64_t> sizes;
   TRY(host.Run(Keep(LoadAndGrow(host, settings.device, size_bytes), sizes)));
   return sizes;
@@ -151,7 +154,10 @@ Result<std::pair<uint64_t, uint64_t>> GrowDevice(const Settings& settings,
 
 Status BackUpDevice(const Settings& settings, UniqueFd file,
                     const std::function<void(const Backup&)>& meanwhile) {
-  TRY_ASSIGN(Host host, OpenHost(settings));
+  std::error_code ignored;
+  const bool needs_claim =
+      !std::filesystem::is_regular_file(DevicePath(settings.device).value_or(""), ignored);
+  TRY_ASSIGN(Host host, OpenHost(settings, settings.read_only || !needs_claim));
   std::optional<Backup> backup;
   return host.Run(CopyStore(host, settings.device, std::move(file), backup), [&] {
     if (backup) meanwhile(*backup);

@@ -33,6 +33,7 @@ Task<Status> Rounds::Serve(IncomingCall incoming) {
                            : ServeCall(context_, incoming, reply);
   const Status status = co_await serve;
   reply.error = status.code();
+  shard_.counters.no_space_errors += reply.error == ENOSPC;
   Channel& channel = *incoming.channel;
   if (!incoming.has(shm::kCallNoReply)) {
     channel.consumer.Answer(incoming.call.slot, incoming.call.serial, reply);

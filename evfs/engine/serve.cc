@@ -13,6 +13,7 @@
 #include "evfs/engine/host.h"
 #include "evfs/engine/listener.h"
 #include "evfs/engine/pacer.h"
+#include "evfs/engine/runtime_folder.h"
 #include "evfs/engine/socket.h"
 #include "evfs/engine/status.h"
 #include "evfs/fs/mount.h"
@@ -49,7 +50,7 @@ class Server {
     Mailbox::Become(&mailboxes_->front());
   }
 
-  Task<Status> Main(sockaddr_un address) {
+  Task<Status> Main(shm::EngineAddress address) {
     Result<std::unique_ptr<BlobStore>> store = co_await host_.driver().Load(host_.device());
     if (!store.ok()) {
       ReleaseOtherPollers();
@@ -66,6 +67,11 @@ class Server {
     pacers_[kFirstPoller]->Step();
     engine_->PublishLease();
     if (!stopping_) ConsiderStopping();
+    if (const int64_t now_ns = volume_->shards[kFirstPoller]->now_ns;
+        now_ns >= next_folder_check_ns_) {
+      next_folder_check_ns_ = now_ns + kSecondNs;
+      listener_->RestoreFolder();
+    }
     return true;
   }
 
@@ -104,7 +110,7 @@ class Server {
     return true;
   }
 
-  Task<Status> MountAndServe(BlobStore& store, sockaddr_un address) {
+  Task<Status> MountAndServe(BlobStore& store, shm::EngineAddress address) {
     fs::VolumeOptions volume_options = VolumeOptionsFor(settings_);
     volume_options.frames_pinned = host_.device().pins_memory();
     Result<std::unique_ptr<fs::Volume>> volume = co_await fs::Mount(store, volume_options);
@@ -128,7 +134,7 @@ class Server {
                    settings_.device, unmounted.message());
   }
 
-  Task<Status> Serve(sockaddr_un address) {
+  Task<Status> Serve(shm::EngineAddress address) {
     if (const Status started = co_await engine_->Start(); !started.ok()) {
       co_return Fail(started.code(),
                      "cannot give each poller a queue on {}: {}; lower EVFS_POLLERS",
@@ -145,11 +151,13 @@ class Server {
     co_return Status();
   }
 
-  Status Listen(const sockaddr_un& address) {
+  Status Listen(const shm::EngineAddress& address) {
     const auto describe = [this] {
       return DescribeEngine(*engine_, settings_.device, host_.driver().name());
     };
-    TRY_ASSIGN(listener_, Listener::Create(address, *engine_, describe));
+    TRY_ASSIGN(listener_, Listener::Create(
+                              Doors(address, settings_.group), *engine_,
+                              {describe, options_.leave_when_unused, options_.on_folder_restored}));
     TRY(listener_->StopOn(signals_));
     TRY(listener_->WakeOn(host_.device().wait_fd()));
     pacers_[kFirstPoller] = std::make_unique<Pacer>(*engine_, listener_.get(), host_.device(),
@@ -179,7 +187,7 @@ class Server {
     const uint64_t sessions = engine_->sessions().count_ever();
     const std::vector<PollerReport> pollers = co_await engine_->Survey();
     if (std::ranges::none_of(pollers, &PollerReport::must_stay) && listener_->unused() &&
-        engine_->sessions().count_ever() == sessions) {
+        engine_->sessions().count_ever() == sessions && !HasDependents(settings_.device)) {
       Stop();
     }
     co_return Status();
@@ -201,6 +209,7 @@ class Server {
   TaskGroup chores_;
   std::vector<UniqueFd> stoppers_;
   int64_t unused_since_ns_ = 0;
+  int64_t next_folder_check_ns_ = 0;
   bool was_attached_ = false;
   bool stopping_ = false;
 };
@@ -210,7 +219,7 @@ Status RunServer(const Settings& settings, const ServeOptions& options,
   TRY_ASSIGN(const UniqueFd signals, CatchStopSignals());
   TRY_ASSIGN(Host host,
              Host::Create(settings, OpenDevice(settings.device, DeviceOptionsFor(settings))));
-  TRY_ASSIGN(const sockaddr_un address, EngineAddress(settings.device));
+  TRY_ASSIGN(const shm::EngineAddress address, IdentifyEngine(settings.device));
   Server server(settings, options, host, signals.get());
   Status status = host.Run(
       server.Main(address), [&server] { return server.Step(); },

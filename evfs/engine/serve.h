@@ -16,6 +16,8 @@ struct ServeOptions {
   bool leave_when_unused = false;
   // Called once the volume is recovered and programs can attach.
   std::function<void()> on_ready;
+  // Called when the runtime folder has been removed, and made again.
+  std::function<void()> on_folder_restored = {};
 };
 
 // Serves the volume until it is asked to stop, by its socket, SIGINT or SIGTERM. Success means that

@@ -1,35 +1,17 @@
 #include "evfs/engine/socket.h"
 
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include <array>
 #include <climits>
 #include <cstring>
 
 #include "evfs/base/log.h"
-#include "evfs/base/settings.h"
 
 namespace evfs::engine {
 namespace {
 
 constexpr size_t kMaxFds = 3;
-
-Status EnsurePrivateFolder(const char* folder) {
-  struct stat info = {};
-  if ((mkdir(folder, 0700) != 0 && errno != EEXIST) || lstat(folder, &info) != 0) {
-    return Fail(errno, "cannot make {}: {}; set EVFS_RUNTIME_DIR to another folder", folder,
-                strerror(errno));
-  }
-  // Root may name another user's folder, to reach that user's engine.
-  const bool named_by_root = geteuid() == 0 && getenv("EVFS_RUNTIME_DIR") != nullptr;
-  if (!S_ISDIR(info.st_mode) || (info.st_mode & (S_IWGRP | S_IWOTH)) != 0 ||
-      (info.st_uid != geteuid() && !named_by_root)) {
-    return Fail(EACCES, "{} is not a folder that only you can change; set EVFS_RUNTIME_DIR to one",
-                folder);
-  }
-  return {};
-}
 
 void Send(int socket, std::span<const std::byte> head, std::span<const int> fds,
           std::string_view text) {
@@ -53,39 +35,6 @@ void Send(int socket, std::span<const std::byte> head, std::span<const int> fds,
 }
 
 }  // namespace
-
-Result<sockaddr_un> EngineAddress(const std::string& device) {
-  std::string spdk_conf;
-  if (device.starts_with("bdev:")) {
-    TRY_ASSIGN(spdk_conf, ReadSpdkConf(device));
-  }
-  const char* configured = getenv("EVFS_RUNTIME_DIR");
-  const std::string folder(configured != nullptr && configured[0] != '\0'
-                               ? configured
-                               : shm::DefaultRuntimeFolder(geteuid()).view());
-  sockaddr_un address{};
-  const auto stat_path = [](const char* path, struct stat* info) {
-    return stat(path, info) == 0 ? 0 : errno;
-  };
-  const int error = shm::DeviceSocketAddress(folder.c_str(), device.c_str(), spdk_conf.c_str(),
-                                             stat_path, address);
-  if (error == ENAMETOOLONG) {
-    return Fail(ENAMETOOLONG, "EVFS_RUNTIME_DIR is too long for a socket; choose a shorter path");
-  }
-  if (error != 0) {
-    return Fail(error, "cannot find {}: {}; check {}", device, strerror(error),
-                device.starts_with("bdev:") ? "EVFS_SPDK_CONF" : "EVFS_DEVICE");
-  }
-  TRY(EnsurePrivateFolder(folder.c_str()));
-  return address;
-}
-
-Result<uid_t> PeerUser(int socket) {
-  ucred peer{};
-  socklen_t length = sizeof(peer);
-  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0) return Status(errno);
-  return peer.uid;
-}
 
 void SendWelcome(int socket, const shm::Welcome& welcome, std::span<const int> fds,
                  std::string_view text) {

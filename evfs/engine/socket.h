@@ -1,4 +1,4 @@
-// Where an engine's socket is, and the messages on it.
+// The messages on an engine's socket.
 #pragma once
 
 #include <sys/un.h>
@@ -13,12 +13,6 @@
 #include "evfs/shm/handshake.h"
 
 namespace evfs::engine {
-
-// Makes the user's private folder if need be, and refuses one that others could change.
-Result<sockaddr_un> EngineAddress(const std::string& device);
-
-// The user at the other end.
-Result<uid_t> PeerUser(int socket);
 
 // Never blocks. A peer that has gone is no error.
 void SendWelcome(int socket, const shm::Welcome& welcome, std::span<const int> fds = {},

@@ -94,6 +94,7 @@ PollerReport Sum(std::span<const PollerReport> pollers) {
     sum.traffic.writes += poller.traffic.writes;
     sum.traffic.written_bytes += poller.traffic.written_bytes;
     sum.traffic.flushes += poller.traffic.flushes;
+    sum.traffic.errors += poller.traffic.errors;
     sum.cache_frames += poller.cache_frames;
     sum.used_frames += poller.used_frames;
     sum.dirty_frames += poller.dirty_frames;
@@ -117,11 +118,9 @@ Json DescribePollers(std::span<const PollerReport> pollers) {
 }
 
 Json DescribeTraffic(const DeviceTraffic& traffic) {
-  return {{"reads", traffic.reads},
-          {"read_bytes", traffic.read_bytes},
-          {"writes", traffic.writes},
-          {"written_bytes", traffic.written_bytes},
-          {"flushes", traffic.flushes}};
+  return {{"reads", traffic.reads},     {"read_bytes", traffic.read_bytes},
+          {"writes", traffic.writes},   {"written_bytes", traffic.written_bytes},
+          {"flushes", traffic.flushes}, {"errors", traffic.errors}};
 }
 
 }  // namespace
@@ -136,6 +135,8 @@ Task<std::string> DescribeEngine(Engine& engine, std::string_view device, std::s
   status["pid"] = getpid();
   status["device"] = device;
   status["driver"] = driver;
+  status["device_interface"] = engine.device() != nullptr ? engine.device()->interface() : "";
+  status["read_only"] = volume.view.header().read_only;
   status["version"] = fmt::format("{}.{}.{}", kMajorVersion, kMinorVersion, kPatchVersion);
   status["log"] = LogPath().empty() ? "standard error" : LogPath();
   status["uptime_ns"] = MonotonicNs() - start_ns;

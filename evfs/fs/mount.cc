@@ -215,7 +215,15 @@ Task<Result<std::unique_ptr<Volume>>> Mount(BlobStore& store, VolumeOptions opti
   Damage damage(Damage::Policy::kRefuse);
   const Progress silent;
   CO_TRY_ASSIGN(Loaded loaded, co_await Load(store, options, damage, silent));
+  Volume& volume = *loaded.volume;
+  // An orderly stop leaves the journal empty.
+  volume.counters.recoveries = loaded.log.journal_end_page > kAnchorPages;
   CO_TRY(co_await Recover(loaded, false));
+  if (options.read_only) {
+    volume.compactor.Stop();
+    for (const auto& shard : volume.shards) shard->upkeep.NeverTidy();
+    co_return std::move(loaded.volume);
+  }
   for (const std::string& line : store.bad_pages())
     LogAt(LogLevel::kWarning, "{}; check the device", line);
   for (const std::string& line : DescribeMendedPages(loaded.log))

@@ -39,6 +39,7 @@ Result<std::unique_ptr<Volume>> Volume::Create(BlobStore& store, const VolumeOpt
   header->geometry = geometry;
   header->volume_id = volume_id;
   header->paging = options.paging;
+  header->read_only = options.read_only;
   return std::make_unique<Volume>(store, options, std::move(view), std::move(commons));
 }
 

@@ -21,6 +21,8 @@ struct VolumeOptions {
   bool paging = true;
   // The device reaches the cache's memory by its physical address.
   bool frames_pinned = false;
+  // The device keeps writes in memory, so nothing is moved.
+  bool read_only = false;
 };
 
 // A mounted volume: the names, journal and space that the first poller keeps, and a shard of the

@@ -1,8 +1,8 @@
-// How a program finds an engine and gets its shared memory.
+// How a program gets an engine's shared memory.
 //
-// The engine listens on a SOCK_SEQPACKET socket in a private folder. Each side checks the other's
-// user with SO_PEERCRED. A connection starts with a Hello and is answered with a Welcome. If it is
-// refused, or closed before the Welcome, no engine is serving: start one and try again.
+// The engine listens on SOCK_SEQPACKET sockets, at the addresses of address.h. Each side checks the
+// other's user with SO_PEERCRED. A connection starts with a Hello and is answered with a Welcome.
+// If it is refused, or closed before the Welcome, no engine is serving: start one and try again.
 //
 // A process that has given up its user can no longer connect. It may send one end of a new socket
 // pair over its session's socket instead, and the engine takes that as a connection.
@@ -10,13 +10,9 @@
 // Nothing here allocates or calls a function that the preload library intercepts.
 #pragma once
 
-#include <sys/stat.h>
-#include <sys/un.h>
-
 #include <cstdint>
 #include <span>
 
-#include "evfs/base/text.h"
 #include "evfs/base/version.h"
 #include "evfs/shm/node.h"
 
@@ -26,7 +22,7 @@ namespace evfs::shm {
 // this folder. The first two fields of Hello and of Welcome never move, so that two versions can
 // refuse each other.
 inline constexpr uint32_t kProtocolVersion =
-    kMajorVersion << 24 | kMinorVersion << 16 | kPatchVersion << 8 | 10;
+    kMajorVersion << 24 | kMinorVersion << 16 | kPatchVersion << 8 | 11;
 
 enum class HelloKind : uint32_t {
   // The Welcome carries three descriptors, to be mapped whole and MAP_SHARED: the view (PROT_READ),
@@ -59,7 +55,17 @@ enum class HelloKind : uint32_t {
   // With an empty file. The Welcome comes once that is a durable copy of the volume. To hang up
   // cancels it.
   kBackup,
+  // As kStop, but EBUSY if a program is attached, or with kIfOnDemand if it is an engine that
+  // stays.
+  kStopIfIdle,
+  // The Welcome carries the volume's meeting folder.
+  kMeetingFolder,
 };
+
+// In Hello::number. For an attach: an idle engine that was started on demand, and is read-only,
+// leaves.
+inline constexpr uint64_t kWantsToWrite = 1;
+inline constexpr uint64_t kIfOnDemand = 1;
 
 struct Hello {
   uint32_t version = kProtocolVersion;
@@ -80,16 +86,5 @@ struct Welcome {
   uint64_t commons_bytes = 0;
   uint64_t number = 0;
 };
-
-// The folder of the user's sockets and logs, unless EVFS_RUNTIME_DIR names another.
-Text<32> DefaultRuntimeFolder(uid_t user);
-
-// stat(), giving 0 or an errno value.
-using StatFunction = int (*)(const char* path, struct stat* about);
-
-// The socket of the engine for a device, named as in EVFS_DEVICE. `spdk_conf` is EVFS_SPDK_CONF,
-// and may be null. Gives 0, ENAMETOOLONG, or the failure of `stat_function`.
-int DeviceSocketAddress(const char* folder, const char* device, const char* spdk_conf,
-                        StatFunction stat_function, sockaddr_un& address);
 
 }  // namespace evfs::shm

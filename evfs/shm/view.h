@@ -85,6 +85,9 @@ struct ViewHeader {
   uint64_t volume_id;
   // It differs each time that the volume is served.
   int64_t engine_id;
+  uid_t engine_user;
+  // Programs then make no changes.
+  bool read_only;
   // Whether a kMap call may have kCallPaged.
   bool paging;
   struct {

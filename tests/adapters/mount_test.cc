@@ -268,5 +268,31 @@ TEST_P(MountTest, IsPrivateUnlessOthersAreAllowed) {
   EXPECT_FALSE(as_other("rm -f shut").ok());
 }
 
+TEST_P(MountTest, MountAndFstabHonourOrRefuseEachOption) {
+  if (geteuid() != 0 || !Execute({{"unshare", "-m", "true"}}).ok())
+    GTEST_SKIP() << "cannot make a mount namespace here";
+  ASSERT_TRUE(Succeeds(Shell("cp /bin/true $EVFS_MOUNT")));
+  ASSERT_TRUE(Succeeds(StopEngine()));
+  Command command = EvfsCommand({});
+  command.arguments = {"unshare", "-m", "bash", "-euc", R"sh(
+    mkdir helpers; ln -s "$0" helpers/mount.evfs; mount --bind helpers /sbin/
+    ln $EVFS_DEVICE 'a b,c.img'
+    echo "$PWD/a\\040b,c.img $FUSE evfs ro,allow_other,noexec,nofail,x-systemd.automount,cache=16M 0 0" > fstab
+    before=$(md5sum < $EVFS_DEVICE)
+    mount -a -T fstab; mount -a -T fstab
+    findmnt -no SOURCE $FUSE | grep -o 'a b,c.img'
+    findmnt -no OPTIONS $FUSE | grep -o '^ro\|noexec\|allow_other'
+    "$0" status --json | grep -c '"size_bytes": 16777216'
+    cmp /bin/true $FUSE/true; $FUSE/true || touch $FUSE/new || echo refused
+    umount $FUSE; "$0" stop
+    [[ $(md5sum < $EVFS_DEVICE) == "$before" ]]
+    for option in sync strictatime colour cach=1G cache=; do
+      mount -t evfs -o $option $EVFS_DEVICE $FUSE 2>&1 | grep -c "option \"$option\""
+    done
+    mount -t evfs $EVFS_DEVICE $FUSE; touch $FUSE/new; $FUSE/true; umount $FUSE)sh", BuildDirectory() + "/evfs"};
+  EXPECT_TRUE(
+      Prints(Execute(command), "a b,c.img\nro\nnoexec\nallow_other\n1\nrefused\n1\n1\n1\n1\n1\n"));
+}
+
 }  // namespace
 }  // namespace evfs::test

@@ -12,6 +12,7 @@
 
 #include "evfs/adapters/rocksdb/evfs_rocksdb.h"
 #include "tests/adapters/adapter_test.h"
+#include "tests/databases/open_rocksdb.h"
 
 namespace evfs::test {
 namespace {
@@ -44,10 +45,7 @@ class RocksDbTest : public AdapterTest {
     database_.reset();
     options_.env = env_.get();
     options_.create_if_missing = true;
-    rocksdb::DB* opened = nullptr;
-    rocksdb::Status status = rocksdb::DB::Open(options_, "/db", &opened);
-    database_.reset(opened);
-    return status;
+    return OpenInto(options_, "/db", database_);
   }
 
   // Runs one of RocksDB's tools with the backend loaded.
@@ -181,7 +179,10 @@ TEST_P(RocksDbTest, ReadAsyncReturnsBeforeTheEngineAnswers) {
   rocksdb::IOHandleDeleter deleter;
   size_t reported = 0;
   for (size_t at = 0; void*& handle : handles) {
-    rocksdb::FSReadRequest request = {at, 1 << 14, &fetched[at], {}, {}};
+    rocksdb::FSReadRequest request;
+    request.offset = at;
+    request.len = 1 << 14;
+    request.scratch = &fetched[at];
     const auto count = [&](const auto& done, void*) { reported += done.result.size(); };
     EXPECT_TRUE(Ok(file->ReadAsync(request, {}, count, nullptr, &handle, &deleter, nullptr)));
     at += request.len;

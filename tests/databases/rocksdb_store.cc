@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "evfs/adapters/rocksdb/evfs_rocksdb.h"
+#include "tests/databases/open_rocksdb.h"
 #include "tests/databases/store.h"
 
 namespace evfs::test {
@@ -27,9 +28,7 @@ class RocksDbStore final : public Store {
       env_ = rocksdb::NewCompositeEnv(files);
       options.env = env_.get();
     }
-    rocksdb::DB* opened = nullptr;
-    Check(rocksdb::DB::Open(options, wanted.folder, &opened));
-    database_.reset(opened);
+    Check(OpenInto(options, wanted.folder, database_));
   }
 
   void Write(const std::string& key, const std::optional<std::string>& value, bool sync) override {

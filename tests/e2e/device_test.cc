@@ -134,6 +134,23 @@ TEST_P(SpdkDeviceTest, Raid1) {
   ExpectImageHoldsTheData(Path("b.img"));
 }
 
+TEST_P(SpdkDeviceTest, TheHeapFitsThePoolsThatSaveConfigWrites) {
+  const auto configure = [this](uint64_t large_buffers) {
+    WriteFile(Path("saved.json"), R"({"subsystems": [
+      {"subsystem": "iobuf", "config": [{"method": "iobuf_set_options", "params": {"small_pool_count": 8192,
+        "small_bufsize": 8192, "large_bufsize": 135168, "large_pool_count": )" +
+                                      std::to_string(large_buffers) + R"(}}]},
+      {"subsystem": "bdev", "config": [{"method": "bdev_set_options", "params": {"bdev_io_pool_size": 65535}},
+        {"method": "bdev_aio_create", "params": {"name": "disk", "filename": "disk", "block_size": 4096}}]}]})");
+  };
+  BlankFile("disk");
+  environment()["EVFS_SPDK_CONF"] = Path("saved.json");
+  configure(1 << 30);
+  EXPECT_TRUE(Refuses(Evfs({"mkfs", "bdev:disk"}), {"saved.json", "lower its pools"}));
+  configure(1024);
+  ExpectDataOutlivesEngine("bdev:disk");
+}
+
 TEST_P(SpdkDeviceTest, PmemBdev) {
   UseExample("pmem.json");
   ExpectDataOutlivesEngine("bdev:pmem");

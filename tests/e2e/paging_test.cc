@@ -67,7 +67,7 @@ TEST_P(PagingTest, PagesComeAndGo) { ExpectAsOnKernel("paging"); }
 TEST_P(PagingTest, BuffersAndSignals) { ExpectAsOnKernel("faults"); }
 
 TEST_P(PagingTest, AllHoldsWithoutUserfaultfd) {
-  const std::string filtered = Program("without_userfaultfd");
+  const std::string filtered = Program("in_container");
   for (const char* group : {"mappings", "paging", "faults"}) ExpectAsOnKernel(group, filtered);
   Command doctor = EvfsCommand({"doctor"});
   doctor.arguments.insert(doctor.arguments.begin(), filtered);
@@ -91,7 +91,7 @@ assert m.find(b"x") == -1
 other.communicate(b"\n")
 m.flush()
 sys.exit(other.returncode))");
-  command.arguments.push_back(Program("without_userfaultfd"));
+  command.arguments.push_back(Program("in_container"));
   ASSERT_TRUE(Succeeds(Execute(command)));
   ASSERT_TRUE(KillEngine());
   EXPECT_TRUE(Prints(Shell("tr -d '\\0' < $EVFS_MOUNT/file"), "\1\2\3"));

@@ -6,15 +6,12 @@
 #include <filesystem>
 
 #include "evfs/shm/handshake.h"
-#include "tests/support/volume_test.h"
+#include "tests/support/users_test.h"
 
 namespace evfs::test {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr uid_t kOwner = 61001;
-constexpr uid_t kStranger = 61002;
 
 // Asks to attach, with no check of its own, and prints how many descriptors it was handed.
 constexpr const char* kAttach = R"(
@@ -40,53 +37,7 @@ while True:
         if program.recv(4096):
             print("was trusted", flush=True))";
 
-class PrivacyTest : public VolumeTest {
- protected:
-  // The build may be in a folder that only root can enter, so the users get copies.
-  void SetUp() override {
-    if (geteuid() != 0) GTEST_SKIP() << "only root can act as two users";
-    VolumeTest::SetUp();
-    if (IsSkipped() || HasFailure()) return;
-    fs::permissions(Path(""), fs::perms(0755));
-    for (const char* name : {"evfs", "evfs-exec", "libevfs.so"}) {
-      fs::copy_file(BuildDirectory() + "/" + name, Path(name));
-      fs::permissions(Path(name), fs::perms(0755));
-    }
-    ASSERT_EQ(chown(image().c_str(), kOwner, kOwner), 0);
-    ASSERT_EQ(chown(runtime().c_str(), kOwner, kOwner), 0);
-    // A volume's root folder belongs to whoever made it.
-    ASSERT_TRUE(Succeeds(Execute(As(kOwner, {Path("evfs"), "mkfs", image(), "--force"}))));
-  }
-
-  void TearDown() override {
-    if (IsSkipped()) return;
-    EXPECT_EQ(chown(runtime().c_str(), 0, 0), 0);
-    fs::remove_all(runtime());
-    VolumeTest::TearDown();
-  }
-
-  std::string runtime() { return environment()["EVFS_RUNTIME_DIR"]; }
-
-  Command As(uid_t user, const Arguments& arguments) const {
-    Command command = EvfsCommand({});
-    const std::string id = std::to_string(user);
-    command.arguments = {"setpriv",        "--reuid",         id, "--regid", id,
-                         "--clear-groups", "--pdeathsig=KILL"};
-    command.arguments.insert(command.arguments.end(), arguments.begin(), arguments.end());
-    return command;
-  }
-
-  Outcome PreloadedAs(uid_t user, const std::string& script) const {
-    return Execute(As(user, {"env", "LD_PRELOAD=" + Path("libevfs.so"), "sh", "-ec", script}));
-  }
-
-  std::string SocketPath() {
-    for (const auto& entry : fs::directory_iterator(runtime())) {
-      if (entry.is_socket()) return entry.path();
-    }
-    return "";
-  }
-};
+class PrivacyTest : public UsersTest {};
 EVFS_TEST_EACH_DRIVER(PrivacyTest);
 
 TEST_P(PrivacyTest, AnotherUserCannotAttach) {

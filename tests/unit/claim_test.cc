@@ -3,10 +3,12 @@
 #include <fcntl.h>
 
 #include <list>
+#include <thread>
 
 #include "evfs/bdev/claimed_device.h"
 #include "evfs/bdev/device_records.h"
-#include "evfs/bdev/uring_device.h"
+#include "evfs/bdev/file_device.h"
+#include "tests/programs/container_filter.h"
 #include "tests/sim/shared_disk.h"
 #include "tests/support/effort.h"
 #include "tests/unit/device_fixture.h"
@@ -183,11 +185,23 @@ TEST_P(ClaimTest, OfThoseWhoStartTogetherAtMostOneWins) {
   EXPECT_GT(wins, races * 9 / 10);
 }
 
-class QueuedWriteTest : public FolderTest {};
+class QueuedWriteTest : public FolderTest, public testing::WithParamInterface<std::string> {};
+INSTANTIATE_TEST_SUITE_P(, QueuedWriteTest, testing::Values("io_uring", "aio"),
+                         [](const auto& name) { return name.param; });
 
-TEST_F(QueuedWriteTest, IsNotSentOnceItIsNoLongerAllowed) {
+TEST_P(QueuedWriteTest, IsNotSentOnceItIsNoLongerAllowed) {
   UniqueFd file(open(BlankFile("image").c_str(), O_RDWR | O_CLOEXEC));
-  const auto device = MakeUringDevice(std::move(file), kMinDeviceBytes);
+  Result<std::unique_ptr<Device>> device = Status(EINVAL);
+  // A filter binds only its thread.
+  const auto make = [&] { device = MakeFileDevice(std::move(file), kMinDeviceBytes); };
+  if (GetParam() == "aio") {
+    std::thread([&] {
+      EVFS_CHECK(test::EnterContainerFilter());
+      make();
+    }).join();
+  } else {
+    make();
+  }
   ASSERT_TRUE(IsOk(device.status()));
   bool allowed = true;
   (*device)->SetWriteCheck([&allowed](uint64_t) { return allowed; });

@@ -4,6 +4,7 @@
 #include "evfs/bdev/device_name.h"
 #include "evfs/bdev/pcie_access.h"
 #include "evfs/blob/drivers.h"
+#include "tests/programs/container_filter.h"
 #include "tests/sim/host_disk.h"
 #include "tests/unit/device_fixture.h"
 
@@ -45,6 +46,10 @@ TEST(DeviceNameTest, ReadsEachKind) {
   EXPECT_EQ(parts("nvme:tcp://host:1/nqn.a:b/c"), "host 1 nqn.a:b/c");
   EXPECT_EQ(parts("nvme:tcp://[::1]/nqn.a"), "::1 4420 nqn.a");
 
+  const DeviceName rbd = *ParseDeviceName("rbd:p/n/i@s");
+  EXPECT_EQ(rbd.pool + rbd.pool_namespace + rbd.target + rbd.snapshot, "pnis");
+  EXPECT_EQ(ParseDeviceName("rbd:p/i")->target, "i");
+
   const std::string here = std::filesystem::current_path() / "a";
   EXPECT_EQ(AbsoluteDeviceName("a"), here);
   EXPECT_EQ(AbsoluteDeviceName("pmem:a"), "pmem:" + here);
@@ -54,11 +59,30 @@ TEST(DeviceNameTest, ReadsEachKind) {
 }
 
 TEST(DeviceNameTest, SaysHowToWriteABadOne) {
-  for (const char* text :
-       {"pmem:", "bdev:", "nvme:", "nvme:/dev/nvme0n1", "nvme:01:20.0", "nvme:01:00.8",
-        "nvme:01:00", "nvme:0:01:00.0x", "nvme:rdma://h/nqn.a", "nvme:tcp://", "nvme:tcp://h",
-        "nvme:tcp://:1/nqn.a", "nvme:tcp://h:0/nqn.a", "nvme:tcp://h:65536/nqn.a",
-        "nvme:tcp://h:1x/nqn.a", "nvme:tcp://[::1/nqn.a", "nvme:tcp://h:1/disk"}) {
+  for (const char* text : {"rbd:",
+                           "rbd:i",
+                           "rbd:/i",
+                           "rbd:p/",
+                           "rbd:p/i@",
+                           "rbd:p/n/i/x",
+                           "rbd:p//i",
+                           "pmem:",
+                           "bdev:",
+                           "nvme:",
+                           "nvme:/dev/nvme0n1",
+                           "nvme:01:20.0",
+                           "nvme:01:00.8",
+                           "nvme:01:00",
+                           "nvme:0:01:00.0x",
+                           "nvme:rdma://h/nqn.a",
+                           "nvme:tcp://",
+                           "nvme:tcp://h",
+                           "nvme:tcp://:1/nqn.a",
+                           "nvme:tcp://h:0/nqn.a",
+                           "nvme:tcp://h:65536/nqn.a",
+                           "nvme:tcp://h:1x/nqn.a",
+                           "nvme:tcp://[::1/nqn.a",
+                           "nvme:tcp://h:1/disk"}) {
     EXPECT_THAT(CheckDeviceName(text), FailsWith(EINVAL, "; write it as")) << text;
   }
   EXPECT_THAT(CheckDeviceName("nvme:tcp://h/nqn." + std::string(220, 'x')),
@@ -119,6 +143,33 @@ TEST_F(DeviceDeathTest, PmemWithNonTemporalStoresHoldsAStore) {
   };
   EXPECT_EXIT(make(), testing::ExitedWithCode(0), "");
   EXPECT_TRUE(IsOk(RunJob(*SteppedDriver("builtin"), OpenDevice(Path("pmem")), CheckStampedStore)));
+}
+
+TEST_F(DeviceDeathTest, WithoutIoUringAnImageAndABlockDeviceHoldAStore) {
+  const test::LoopDevice loop(BlankFile("disk"), 4096);
+  for (const std::string& name : {BlankFile("image"), loop.path()}) {
+    if (name.empty()) GTEST_SKIP() << loop.kWhyMissing;
+    const auto make = [&] {
+      EVFS_CHECK(test::EnterContainerFilter());
+      const auto device = OpenBlankDevice(name, std::nullopt, false);
+      EVFS_CHECK(device.ok() && (*device)->interface() == "aio");
+      _exit(RunJob(*SteppedDriver("builtin"), device, MakeStampedStore).code());
+    };
+    EXPECT_EXIT(make(), testing::ExitedWithCode(0), "");
+    EXPECT_TRUE(IsOk(RunJob(*SteppedDriver("builtin"), OpenDevice(name), CheckStampedStore)));
+  }
+}
+
+TEST_F(DeviceTest, AReadOnlyDeviceKeepsWritesInMemory) {
+  const std::string image = BlankFile("image");
+  for (const std::string kind : {"", "pmem:"}) {
+    const auto device = OpenDevice(kind + image, {.read_only = true});
+    EXPECT_TRUE(IsOk(RunJob(*SteppedDriver("builtin"), device, MakeStampedStore)));
+    EXPECT_TRUE(IsOk(RunJob(*SteppedDriver("builtin"), device, CheckStampedStore)));
+    EXPECT_THAT(OpenStatus(image), FailsWith(EBUSY, "is in use"));
+    EXPECT_TRUE(IsOk(OpenDevice(image, {.read_only = true}).status()));
+  }
+  EXPECT_TRUE(IsOk(BlankStatus(image, std::nullopt)));
 }
 
 class HostDiskTest : public DriverTest {};

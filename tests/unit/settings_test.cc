@@ -161,6 +161,9 @@ TEST(UsableMemoryTest, IsTheLowestLimitOfAnyEnclosingGroup) {
   put("/sys/fs/cgroup/outer/memory.max", "67108864\n");
   EXPECT_EQ(UsableMemoryBytes(root), 64 * kMiB);
 
+  put("/sys/fs/cgroup/outer/inner/memory.high", "50331648\n");
+  EXPECT_EQ(UsableMemoryBytes(root), 48 * kMiB);
+
   put("/proc/self/cgroup", "5:cpu,cpuacct:/outer\n4:memory:/old\n");
   put("/sys/fs/cgroup/memory/old/memory.limit_in_bytes", "33554432\n");
   EXPECT_EQ(UsableMemoryBytes(root), 32 * kMiB);

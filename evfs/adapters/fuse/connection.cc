@@ -151,7 +151,7 @@ void StartThread(fuse_session* session, const std::function<void()>& on_end) {
 }  // namespace
 
 fuse_session* Connect(Mount& mount, const std::string& name, const std::string& folder,
-                      bool allow_other) {
+                      const std::string& kernel_options) {
   served_mount = &mount;
   fuse_lowlevel_ops handlers = {.init = Negotiate};
   AddNameHandlers(handlers);
@@ -160,8 +160,11 @@ fuse_session* Connect(Mount& mount, const std::string& name, const std::string& 
   AddLockHandlers(handlers);
 
   std::string options = "-osubtype=evfs,default_permissions,noatime,nodev,nosuid,";
-  options += allow_other ? "allow_other,fsname=" : "fsname=";
-  for (const char letter : name) options += letter == ',' || letter == '\\' ? '_' : letter;
+  options += kernel_options + ",fsname=";
+  for (const char letter : name) {
+    if (letter == ',' || letter == '\\') options += '\\';
+    options += letter;
+  }
   std::string program = "evfs";
   char* words[] = {program.data(), options.data(), nullptr};
   fuse_args arguments = FUSE_ARGS_INIT(2, words);

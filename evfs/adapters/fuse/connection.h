@@ -11,7 +11,7 @@ namespace evfs::fuse {
 // Mounts the volume, with `name` as its source in the mount table. libfuse explains a failure on
 // standard error, and then this gives null.
 fuse_session* Connect(Mount& mount, const std::string& name, const std::string& folder,
-                      bool allow_other);
+                      const std::string& kernel_options);
 
 // Serves requests on threads of its own, as many as are needed. They call `on_end` once
 // the kernel has ended the connection.

@@ -1,6 +1,6 @@
 // The process that serves a kernel mount. `evfs mount` checks the arguments and becomes it:
 //
-//   evfs-fuse DEVICE FOLDER [--foreground] [--allow-other] [--kernel-cache] [--exclusive]
+//   evfs-fuse DEVICE FOLDER KERNEL_OPTIONS [--foreground] [--kernel-cache] [--exclusive]
 
 #include <csignal>
 #include <set>
@@ -22,7 +22,8 @@ void ServeUntilEnd(Mount& mount, fuse_session* session, const sigset_t& endings)
   fuse_session_unmount(session);
 }
 
-int Run(const char* device, const char* folder, const std::set<std::string_view>& flags) {
+int Run(const char* device, const char* folder, const char* options,
+        const std::set<std::string_view>& flags) {
   // Threads use these until the process ends.
   static client::VolumeSettings settings;
   static Mount mount;
@@ -34,7 +35,8 @@ int Run(const char* device, const char* folder, const std::set<std::string_view>
   mount.kernel_cache = mount.exclusive || flags.contains("--kernel-cache");
   if (mount.exclusive) settings.attach = shm::HelloKind::kAttachAlone;
   mount.engines.Configure(settings);
-  if (!mount.engines.Attach().ok()) return 1;
+  if (!mount.engines.Attach().ok() || mount.engines.current()->read_only() != settings.read_only)
+    return 1;
 
   sigset_t endings;
   sigemptyset(&endings);
@@ -42,7 +44,7 @@ int Run(const char* device, const char* folder, const std::set<std::string_view>
   sigprocmask(SIG_BLOCK, &endings, nullptr);
   signal(SIGPIPE, SIG_IGN);
 
-  fuse_session* session = Connect(mount, device, folder, flags.contains("--allow-other"));
+  fuse_session* session = Connect(mount, device, folder, options);
   if (session == nullptr) {
     Complain("cannot mount on ", folder, ", for the reason above");
     return 1;
@@ -68,10 +70,10 @@ int Run(const char* device, const char* folder, const std::set<std::string_view>
 }  // namespace evfs::fuse
 
 int main(int argc, char** argv) {
-  if (argc < 3) {
+  if (argc < 4 || argv[3][0] == '-') {
     evfs::Complain("this program is for evfs's own use; see 'evfs mount --help'");
     return 2;
   }
   closefrom(3);
-  _exit(evfs::fuse::Run(argv[1], argv[2], {argv + 3, argv + argc}));
+  _exit(evfs::fuse::Run(argv[1], argv[2], argv[3], {argv + 4, argv + argc}));
 }

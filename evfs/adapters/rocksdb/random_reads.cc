@@ -10,7 +10,13 @@ namespace {
 using rocksdb::FSReadRequest;
 using rocksdb::IODebugContext;
 using rocksdb::IOOptions;
-using Callback = std::function<void(const FSReadRequest&, void*)>;
+// Its request is const in some releases.
+template <typename Function>
+Function CallbackOf(IOStatus (rocksdb::FSRandomAccessFile::*)(FSReadRequest&, const IOOptions&,
+                                                              Function, void*, void**,
+                                                              rocksdb::IOHandleDeleter*,
+                                                              IODebugContext*));
+using Callback = decltype(CallbackOf(&rocksdb::FSRandomAccessFile::ReadAsync));
 
 // A request's tag points to one of these. Under its lane's mutex.
 using Outcome = std::optional<int64_t>;
@@ -98,7 +104,10 @@ class RandomReader final : public rocksdb::FSRandomAccessFile {
 
   IOStatus ReadAsync(FSReadRequest& request, const IOOptions&, Callback callback, void* argument,
                      void** handle, rocksdb::IOHandleDeleter* deleter, IODebugContext*) override {
-    auto* read = new AsyncRead{file_, request, std::move(callback), argument};
+    auto* read = new AsyncRead{file_, {}, std::move(callback), argument};
+    read->request.offset = request.offset;
+    read->request.len = request.len;
+    read->request.scratch = request.scratch;
     std::unique_lock<std::mutex> lock;
     read->lane = &Lane::Take(lock);
     read->lane->Submit(*file_, request, read->outcome);

@@ -38,6 +38,7 @@ SharedAttachment* SharedAttachment::FindLive(const client::VolumeSettings& setti
   if (!address.ok()) return nullptr;
   for (SharedAttachment* session = sessions; session != nullptr; session = session->next_) {
     if (!session->attachment_->alive() || session->settings_.user != settings.user ||
+        session->settings_.read_only != settings.read_only ||
         strcmp(session->address_.sun_path, address->sun_path) != 0) {
       continue;
     }

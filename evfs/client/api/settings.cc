@@ -41,7 +41,7 @@ void AddAbsolute(SettingText& out, std::string_view path) {
 }
 
 void SetDevice(SettingText& out, std::string_view given) {
-  if (given.starts_with("nvme:") || given.starts_with("bdev:")) {
+  if (shm::HasNoPath(given)) {
     out << given;
     return;
   }
@@ -95,7 +95,6 @@ Status ReadSettings(const char* device, const char* const* overrides,
     const char* entry = FindEntry(overrides, name);
     return entry != nullptr ? entry + name.size() : "";
   };
-  settings.user = Kernel(SYS_geteuid);
   SetDevice(settings.device, device != nullptr && *device != '\0' ? device : value("EVFS_DEVICE="));
   AddAbsolute(settings.spdk_conf, value("EVFS_SPDK_CONF="));
   AddAbsolute(settings.runtime_folder, value("EVFS_RUNTIME_DIR="));
@@ -119,9 +118,7 @@ Status ReadSettings(const char* device, const char* const* overrides,
     settings.environment << name << path.view() << kEnd;
     overflowed |= path.overflowed();
   }
-  if (settings.runtime_folder.empty()) {
-    settings.runtime_folder << shm::DefaultRuntimeFolder(settings.user).view();
-  }
+  client::SetUser(settings);
   for (const char* const* list : {overrides, static_cast<const char* const*>(environ)}) {
     for (const std::string_view entry : Entries(list)) {
       const std::string_view name(entry.data(), entry.find('=') + 1);
@@ -130,6 +127,10 @@ Status ReadSettings(const char* device, const char* const* overrides,
         settings.environment << entry << kEnd;
       }
     }
+  }
+  if (!client::TakeReadOnly(settings)) {
+    message << "EVFS_READ_ONLY " << kNotASwitch;
+    return Status(EINVAL);
   }
   if (!overflowed && !settings.environment.overflowed()) return {};
   message << "the device's path or the settings are too long; use shorter paths";

@@ -41,6 +41,10 @@ void FillStat(const Attachment& attachment, const Attributes& node, struct stat&
   out.st_ctim = ToTimespec(node.ctime_ns);
 }
 
+static int FlagsOf(const Attachment& attachment) {
+  return ST_NOATIME | ST_NODEV | ST_NOSUID | (attachment.read_only() ? ST_RDONLY : 0);
+}
+
 Status StatVolume(Attachment& attachment, struct statfs& out) {
   shm::VolumeUsage usage;
   const QueuePairLease queue_pair = attachment.TakeQueuePair(QueuePairUse::kChange);
@@ -58,7 +62,7 @@ Status StatVolume(Attachment& attachment, struct statfs& out) {
   out.f_ffree = usage.free_inodes;
   std::memcpy(&out.f_fsid, &attachment.reader().view().header().volume_id, sizeof(out.f_fsid));
   out.f_namelen = shm::kMaxNameBytes;
-  out.f_flags = kFlagsValid | ST_NOATIME | ST_NODEV | ST_NOSUID;
+  out.f_flags = kFlagsValid | FlagsOf(attachment);
   return {};
 }
 
@@ -72,7 +76,7 @@ Status StatVolume(Attachment& attachment, struct statvfs& out) {
   out.f_files = usage.f_files;
   out.f_ffree = out.f_favail = usage.f_ffree;
   out.f_fsid = attachment.reader().view().header().volume_id;
-  out.f_flag = ST_NOATIME | ST_NODEV | ST_NOSUID;
+  out.f_flag = FlagsOf(attachment);
   out.f_namemax = usage.f_namelen;
   return {};
 }

@@ -43,6 +43,7 @@ Result<Attachment*> Attachment::Make(const VolumeSettings& settings, Pages view,
   attachment->view_ = std::move(view);
   attachment->commons_ = std::move(commons);
   attachment->volume_id_ = attachment->reader_.view().header().volume_id;
+  attachment->read_only_ = settings.read_only || attachment->reader_.view().header().read_only;
   attachment->fence_.Enlist(HasLostLocks, attachment, attachment->volume_id_);
   return attachment;
 }

@@ -32,8 +32,12 @@ class Attachment : public Connection {
 
   // EIO unless it is alive().
   Status CheckAlive() { return alive() ? Status() : Gone(); }
-  // EIO while the process has lost a lock on the volume.
-  Status MayChange() { return Status(fence_.Closed() && LockFence::enforced ? EIO : 0); }
+  // EROFS if it is read-only, and EIO while the process has lost a lock on the volume.
+  Status MayChange() {
+    return Status(read_only_ ? EROFS : fence_.Closed() && LockFence::enforced ? EIO : 0);
+  }
+  // By the engine's choice, or by this process's.
+  bool read_only() const { return read_only_; }
   LockFence& fence() { return fence_; }
   uint64_t volume_id() const { return volume_id_; }
   const VolumeSettings& settings() const { return *settings_; }
@@ -95,6 +99,7 @@ class Attachment : public Connection {
   // Of the files at the latest fork.
   uint64_t fingerprint_ = 0;
   bool making_own_session_ = false;
+  bool read_only_ = false;
   QueuePairPool queue_pairs_;
   FileTable files_{queue_pairs_};
 };

@@ -32,7 +32,15 @@ Status Conf::Load(const SettingText& path, SettingText& complaint) {
               << "; check EVFS_CONF";
     return text.status();
   }
-  const auto mistake = (new (room_.get()) SettingsFile(Stat))->Parse(path.view(), *text);
+  auto mistake = (new (room_.get()) SettingsFile(Stat))->Parse(path.view(), *text);
+  // With an engine running, nobody else would look at it.
+  const auto check = [&mistake](const SettingsFile::Section& section) {
+    const SettingsFile::Value& value = section[SettingKey::kReadOnly];
+    if (!mistake && !value.text.empty() && !ParseSwitch(value.text))
+      mistake = {value.line, value.text, kNotASwitch};
+  };
+  check(file().defaults());
+  std::ranges::for_each(file().sections(), check);
   if (!mistake) return {};
   constexpr size_t kMaxShownBytes = 200;
   complaint << path.view() << ":" << mistake->line << ": ";
@@ -45,6 +53,8 @@ Status Conf::Load(const SettingText& path, SettingText& complaint) {
 
 void Conf::Complete(const SettingsFile::Section& section, VolumeSettings& settings) {
   if (settings.device.empty()) settings.device << section[SettingKey::kDevice].text;
+  if (EngineVariable(settings, "EVFS_READ_ONLY=").empty())
+    settings.read_only = ParseSwitch(section[SettingKey::kReadOnly].text).value_or(false);
   if (settings.spdk_conf.empty()) settings.spdk_conf << section[SettingKey::kSpdkConf].text;
 }
 

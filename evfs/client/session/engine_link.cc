@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "evfs/base/settings_file.h"
 #include "evfs/client/runtime/complaints.h"
 #include "evfs/client/runtime/hidden_child.h"
 
@@ -35,14 +36,15 @@ struct Message {
 };
 
 Result<Greeting> Exchange(KernelFd socket, const shm::Hello& hello) {
-  if (Uninterrupted(SYS_sendto, socket.get(), &hello, sizeof(hello), MSG_NOSIGNAL) < 0) {
-    return Status(ECONNREFUSED);
-  }
+  // An engine that refuses has answered and gone.
+  const long sent = Uninterrupted(SYS_sendto, socket.get(), &hello, sizeof(hello), MSG_NOSIGNAL);
+  if (sent < 0 && sent != -EPIPE && sent != -ECONNRESET) return Status(ECONNREFUSED);
   Greeting greeting;
   Message message(&greeting.welcome, sizeof(greeting.welcome));
-  if (Uninterrupted(SYS_recvmsg, socket.get(), &message.header, MSG_CMSG_CLOEXEC) <= 0) {
-    return Status(ECONNREFUSED);
-  }
+  long bytes = -ECONNRESET;
+  while (bytes == -ECONNRESET)
+    bytes = Uninterrupted(SYS_recvmsg, socket.get(), &message.header, MSG_CMSG_CLOEXEC);
+  if (bytes <= 0) return Status(ECONNREFUSED);
   if (const cmsghdr* rights = CMSG_FIRSTHDR(&message.header); rights != nullptr) {
     const size_t count = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);
     const auto* fds = reinterpret_cast<const int*>(CMSG_DATA(rights));
@@ -79,31 +81,86 @@ int BecomeStarter(const VolumeSettings& settings, bool quiet) {
       -Kernel(SYS_execve, settings.program.c_str(), arguments.data(), variables.data()));
 }
 
-}  // namespace
+long Call(long number, long a, long b, long c, long d, long e) {
+  return Kernel(number, a, b, c, d, e);
+}
 
-Result<sockaddr_un> EngineAddress(const VolumeSettings& settings) {
-  const auto stat_path = [](const char* path, struct stat* about) {
-    return TryKernel(SYS_stat, path, about).code();
-  };
-  sockaddr_un address;
-  TRY(Status(shm::DeviceSocketAddress(
-      settings.runtime_folder.c_str(), settings.device.c_str(),
-      settings.spdk_conf.empty() ? nullptr : settings.spdk_conf.c_str(), stat_path, address)));
+Result<shm::EngineAddress> Identify(const VolumeSettings& settings) {
+  shm::EngineAddress address(Call);
+  TRY(Status(address.Identify(settings.device.c_str(),
+                              {settings.spdk_conf.view(), EngineVariable(settings, "CEPH_CONF="),
+                               EngineVariable(settings, "CEPH_ARGS=")})));
   return address;
 }
 
-Result<Greeting> Greet(const VolumeSettings& settings, const shm::Hello& hello) {
-  const Result<sockaddr_un> address = EngineAddress(settings);
-  if (!address.ok()) return Status(ECONNREFUSED);
-  TRY_ASSIGN(KernelFd socket, OpenKernel(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
-  if (const long failure = Uninterrupted(SYS_connect, socket.get(), &*address, sizeof(*address))) {
-    return Status(failure == -EACCES ? EACCES : ECONNREFUSED);
+Result<Greeting> GreetOn(int connected, const shm::Hello& hello) {
+  TRY(FromKernel(connected));
+  return Exchange(KernelFd(connected), hello);
+}
+
+}  // namespace
+
+std::string_view EngineVariable(const VolumeSettings& settings, std::string_view prefix) {
+  for (std::string_view rest = settings.environment.view(); !rest.empty();
+       rest.remove_prefix(rest.find('\0') + 1)) {
+    if (rest.starts_with(prefix)) return rest.data() + prefix.size();
   }
-  ucred peer = {};
-  socklen_t bytes = sizeof(peer);
-  TRY(TryKernel(SYS_getsockopt, socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &bytes));
-  if (peer.uid != settings.user && peer.uid != 0) return Status(EACCES);
-  return Exchange(std::move(socket), hello);
+  return {};
+}
+
+bool TakeReadOnly(VolumeSettings& settings) {
+  const std::string_view text = EngineVariable(settings, "EVFS_READ_ONLY=");
+  const std::optional<bool> on = text.empty() ? settings.read_only : ParseSwitch(text);
+  settings.read_only = on.value_or(true);
+  return on.has_value();
+}
+
+void SetUser(VolumeSettings& settings) {
+  settings.user = Kernel(SYS_geteuid);
+  if (settings.runtime_folder.empty())
+    settings.runtime_folder << shm::DefaultRuntimeFolder(settings.user, Call).view();
+}
+
+KernelFd OpenRuntimeFolder(const VolumeSettings& settings) {
+  const char* path = settings.runtime_folder.c_str();
+  const auto open = [path] {
+    return Kernel(SYS_open, path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  };
+  const long user = Kernel(SYS_geteuid);
+  KernelFd folder(open());
+  if (!folder.valid() && user == settings.user && Kernel(SYS_mkdir, path, S_IRWXU) == 0)
+    folder = KernelFd(open());
+  struct stat about = {};
+  if (Kernel(SYS_fstat, folder.get(), &about) != 0 || about.st_uid != user ||
+      (about.st_mode & (S_IWGRP | S_IWOTH)) != 0)
+    return {};
+  return folder;
+}
+
+Result<sockaddr_un> EngineAddress(const VolumeSettings& settings) {
+  TRY_ASSIGN(const shm::EngineAddress address, Identify(settings));
+  if (const auto own =
+          address.At(address.kOwnFolder, settings.runtime_folder.view(), settings.user))
+    return *own;
+  return Status(ENAMETOOLONG);
+}
+
+Result<Greeting> Greet(const VolumeSettings& settings, const shm::Hello& hello) {
+  const Result<shm::EngineAddress> address = Identify(settings);
+  if (!address.ok()) return Status(ECONNREFUSED);
+  return GreetOn(address->Connect(settings.runtime_folder.view(), settings.user), hello);
+}
+
+// The device's path may be out of reach by now.
+Result<Greeting> GreetAtBackDoor(const VolumeSettings& settings, int folder,
+                                 const shm::Hello& hello) {
+  Text<32> path;
+  path << "/proc/self/fd/" << folder << "/" << shm::kBackDoor;
+  sockaddr_un door = {.sun_family = AF_UNIX, .sun_path = {}};
+  path.view().copy(door.sun_path, path.size());
+  const Result<shm::EngineAddress> address = Identify(settings);
+  return GreetOn(
+      (address.ok() ? *address : shm::EngineAddress(Call)).ConnectTo(door, settings.user), hello);
 }
 
 Status SendDescriptor(int session_socket, shm::Hello hello, int fd) {

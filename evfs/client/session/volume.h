@@ -27,6 +27,12 @@ class Volume {
     current_.store(attachment, std::memory_order_release);
   }
 
+  // A descriptor of the meeting folder of the attachment's engine. It lasts until the next call.
+  Result<int> MeetingFolder(const Attachment& attachment);
+  // For a process that may have given up its user, and so could neither reach nor start another
+  // engine.
+  void KeepWayBack();
+
   // For a vfork child: uses the session of `parent`, and never ends it.
   void Borrow(const Volume& parent);
   // Whether the current session was made through this object.
@@ -35,10 +41,14 @@ class Volume {
  private:
   Result<Attachment*> Reattach(bool start_engine);
   Result<Greeting> StartAndGreet();
+  Result<Greeting> GreetAnywhere(const shm::Hello& hello);
+  bool depends() const { return meeting_.valid() && Kernel(SYS_geteuid) != settings_->user; }
 
   const VolumeSettings* settings_ = nullptr;
   std::atomic<Attachment*> current_ = nullptr;
   Attachment* borrowed_ = nullptr;
+  OwnFd meeting_;
+  int64_t meeting_engine_ = 0;
   bool complained_ = false;
 };
 

@@ -36,6 +36,7 @@ class FileUpkeep {
 
   // As Upkeep::Tick().
   void Tick(int64_t now_ns);
+  void NeverTidy() { tidying_ = true; }
   UpkeepTimer& timer() { return timer_; }
 
  private:

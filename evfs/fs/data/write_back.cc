@@ -113,6 +113,7 @@ Task<Status> WriteBack::Run(File& file, Purpose purpose) {
   }
   parts_.dirty.GiveBack(file, left);
   if (status.ok()) co_return status;
+  ++parts_.counters.failed_write_backs;
   parts_.errors.Latch(file, status);
   retry_ns_ = parts_.now_ns + kRetryNs;
   Queue(file);

@@ -158,7 +158,6 @@ Outcome BeginVfork() {
   child->umask = parent.umask;
   child->max_file_bytes = parent.max_file_bytes;
   child->placeholder = parent.placeholder;
-  child->stand_ins = parent.stand_ins;
   child->signals = parent.signals;
   child->parent = &parent;
   child->exec_memory = &child->memory;

@@ -3,7 +3,6 @@
 #include <sys/prctl.h>
 
 #include "evfs/posix/calls/route.h"
-#include "evfs/posix/process/stand_ins.h"
 
 namespace evfs::posix {
 namespace {
@@ -20,11 +19,10 @@ Verdict ScreenIds(const Route&, Syscall& call) {
 Outcome ChangeUser(RoutedSyscall& routed) {
   for (size_t index = 0; index < setup->mount_count; ++index) {
     if (Kernel(SYS_geteuid) != setup->mounts()[index].settings.user) continue;
-    const Result<Attachment*> attachment = Process::current()->volumes[index].AttachIfServed();
-    // Without the folder only FIFOs and sockets fail, and they do so when they are used.
-    if (attachment.ok()) (void)OpenStandIns((*attachment)->settings());
+    std::ignore = Process::current()->volumes[index].AttachIfServed();
   }
   Outcome changed = routed.RunInKernel();
+  for (client::Volume& volume : Process::current()->volumes) volume.KeepWayBack();
   if (routed.call.number == SYS_setfsuid) Caller::ExpectOwnUid();
   Caller::Forget();
   return changed;

@@ -94,7 +94,11 @@ Outcome Access(Path& path, uint32_t wanted, int flags) {
   path.set_caller(caller);
   PathEnd path_end;
   TRY(path.FindExisting(flags, path_end));
-  return Done(caller.Check(path_end.target, wanted));
+  TRY(caller.Check(path_end.target, wanted));
+  const bool stored = S_ISREG(path_end.target.mode) || S_ISDIR(path_end.target.mode) ||
+                      S_ISLNK(path_end.target.mode);
+  return Done(
+      Status((wanted & W_OK) != 0 && stored && path_end.attachment->read_only() ? EROFS : 0));
 }
 
 // For the calls that can name a descriptor. Their answer shows whether that is a FIFO's stand-in.

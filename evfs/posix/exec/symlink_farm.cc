@@ -166,6 +166,7 @@ Status SymlinkFarm::MakeLinks() {
   for (const std::string_view part : {folders_.view(), copied_.view(), numbers}) {
     for (const char byte : part) hash = shm::MixBits(hash ^ static_cast<unsigned char>(byte));
   }
+  if (!client::OpenRuntimeFolder(mount_->settings).valid()) return Status(EACCES);
   const std::string_view runtime = mount_->settings.runtime_folder.view();
   const std::string_view farm = (libraries_.folder << runtime << "/stages/" << hash).view();
 

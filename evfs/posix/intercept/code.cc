@@ -11,7 +11,9 @@
 namespace evfs::posix {
 namespace {
 
-PlanCache OpenCache() { return {setup->mounts()[0].settings.runtime_folder.c_str(), WantsCall}; }
+PlanCache OpenCache() {
+  return {client::OpenRuntimeFolder(setup->mounts()[0].settings), WantsCall};
+}
 
 template <typename Make>
 Result<Plan> PlanFor(const PlanCache& cache, const struct stat& about, Make make) {

@@ -36,14 +36,8 @@ uint64_t Checksum(uint64_t key, const Plan& plan) {
 
 }  // namespace
 
-PlanCache::PlanCache(const char* runtime_folder, WantedCalls wanted)
-    : folder_(Kernel(SYS_open, runtime_folder, O_PATH | O_DIRECTORY | O_CLOEXEC)),
-      method_(kVersion) {
-  if (struct stat about; Kernel(SYS_fstat, folder_.get(), &about) != 0 ||
-                         about.st_uid != Kernel(SYS_geteuid) ||
-                         (about.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
-    folder_ = {};
-  }
+PlanCache::PlanCache(KernelFd runtime_folder, WantedCalls wanted)
+    : folder_(std::move(runtime_folder)), method_(kVersion) {
   for (long number = 0; number < kSyscallLimit; ++number) {
     method_ = method_ * 3 + static_cast<uint64_t>(wanted(number));
   }

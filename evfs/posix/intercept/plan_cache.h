@@ -12,8 +12,8 @@ namespace evfs::posix {
 
 class PlanCache {
  public:
-  // It keeps nothing unless the folder exists, and only the caller's user can change it.
-  PlanCache(const char* runtime_folder, WantedCalls wanted);
+  // It keeps nothing if the folder is invalid.
+  PlanCache(KernelFd runtime_folder, WantedCalls wanted);
 
   std::optional<Plan> Find(const struct stat& file) const;
   void Keep(const struct stat& file, const Plan& plan) const;

@@ -33,25 +33,28 @@ void AddField(Line& line, std::string_view text, std::string_view escaped) {
 void Describe(size_t index, bool detailed, Line& line) {
   constexpr std::string_view kInPaths = " \t\n\\";
   constexpr std::string_view kInDevices = " \t\n\\#";
-  constexpr std::string_view kOptions = "rw,nosuid,nodev,noatime";
+  constexpr std::string_view kOptions = ",nosuid,nodev,noatime";
   const Mount& mount = setup->mounts()[index];
+  // Runtimes read this file as they start, which is no reason to start an engine.
+  const Result<Attachment*> attachment = Process::current()->volumes[index].AttachIfServed();
+  const std::string_view access =
+      (attachment.ok() ? (*attachment)->read_only() : mount.settings.read_only) ? "ro" : "rw";
   if (!detailed) {
     AddField(line, mount.settings.device.view(), kInDevices);
     AddField(line << " ", mount.path.view(), kInPaths);
-    line << " evfs " << kOptions << " 0 0\n";
+    line << " evfs " << access << kOptions << " 0 0\n";
     return;
   }
   struct statx parent = {};
   Kernel(SYS_statx, AT_FDCWD, (line << mount.folder()).c_str(), 0, STATX_MNT_ID, &parent);
   line.Clear();
-  // Runtimes read this file as they start, which is no reason to start an engine.
-  const Result<Attachment*> attachment = Process::current()->volumes[index].AttachIfServed();
   const dev_t device = attachment.ok() ? (*attachment)->device_number() : 0;
   line << MountNumber(index) << " " << parent.stx_mnt_id << " " << major(device) << ":"
        << minor(device) << " / ";
   AddField(line, mount.path.view(), kInPaths);
-  AddField(line << " " << kOptions << " - evfs ", mount.settings.device.view(), kInDevices);
-  line << " rw\n";
+  AddField(line << " " << access << kOptions << " - evfs ", mount.settings.device.view(),
+           kInDevices);
+  line << " " << access << "\n";
 }
 
 Status Fill(int copy, const MountTable& table) {

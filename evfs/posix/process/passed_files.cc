@@ -56,10 +56,12 @@ void RedeemTicket(int fd, bool close_on_exec) {
   Kernel(SYS_fstat, fd, &about);
   const std::optional<shm::Ticket> ticket = shm::Ticket::From(about);
   for (size_t index = 0; ticket && index < setup->mount_count; ++index) {
-    // Nobody but an engine's user can make such a file.
-    if (about.st_uid != 0 && about.st_uid != setup->mounts()[index].settings.user) continue;
     const Result<Attachment*> attachment = Process::current()->volumes[index].AttachIfServed();
     if (!attachment.ok() || (*attachment)->reader().view().header().engine_id != ticket->engine_id)
+      continue;
+    // Nobody but an engine's user can make such a file.
+    if (about.st_uid != (*attachment)->reader().view().header().engine_user &&
+        about.st_uid != setup->mounts()[index].settings.user)
       continue;
     if (const Status redeemed = Redeem(fd, close_on_exec, **attachment, *ticket); !redeemed.ok()) {
       Complain("cannot take a file that came through a socket: ", redeemed.message(),

@@ -117,9 +117,8 @@ struct Process {
   std::array<client::Volume, kMaxMounts> volumes;
   shm::Cell<mode_t> umask{};
   shm::Cell<rlim_t> max_file_bytes{};
-  // What placeholders are copies of, and the folder of the stand-ins. Made under Exclusive.
+  // What placeholders are copies of. Made under Exclusive.
   client::OwnFd placeholder;
-  client::OwnFd stand_ins;
   // What the program has set, where the kernel has been told otherwise. Under Exclusive.
   struct {
     // For SIGSEGV and SIGBUS.

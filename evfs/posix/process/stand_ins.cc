@@ -12,9 +12,10 @@ namespace {
 constexpr char kSlash = '\x01';
 constexpr std::string_view kNameLink = ".name";
 
-StandInPath Folder() {
-  StandInPath path;
-  return path << kStandInPrefix << Process::current()->stand_ins.get() << "/";
+Result<StandInPath> FolderOf(const Attachment& attachment) {
+  TRY_ASSIGN(const int folder,
+             Process::current()->volumes[setup->IndexOf(attachment)].MeetingFolder(attachment));
+  return StandInPath() << kStandInPrefix << folder << "/";
 }
 
 std::string_view LastName(std::string_view path) { return path.substr(path.rfind('/') + 1); }
@@ -35,26 +36,9 @@ Status BindTo(int socket, const StandInPath& path) {
 
 }  // namespace
 
-Status OpenStandIns(const client::VolumeSettings& settings) {
-  const client::Exclusive exclusive;
-  Process& process = *Process::current();
-  if (process.stand_ins.valid()) return {};
-  TRY_ASSIGN(const KernelFd runtime,
-             OpenKernel(SYS_open, settings.runtime_folder.c_str(), O_PATH | O_CLOEXEC));
-  // The runtime folder keeps others out. Within it, the modes in the mount decide.
-  constexpr const char* kName = "stand-ins";
-  if (Kernel(SYS_mkdirat, runtime.get(), kName, ACCESSPERMS) == 0) {
-    Kernel(SYS_fchmodat, runtime.get(), kName, ACCESSPERMS);
-  }
-  TRY_ASSIGN(KernelFd folder, OpenKernel(SYS_openat, runtime.get(), kName,
-                                         O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-  TRY_ASSIGN(process.stand_ins, client::OwnFd::Keep(std::move(folder)));
-  return {};
-}
-
 Result<StandInPath> FindStandIn(const Attachment& attachment, shm::NodeId node) {
-  TRY(OpenStandIns(attachment.settings()));
-  return Folder() << attachment.volume_id() << "-" << node.inode << "-" << node.generation;
+  TRY_ASSIGN(StandInPath folder, FolderOf(attachment));
+  return folder << attachment.volume_id() << "-" << node.inode << "-" << node.generation;
 }
 
 [[gnu::noinline]] Result<StandInPath> MakeFifoStandIn(const Attachment& attachment,
@@ -116,7 +100,8 @@ Result<sockaddr_un> AddressOf(std::string_view path) {
 Status BindStandIn(int socket, const Attachment& attachment, shm::NodeId node,
                    std::string_view name) {
   TRY_ASSIGN(const StandInPath path, FindStandIn(attachment, node));
-  StandInPath spelled = Folder() << Kernel(SYS_gettid) << std::string_view(&kSlash, 1);
+  TRY_ASSIGN(StandInPath spelled, FolderOf(attachment));
+  spelled << Kernel(SYS_gettid) << std::string_view(&kSlash, 1);
   const size_t start = spelled.size();
   spelled << name;
   if (spelled.overflowed() || name.find(kSlash) != name.npos) {
@@ -139,11 +124,15 @@ bool FindSocketName(std::string_view address, SocketName& name) {
     std::replace(name.data(), name.data() + name.size(), kSlash, '/');
     return true;
   }
-  if (!OpenStandIns(setup->mounts()[0].settings).ok()) return false;
-  const long bytes = Kernel(SYS_readlink, (Folder() << last << kNameLink).c_str(), name.data(),
-                            name.capacity() - 1);
-  name.Resize(std::max(bytes, 0L));
-  return bytes > 0;
+  for (size_t index = 0; index < setup->mount_count && name.empty(); ++index) {
+    const Result<Attachment*> attachment = Process::current()->volumes[index].AttachIfServed();
+    Result<StandInPath> link = attachment.ok() ? FolderOf(**attachment) : attachment.status();
+    if (!link.ok()) continue;
+    name.Resize(std::max(Kernel(SYS_readlink, (*link << last << kNameLink).c_str(), name.data(),
+                                name.capacity() - 1),
+                         0L));
+  }
+  return !name.empty();
 }
 
 }  // namespace evfs::posix

@@ -1,5 +1,5 @@
 // Only the kernel can connect the two ends of a FIFO or a socket. So one that has its name in a
-// mount has a stand-in in the runtime folder, where programs meet. What the kernel then says of a
+// mount has a stand-in in the volume's meeting folder. What the kernel then says of a
 // stand-in leads back to the real name, in any process.
 #pragma once
 
@@ -18,9 +18,6 @@ using SocketName = Text<sizeof(sockaddr_un::sun_path) + 1>;
 inline constexpr const char* kStandInPrefix = "/proc/self/fd/";
 // The sticky bit marks it.
 inline constexpr mode_t kFifoStandInMode = S_IFIFO | S_ISVTX | DEFFILEMODE;
-
-// Opens the folder while the process is still allowed to.
-Status OpenStandIns(const client::VolumeSettings& settings);
 
 // The stand-in may not exist.
 Result<StandInPath> FindStandIn(const Attachment& attachment, shm::NodeId node);

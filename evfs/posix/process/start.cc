@@ -4,6 +4,7 @@
 
 #include <new>
 
+#include "evfs/base/settings_file.h"
 #include "evfs/client/runtime/complaints.h"
 #include "evfs/posix/calls/route.h"
 #include "evfs/posix/exec/hand_over.h"
@@ -62,7 +63,7 @@ void ReadDevice(char** variables, SettingText& out) {
   constexpr std::string_view kName = "EVFS_DEVICE";
   constexpr std::string_view kPmem = "pmem:";
   const std::string_view given = GetVariable(variables, kName);
-  if (given.starts_with("nvme:") || given.starts_with("bdev:")) {
+  if (shm::HasNoPath(given)) {
     out << given;
     return;
   }
@@ -90,13 +91,12 @@ void ReadMountPath(std::string_view given, Mount& mount) {
 
 void ReadVolumeSettings(char** variables, std::string_view library,
                         client::VolumeSettings& settings) {
-  settings.user = Kernel(SYS_geteuid);
   ReadDevice(variables, settings.device);
   ReadPath(variables, "EVFS_SPDK_CONF", settings.spdk_conf);
   ReadPath(variables, "EVFS_RUNTIME_DIR", settings.runtime_folder);
-  if (settings.runtime_folder.empty()) {
-    settings.runtime_folder << shm::DefaultRuntimeFolder(settings.user).view();
-  }
+  client::SetUser(settings);
+  if (SettingText ceph_conf; settings.device.view().starts_with("rbd:"))
+    ReadPath(variables, "CEPH_CONF", ceph_conf);
   settings.program << library.substr(0, library.rfind('/') + 1) << "evfs";
   for (char** entry = variables; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
@@ -105,6 +105,7 @@ void ReadVolumeSettings(char** variables, std::string_view library,
       settings.environment << std::string_view(text.data(), text.size() + 1);
     }
   }
+  if (!client::TakeReadOnly(settings)) RefuseToStart("EVFS_READ_ONLY ", kNotASwitch);
 }
 
 void ReadSetup(char** variables, Setup& fresh, Inheritance& inheritance) {
@@ -156,6 +157,7 @@ void ReadSetup(char** variables, Setup& fresh, Inheritance& inheritance) {
   client::mapping_hooks = {CopyThroughMemfd, [](const void* start, size_t bytes) {
                              return mappings.AnyPaged(start, bytes);
                            }};
+  for (client::Volume& volume : process.volumes) volume.KeepWayBack();
   CatchFaults();
   UnblockBus();
   FindNextDefinitions();

@@ -1,7 +1,6 @@
-#include "evfs/bdev/uring_device.h"
+#include "evfs/bdev/file_device.h"
 
 #include <fcntl.h>
-#include <liburing.h>
 
 #include <atomic>
 #include <vector>
@@ -11,56 +10,47 @@
 #include "evfs/base/spin_limit.h"
 #include "evfs/base/sync.h"
 #include "evfs/bdev/io_buffers.h"
+#include "evfs/bdev/kernel_queue.h"
 
 namespace evfs {
 namespace {
 
-// Requests in the kernel's hands at once. Further tasks wait their turn.
-constexpr unsigned kQueueDepth = 256;
+using Request = KernelQueue::Request;
 
-// An image is allocated in full, but a sparse copy is not, and some file systems copy on write.
-Status Explain(int code) {
-  if (code != ENOSPC && code != EDQUOT) return Status(code);
-  return Fail(code, "the disk that holds the image is full; free some space on it");
-}
-
-// One poller's io_uring.
 struct Channel {
-  static Result<std::unique_ptr<Channel>> Open() {
-    io_uring ring{};
-    if (const int result = io_uring_queue_init(kQueueDepth, &ring, 0); result < 0) {
-      return Fail(-result,
-                  "cannot set up io_uring: {}; allow it in the kernel.io_uring_disabled sysctl and "
-                  "in the container's seccomp profile",
-                  Status(-result).message());
-    }
-    return std::make_unique<Channel>(ring);
+  static Result<std::unique_ptr<Channel>> Open(int file) {
+    Result<std::unique_ptr<KernelQueue>> queue = OpenUringQueue(file);
+    const Status uring = queue.status();
+    if (!uring.ok()) queue = OpenAioQueue(file);
+    if (queue.ok()) return std::make_unique<Channel>(std::move(*queue));
+    return Fail(queue.code(),
+                "cannot set up io_uring ({}) or AIO ({}); allow one of them in the container's "
+                "seccomp profile, and check the kernel.io_uring_disabled and fs.aio-max-nr sysctls",
+                uring.message(), queue.status().message());
   }
 
-  explicit Channel(const io_uring& made) : ring(made) {}
-  ~Channel() { io_uring_queue_exit(&ring); }
+  explicit Channel(std::unique_ptr<KernelQueue> opened) : queue(std::move(opened)) {}
 
-  io_uring_sqe* NextEntry() {
-    io_uring_sqe* entry = io_uring_get_sqe(&ring);
-    EVFS_CHECK(entry != nullptr);
-    ++in_ring;
-    return entry;
+  bool full() const { return in_queue == KernelQueue::kDepth; }
+  void Add(Request& request) {
+    ++in_queue;
+    queue->Add(request);
   }
 
-  io_uring ring;
-  unsigned in_ring = 0;
+  const std::unique_ptr<KernelQueue> queue;
+  unsigned in_queue = 0;
   WaitQueue room;
 };
 
-class UringDevice final : public Device {
+class FileDevice final : public Device {
  public:
-  UringDevice(UniqueFd file, uint64_t size_bytes, std::unique_ptr<Channel> first)
+  FileDevice(UniqueFd file, uint64_t size_bytes, std::unique_ptr<Channel> first)
       : file_(std::move(file)), size_bytes_(size_bytes) {
     *channels_ = std::move(first);
   }
 
   Task<Status> OpenChannel() override {
-    CO_TRY_ASSIGN(*channels_, Channel::Open());
+    CO_TRY_ASSIGN(*channels_, Channel::Open(file_.get()));
     co_return Status();
   }
   void CloseChannel() override { channels_->reset(); }
@@ -72,9 +62,10 @@ class UringDevice final : public Device {
     size_bytes_ = std::max(size_bytes(), RoundDown(end, kPageBytes));
     co_return Status();
   }
+  std::string_view interface() const override { return (*channels_)->queue->name(); }
   KernelFile kernel_file() const override { return {file_.get(), false}; }
-  int wait_fd() const override { return (*channels_)->ring.ring_fd; }
-  size_t in_flight() const override { return *channels_ ? (*channels_)->in_ring : 0; }
+  int wait_fd() const override { return (*channels_)->queue->wait_fd(); }
+  size_t in_flight() const override { return *channels_ ? (*channels_)->in_queue : 0; }
 
   Task<Status> Read(uint64_t offset_bytes, std::span<const iovec> buffers) override {
     return Transfer(IoDirection::kRead, offset_bytes, buffers);
@@ -103,12 +94,10 @@ class UringDevice final : public Device {
     ++traffic_->flushes;
     int result = -EINTR;
     while (result == -EINTR) {
-      while (channel.in_ring == kQueueDepth) co_await channel.room.Wait();
-      Completion<int> done;
-      io_uring_sqe* entry = channel.NextEntry();
-      io_uring_prep_fsync(entry, file_.get(), IORING_FSYNC_DATASYNC);
-      io_uring_sqe_set_data(entry, &done);
-      result = co_await done;
+      while (channel.full()) co_await channel.room.Wait();
+      Request request{Request::kFlush};
+      channel.Add(request);
+      result = co_await request.done;
     }
     co_return Explain(-result);
   }
@@ -116,31 +105,19 @@ class UringDevice final : public Device {
   bool Poll() override {
     if (in_flight() == 0) return false;
     Channel& channel = **channels_;
-    // What the kernel has no memory to take stays queued, and keeps the poller awake.
-    bool worked = io_uring_sq_ready(&channel.ring) > 0;
-    if (worked && write_allowed_) WithdrawLateWrites(channel);
-    if (worked) io_uring_submit(&channel.ring);
-
-    io_uring_cqe* completion = nullptr;
-    while (io_uring_peek_cqe(&channel.ring, &completion) == 0) {
-      static_cast<Completion<int>*>(io_uring_cqe_get_data(completion))->Set(completion->res);
-      io_uring_cqe_seen(&channel.ring, completion);
-      --channel.in_ring;
-      channel.room.WakeOne();
-      worked = true;
-    }
-    return worked;
+    const bool sent = channel.queue->Submit(write_allowed_);
+    const unsigned done = channel.queue->Reap();
+    channel.in_queue -= done;
+    for (unsigned index = 0; index < done; ++index) channel.room.WakeOne();
+    return sent || done != 0;
   }
 
  private:
-  // An entry cannot be taken out of the queue, so it is made to fail.
-  void WithdrawLateWrites(Channel& channel) {
-    io_uring_sq& queue = channel.ring.sq;
-    for (unsigned at = queue.sqe_tail - io_uring_sq_ready(&channel.ring); at != queue.sqe_tail;
-         ++at) {
-      io_uring_sqe& entry = queue.sqes[at % kQueueDepth];
-      if (entry.opcode == IORING_OP_WRITEV && !write_allowed_(entry.off)) entry.fd = -1;
-    }
+  // An image is allocated in full, but a sparse one is not, and some file systems copy on write.
+  Status Explain(int code) {
+    traffic_->errors += code != 0;
+    if (code != ENOSPC && code != EDQUOT) return Status(code);
+    return Fail(code, "the disk that holds the image is full; free some space on it");
   }
 
   Status WriteAndWait(uint64_t offset_bytes, std::span<const iovec> buffers) {
@@ -163,18 +140,15 @@ class UringDevice final : public Device {
     std::span<const iovec> rest = buffers;
     std::vector<iovec> shortened;
     for (uint64_t done_bytes = 0; done_bytes < total_bytes;) {
-      while (channel.in_ring == kQueueDepth) co_await channel.room.Wait();
-      Completion<int> done;
-      io_uring_sqe* entry = channel.NextEntry();
-      io_uring_prep_rw(direction == IoDirection::kRead ? IORING_OP_READV : IORING_OP_WRITEV, entry,
-                       file_.get(), rest.data(), rest.size(), offset_bytes + done_bytes);
-      entry->rw_flags = rw_flags;
-      io_uring_sqe_set_data(entry, &done);
-      const int result = co_await done;
+      while (channel.full()) co_await channel.room.Wait();
+      Request request{direction == IoDirection::kRead ? Request::kRead : Request::kWrite,
+                      offset_bytes + done_bytes, rest, rw_flags};
+      channel.Add(request);
+      const int result = co_await request.done;
       if (result == -EINTR || result == -EAGAIN) continue;
       if (result == -EBADF && write_allowed_) co_return Status(ECANCELED);
       if (result < 0) co_return Explain(-result);
-      if (result == 0) co_return Fail(EIO, "the device has shrunk while in use");
+      if (result == 0) co_return Fail(Explain(EIO).code(), "the device has shrunk while in use");
       done_bytes += result;
       if (done_bytes < total_bytes) {
         shortened.clear();
@@ -195,11 +169,11 @@ class UringDevice final : public Device {
 
 }  // namespace
 
-Result<std::unique_ptr<Device>> MakeUringDevice(UniqueFd file, uint64_t size_bytes) {
+Result<std::unique_ptr<Device>> MakeFileDevice(UniqueFd file, uint64_t size_bytes) {
   // EINVAL comes from a file system without direct I/O, which is then used through its cache.
   if (fcntl(file.get(), F_SETFL, O_DIRECT) != 0 && errno != EINVAL) return Status(errno);
-  TRY_ASSIGN(std::unique_ptr<Channel> first, Channel::Open());
-  return std::make_unique<UringDevice>(std::move(file), size_bytes, std::move(first));
+  TRY_ASSIGN(std::unique_ptr<Channel> first, Channel::Open(file.get()));
+  return std::make_unique<FileDevice>(std::move(file), size_bytes, std::move(first));
 }
 
 }  // namespace evfs
