@@ -1,5 +1,6 @@
 // Counters, `evfs top`, the log, and what two versions say to each other.
 #include <sys/socket.h>
+#include <sys/un.h>
 
 #include <csignal>
 #include <filesystem>

@@ -247,7 +247,7 @@ TEST_F(NvmeTcpDeathTest, TheTargetRefusesTheWritesOfAllButTheHolder) {
   const auto attempt = [&]([[maybe_unused]] uint64_t key, [[maybe_unused]] uint64_t stale_key) {
 #ifdef EVFS_HAVE_SPDK
     const auto driver = MakeDriver("spdk");
-    const auto devices = spdk::MakeSpdkDevices(*ParseDeviceName(target.device()), {}, false);
+    const auto devices = spdk::MakeSpdkDevices(*ParseDeviceName(target.device()), {});
     Device& device = *devices->members[0].device;
     _exit(TryRunTask(**driver, device, ReserveAndWrite(device, key, stale_key)).code());
 #endif

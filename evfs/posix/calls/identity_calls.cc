@@ -2,6 +2,8 @@
 
 #include <sys/prctl.h>
 
+#include <tuple>
+
 #include "evfs/posix/calls/route.h"
 
 namespace evfs::posix {
