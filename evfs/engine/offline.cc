@@ -118,10 +118,13 @@ Status FormatDevice(const Settings& settings, const FormatOptions& options) {
   const bool is_new = path && access(path->c_str(), F_OK) != 0;
   DeviceOptions device_options = engine::DeviceOptionsFor(settings);
   device_options.sparse = options.sparse;
-  TRY_ASSIGN(std::unique_ptr<Device> device,
-             OpenBlankDevice(settings.device, options.size_bytes, options.force, device_options));
-  Status status = FormatOn(settings, std::move(device), options.label);
-  if (!status.ok() && is_new) unlink(path->c_str());
+  Result<std::unique_ptr<Device>> device =
+      OpenBlankDevice(settings.device, options.size_bytes, options.force, device_options);
+  Status status =
+      device.ok() ? FormatOn(settings, std::move(*device), options.label) : device.status();
+  // These two mean that another process took the new file first, and it is now theirs.
+  if (!status.ok() && is_new && status.code() != EBUSY && status.code() != EEXIST)
+    unlink(path->c_str());
   return status;
 }
 

@@ -212,7 +212,7 @@ TEST_P(ApiTest, SettingsBeatTheEnvironment) {
   ASSERT_EQ(chdir(Path("").c_str()), 0);
   ASSERT_EQ(evfs_attach("volume.img", settings, &attached, nullptr, 0), 0);
   EXPECT_EQ(evfs_device(attached), image());
-  EXPECT_EQ(EngineNumber("size_bytes"), 8 << 20);
+  EXPECT_EQ(EngineNumber("cache.size_bytes"), 8 << 20);
   evfs_detach(attached);
 }
 

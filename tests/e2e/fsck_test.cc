@@ -32,7 +32,7 @@ class FsckTest : public VolumeTest {
   void ZeroFirstMetadataParity() {
     std::string bytes = ReadFile(image());
     std::array<uint32_t, 2> region{};
-    std::memcpy(region.data(), &bytes[52], sizeof(region));
+    std::memcpy(region.data(), &bytes[48], sizeof(region));
     WriteFile(image(), bytes.replace(size_t{region[0] + region[1] - 1} * 4096, 4096, 4096, '\0'));
   }
 
@@ -84,8 +84,8 @@ TEST_P(FsckTest, DamageIsRefusedThenFoundThenRepaired) {
   const Outcome repaired = Evfs({"fsck", "--repair"});
   EXPECT_EQ(repaired.status, 1) << repaired;
   EXPECT_TRUE(Mentions(Evfs({"fsck"}), {"clean"}));
-  EXPECT_TRUE(Prints(Shell("find $EVFS_MOUNT -name 2000 -exec cat {} +; echo a > $EVFS_MOUNT/new"),
-                     "2000\n"))
+  EXPECT_TRUE(Prints(Shell("find $EVFS_MOUNT -name 1000 -exec cat {} +; echo a > $EVFS_MOUNT/new"),
+                     "1000\n"))
       << repaired;
 }
 

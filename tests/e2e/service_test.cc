@@ -237,14 +237,21 @@ TEST_P(EngineLifeTest, MetricsPassPromtoolWhateverTheNamesHold) {
 }
 
 TEST_P(EngineLifeTest, FailuresOfTheDeviceAreCounted) {
-  Process& engine = Serve();
-  const auto limit = [&](const char* bytes) {
-    return Execute({{"prlimit", "--pid", std::to_string(engine.pid()), bytes}});
-  };
-  ASSERT_TRUE(Succeeds(Shell("head -c 100M /dev/zero > $EVFS_MOUNT/a; sync $EVFS_MOUNT/a")));
-  ASSERT_TRUE(Succeeds(limit("--fsize=67108864:")));
-  EXPECT_FALSE(
-      Shell("head -c 4M /dev/zero | dd of=$EVFS_MOUNT/a bs=1M seek=90 conv=notrunc,fsync").ok());
+  // The engine may no longer write the part of the image that holds the file's end.
+  EXPECT_TRUE(Prints(Preloaded({"/usr/bin/python3", "-c", R"(
+import os, resource, sys
+fd = os.open(os.environ["EVFS_MOUNT"] + "/a", os.O_WRONLY | os.O_CREAT)
+os.write(fd, bytes(100 << 20))
+os.fsync(fd)
+resource.prlimit(int(sys.argv[1]), resource.RLIMIT_FSIZE, (64 << 20, resource.RLIM_INFINITY))
+os.pwrite(fd, bytes(4 << 20), 90 << 20)
+try:
+    os.fsync(fd)
+except OSError:
+    print("failed")
+)",
+                                std::to_string(Serve().pid())}),
+                     "failed\n"));
   EXPECT_GT(EngineNumber("errors"), 0U);
   EXPECT_GT(EngineNumber("failed_write_backs"), 0U);
   ASSERT_TRUE(KillEngine());

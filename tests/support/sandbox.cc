@@ -124,8 +124,10 @@ bool Sandbox::KillEngine() const {
 
 std::optional<uint64_t> Sandbox::EngineNumber(const std::string& name) const {
   const std::string json = Evfs({"status", image(), "--json"}).out;
-  const std::string key = "\"" + name + "\":";
-  const size_t found = json.find(key);
+  const size_t dot = name.find('.');
+  const size_t section = dot == name.npos ? 0 : json.find('"' + name.substr(0, dot) + "\":");
+  const std::string key = '"' + name.substr(dot + 1) + "\":";
+  const size_t found = json.find(key, section);
   if (found == std::string::npos) return std::nullopt;
   return std::strtoull(json.c_str() + found + key.size(), nullptr, 10);
 }

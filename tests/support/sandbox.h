@@ -61,7 +61,8 @@ class Sandbox {
   bool KillEngine() const;
   // The next program to touch the mount starts a new engine.
   Outcome StopEngine() const { return Evfs({"stop", image()}); }
-  // A number from `evfs status --json`, such as "pid". None if no engine runs.
+  // A number from `evfs status --json`, such as "pid" or "cache.size_bytes". None if no engine
+  // runs.
   std::optional<uint64_t> EngineNumber(const std::string& name) const;
   // What the engines have logged.
   std::string EngineLog() const;

@@ -21,7 +21,7 @@ bin=$(echo "$TOP"/usr/lib/postgresql/*/bin)
 export PATH=$TOP:$bin:$PATH EVFS_RUNTIME_DIR=$TOP/run EVFS_MOUNT=$TOP/mount EVFS_CACHE=128M
 export PGDATA=$EVFS_MOUNT/data PGHOST=$TOP PGDATABASE=postgres EVFS_DEVICE=$TOP/live.img LC_ALL=C
 # shellcheck disable=SC2046
-trap 'status=$?; kill $(jobs -p) 2>/dev/null; wait; evfs stop; ((status == 0)) || cat log >&2' EXIT
+trap 'status=$?; kill $(jobs -p) 2>/dev/null || true; wait; evfs stop; ((status == 0)) || cat log >&2' EXIT
 
 evfs mkfs live.img --size 512M
 evfs run -- initdb --no-sync >>log

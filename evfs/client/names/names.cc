@@ -159,7 +159,8 @@ Status MayOpen(const PathEnd& path_end, const Caller& caller, int flags) {
   if (S_ISDIR(mode) && writes) return Status(EISDIR);
   // As on a file system mounted with nodev.
   if (S_ISBLK(mode) || S_ISCHR(mode)) return Status(EACCES);
-  if (writes && S_ISREG(mode) && path_end.attachment->read_only()) return Status(EROFS);
+  if (writes && S_ISREG(mode) && path_end.attachment->read_only())
+    return path_end.attachment->RefuseChange();
   TRY(caller.Check(path_end.target, (access != O_WRONLY ? R_OK : 0) | (writes ? W_OK : 0)));
   if ((flags & O_NOATIME) != 0 && !caller.ActsAsOwner(path_end.target)) return Status(EPERM);
   return (flags & O_DIRECT) != 0 && S_ISDIR(mode) ? Status(EINVAL) : Status();

@@ -224,4 +224,12 @@ Status Attachment::ReadCurrentAttributes(NodeId node, Attributes& attributes) {
   return ReadAppliedAttributes(node, attributes);
 }
 
+Status Attachment::RefuseChange() {
+  if (!settings_->read_only && !refused_change_.exchange(true)) {
+    Complain("the engine for ", settings_->device.view(),
+             " is read-only; to write, end it with 'evfs stop'");
+  }
+  return Status(EROFS);
+}
+
 }  // namespace evfs::client

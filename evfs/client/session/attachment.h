@@ -34,10 +34,12 @@ class Attachment : public Connection {
   Status CheckAlive() { return alive() ? Status() : Gone(); }
   // EROFS if it is read-only, and EIO while the process has lost a lock on the volume.
   Status MayChange() {
-    return Status(read_only_ ? EROFS : fence_.Closed() && LockFence::enforced ? EIO : 0);
+    return read_only_ ? RefuseChange() : Status(fence_.Closed() && LockFence::enforced ? EIO : 0);
   }
   // By the engine's choice, or by this process's.
   bool read_only() const { return read_only_; }
+  // EROFS. If that was not this process's choice, it says so the first time.
+  Status RefuseChange();
   LockFence& fence() { return fence_; }
   uint64_t volume_id() const { return volume_id_; }
   const VolumeSettings& settings() const { return *settings_; }
@@ -100,6 +102,7 @@ class Attachment : public Connection {
   uint64_t fingerprint_ = 0;
   bool making_own_session_ = false;
   bool read_only_ = false;
+  std::atomic<bool> refused_change_ = false;
   QueuePairPool queue_pairs_;
   FileTable files_{queue_pairs_};
 };

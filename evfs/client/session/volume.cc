@@ -113,10 +113,6 @@ Result<Greeting> Volume::StartAndGreet() {
   TRY_ASSIGN(Attachment * attachment, Attachment::Create(*settings_, std::move(greeting)));
   set_current(attachment);
   KeepWayBack();
-  if (start_engine && attachment->read_only() && !settings_->read_only) {
-    Complain("the engine for ", settings_->device.view(),
-             " is read-only; to write, end it with 'evfs stop'");
-  }
   return attachment;
 }
 
