@@ -81,8 +81,15 @@ on "$fio --numjobs=2 --verify_only"
 
 step "and from a paused one, which can write nothing"
 store last
-on "exec 3>> last; touch $top/opened; until [[ -e $top/go ]]; do sleep 0.1; done
-  seq 100000 | dd conv=fsync >&3" 2>/dev/null &
+# It is one process, since another would start a new engine.
+evfs run -- /usr/bin/python3 -c '
+import os, time
+fd = os.open(os.environ["EVFS_MOUNT"] + "/last", os.O_WRONLY | os.O_APPEND)
+open("opened", "w").close()
+while not os.path.exists("go"):
+    time.sleep(0.1)
+os.write(fd, bytes(500000))
+os.fsync(fd)' 2>late.err &
 late=$!
 until [[ -e opened ]]; do sleep 0.1; done
 kill -STOP "$engine"
