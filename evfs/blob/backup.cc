@@ -14,6 +14,7 @@ namespace {
 
 // Clusters in memory. Beyond these, writes wait for the target.
 constexpr size_t kMaxCopies = 64;
+constexpr uint64_t kMaxLateBytes = kMaxCopies * kClusterBytes;
 // Of those that no write is waiting for.
 constexpr size_t kMaxIdleCopies = 2;
 
@@ -74,6 +75,27 @@ Task<Status> Backup::Copy(uint32_t cluster) {
   co_return Status();
 }
 
+Task<> Backup::BeforeWrite(Range bytes) {
+  if (frozen_) co_await Preserve(bytes);
+}
+
+Task<> Backup::AfterWrite(uint64_t offset_bytes, std::span<const iovec> buffers) {
+  // A read that is under way may have missed it.
+  const auto is_late = [this](uint64_t at) {
+    const uint64_t cluster = at / kClusterBytes;
+    return !frozen_ && failure_.ok() && (!wanted_[cluster] || reading_.contains(cluster));
+  };
+  ++preserving_;
+  for (const iovec& buffer : buffers) {
+    for (size_t at = 0; at < buffer.iov_len; at += kPageBytes, offset_bytes += kPageBytes) {
+      while (is_late(offset_bytes) && late_.bytes() >= kMaxLateBytes) co_await progress_.Wait();
+      if (is_late(offset_bytes))
+        late_.Add(offset_bytes, static_cast<std::byte*>(buffer.iov_base) + at);
+    }
+  }
+  if (--preserving_ == 0 && frozen_) progress_.WakeAll();
+}
+
 Task<> Backup::Preserve(Range bytes) {
   ++preserving_;
   const uint64_t end = std::min<uint64_t>(DivideUp(bytes.end, kClusterBytes), wanted_.size());
@@ -104,46 +126,72 @@ Task<Status> Backup::ReadCopy(uint64_t offset_bytes, iovec buffer) {
   co_return Status();
 }
 
-Task<Status> Backup::FindUsed() {
+// It goes on past a blob that it cannot read.
+Task<Status> Backup::MarkUsed(const blobstore::Guard& guard, std::vector<bool>& used) {
   using namespace blobstore;
-  Frozen frozen(*this);
-  CO_TRY_ASSIGN(const std::unique_ptr<Guard> guard, co_await Guard::Inspect(frozen));
-  const Geometry& geometry = guard->geometry();
-  std::vector<bool> used(wanted_.size());
+  const Geometry geometry = guard.geometry();
+  used.assign(wanted_.size(), false);
   std::array<std::byte, kPageBytes> page;
+  Status status;
   Slice slice;
-  for (const uint32_t number : guard->image().PagesFrom(geometry.metadata_start())) {
-    guard->image().Get(number, page);
+  for (const uint32_t number : guard.image().PagesFrom(geometry.metadata_start())) {
+    guard.image().Get(number, page);
     if (IsParity(page) || (IsSealed(page) && DecodeLinks(page).sequence != 0)) continue;
     BlobRecord blob;
-    if (!ReadBlob(geometry, guard->image(), number - geometry.metadata_start(), blob).ok()) {
-      co_return Damaged(fmt::format("metadata page {} is bad", number - geometry.metadata_start()));
+    if (ReadBlob(geometry, guard.image(), number - geometry.metadata_start(), blob).ok()) {
+      for (const ClusterRun& run : blob.runs)
+        std::fill_n(used.begin() + run.first, run.count, true);
+    } else {
+      status = Damaged(fmt::format("metadata page {} is bad", number - geometry.metadata_start()));
     }
-    for (const ClusterRun& run : blob.runs) std::fill_n(used.begin() + run.first, run.count, true);
     co_await slice.Spend(8);
   }
+  co_return status;
+}
+
+// An early sweep ends at the instant.
+Task<> Backup::Sweep(const std::vector<bool>& used, bool early) {
+  Slice slice;
   uint64_t left = 0;
   // A write may copy one that is yet to be looked at, so the count is only for show.
   for (uint32_t cluster = 0; cluster < used.size(); ++cluster) {
-    if (!used[cluster]) wanted_[cluster] = false;
-    left += wanted_[cluster] && !reading_.contains(cluster);
+    if (!early && !used[cluster]) wanted_[cluster] = false;
+    left += used[cluster] && wanted_[cluster] && !reading_.contains(cluster);
     if (cluster % 64 == 0) co_await slice.Spend();
   }
   total_clusters_ = copied_clusters_ + copying_.size() + left;
-  co_return Status();
+
+  const auto goes_on = [&] { return failure_.ok() && !(early && frozen_); };
+  for (uint32_t cluster = 0; cluster < used.size() && goes_on();) {
+    // Keeping pace with the late writes bounds all that is written to twice what is in use.
+    uint64_t quota = kMaxIdleCopies + late_.bytes() / kClusterBytes;
+    Note(co_await late_.RepeatOn(target_));
+    for (; quota != 0 && cluster < used.size() && goes_on(); ++cluster) {
+      if (cluster % 64 == 0) co_await slice.Spend();
+      if (!used[cluster] || !wanted_[cluster]) continue;
+      --quota;
+      while (copying_.size() >= kMaxIdleCopies) co_await progress_.Wait();
+      co_await Preserve({cluster * kClusterBytes, (cluster + 1) * kClusterBytes});
+      co_await LaterTurn();
+    }
+    // A late write must reach the target after its cluster.
+    if (early) co_await copies_.WaitForFewerThan(1);
+    if (rest_ && late_.bytes() < kMaxLateBytes / 2 && goes_on()) Note(co_await rest_());
+  }
 }
 
-Task<Status> Backup::CopyUsed() {
-  CO_TRY(co_await FindUsed());
-  Slice slice;
-  for (uint32_t cluster = 0; cluster < wanted_.size() && failure_.ok(); ++cluster) {
-    if (cluster % 64 == 0) co_await slice.Spend();
-    if (!wanted_[cluster]) continue;
-    while (copying_.size() >= kMaxIdleCopies) co_await progress_.Wait();
-    const Range bytes{cluster * kClusterBytes, (cluster + 1) * kClusterBytes};
-    co_await Preserve(bytes);
-    co_await LaterTurn();
-  }
+Task<Status> Backup::CopyUsed(const blobstore::Guard& live) {
+  std::vector<bool> used;
+  // That metadata is changing, so this is a guess. What it misses is copied after the instant.
+  std::ignore = co_await MarkUsed(live, used);
+  co_await Sweep(used, true);
+  Freeze();
+  Note(co_await late_.RepeatOn(target_));
+
+  Frozen frozen(*this);
+  CO_TRY_ASSIGN(const auto guard, co_await blobstore::Guard::Inspect(frozen));
+  CO_TRY(co_await MarkUsed(*guard, used));
+  co_await Sweep(used, false);
   co_return Status();
 }
 
@@ -157,13 +205,12 @@ Task<Status> Backup::Complete() {
   co_return co_await target_.Flush();
 }
 
-Task<Status> Backup::Run(Tap& source, uint64_t device_bytes) {
-  source_ = &source.device();
+Task<Status> Backup::Run(blobstore::Guard& source, uint64_t device_bytes) {
+  source_ = &source.tap().device();
   wanted_.assign(device_bytes / kClusterBytes, true);
-  const Tap::Watcher watcher = [this](Range bytes) { return Preserve(bytes); };
-  source.SetWatcher(&watcher);
-  Note(co_await CopyUsed());
-  source.SetWatcher(nullptr);
+  source.tap().SetWatcher(this);
+  Note(co_await CopyUsed(source));
+  source.tap().SetWatcher(nullptr);
   while (preserving_ != 0) co_await progress_.Wait();
   co_await copies_.WaitForFewerThan(1);
   CO_TRY(failure_);

@@ -67,7 +67,7 @@ class BlobStore : public BlobData {
   // The device must be that large. One at a time.
   virtual Task<Status> Grow(uint64_t device_bytes) = 0;
 
-  // Runs it, on the store as it is now. One at a time, and not while the store is growing.
+  // Runs it. One at a time, and not while the store is growing, until it is frozen.
   virtual Task<Status> BackUp(Backup& backup) = 0;
 
   // A line for each metadata page that the load has had to rebuild.

@@ -6,9 +6,7 @@
 
 namespace evfs::blobstore {
 
-Task<Status> GuardedStore::BackUp(Backup& backup) {
-  return backup.Run(guard_->tap(), device_bytes());
-}
+Task<Status> GuardedStore::BackUp(Backup& backup) { return backup.Run(*guard_, device_bytes()); }
 
 Task<Status> GuardedStore::Grow(uint64_t device_bytes) {
   CO_TRY(CheckWritable());

@@ -195,7 +195,12 @@ Task<Status> Listener::AnswerGrow(UniqueFd socket, uint64_t size_bytes) {
 
 Task<Status> Listener::AnswerBackup(UniqueFd file) {
   const std::function<Status(int)> wake_on = [this](int fd) { return WakeOn(fd); };
-  const Status status = co_await engine_.maintenance().BackUp(std::move(file), wake_on);
+  const auto has_programs = [this] {
+    return std::ranges::any_of(connections_,
+                               [](const auto& entry) { return entry.second.session != nullptr; });
+  };
+  const Status status =
+      co_await engine_.maintenance().BackUp(std::move(file), wake_on, has_programs);
   const auto asker =
       std::ranges::find_if(connections_, [](const auto& entry) { return entry.second.backs_up; });
   if (asker != connections_.end()) {

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "evfs/base/clock.h"
 #include "evfs/base/log.h"
 #include "evfs/base/sizes.h"
 #include "evfs/bdev/file_device.h"
@@ -54,6 +55,7 @@ Task<Status> Maintenance::GrowTo(std::optional<uint64_t> size_bytes) {
   if (RoundDown(wanted_bytes, kClusterBytes) > room_bytes) {
     co_return Fail(ENOSPC, "its device has only {}M; enlarge that first", room_bytes / kMiB);
   }
+  if (backup_) backup_->Freeze();
   // The device's new end must be as durable as the volume's.
   CO_TRY(co_await volume_.store.Flush());
   volume_.view.header().device.size_bytes = room_bytes;
@@ -64,6 +66,28 @@ Task<Result<uint64_t>> Maintenance::Grow(std::optional<uint64_t> size_bytes) {
   const Mutex::Guard held = co_await resizing_.Lock();
   CO_TRY(co_await GrowTo(size_bytes));
   co_return volume_.store.device_bytes();
+}
+
+// Programs have the disks to themselves for three quarters of the time.
+Task<Status> Maintenance::Rest() {
+  constexpr int64_t kMaxRestNs = 100 * kMillisecondNs;
+  if (has_programs_()) {
+    // Or a program's next flush would pay for it, where the two share a disk.
+    CO_TRY(co_await target_->Flush());
+    const int64_t now_ns = MonotonicNs();
+    rest_end_ns_ = now_ns + std::min(3 * (now_ns - rested_ns_), kMaxRestNs);
+    co_await resting_.Wait();
+  }
+  rested_ns_ = MonotonicNs();
+  co_return Status();
+}
+
+bool Maintenance::PollBackup() {
+  if (rest_end_ns_ != INT64_MAX && MonotonicNs() >= rest_end_ns_) {
+    rest_end_ns_ = INT64_MAX;
+    resting_.WakeAll();
+  }
+  return target_->Poll();
 }
 
 Task<Status> Maintenance::Copy(UniqueFd file, const std::function<Status(int fd)>& wake_on) {
@@ -78,10 +102,13 @@ Task<Status> Maintenance::Copy(UniqueFd file, const std::function<Status(int fd)
   CO_TRY_ASSIGN(target_, OpenBackupImage(std::move(file), volume_.store));
   CO_TRY(wake_on(target_->wait_fd()));
   held.Unlock();
-  co_return co_await volume_.store.BackUp(backup_.emplace(*target_));
+  rested_ns_ = MonotonicNs();
+  co_return co_await volume_.store.BackUp(backup_.emplace(*target_, [this] { return Rest(); }));
 }
 
-Task<Status> Maintenance::BackUp(UniqueFd file, const std::function<Status(int fd)>& wake_on) {
+Task<Status> Maintenance::BackUp(UniqueFd file, const std::function<Status(int fd)>& wake_on,
+                                 std::function<bool()> has_programs) {
+  has_programs_ = std::move(has_programs);
   backing_up_ = true;
   cancelled_ = false;
   const Status status = co_await Copy(std::move(file), wake_on);

@@ -47,16 +47,21 @@ class Maintenance {
 
   // Syncs the volume, and copies it into an empty file. `wake_on` is given a descriptor that is
   // readable when Poll() is wanted.
-  Task<Status> BackUp(UniqueFd file, const std::function<Status(int fd)>& wake_on);
+  Task<Status> BackUp(UniqueFd file, const std::function<Status(int fd)>& wake_on,
+                      std::function<bool()> has_programs);
   void CancelBackup();
   bool backing_up() const { return backing_up_; }
   // Null unless one is copying.
   const Backup* backup() const { return backup_ ? &*backup_ : nullptr; }
   // As Device::Poll(), for the backup's target.
-  bool Poll() { return target_ && target_->Poll(); }
+  bool Poll() { return target_ && PollBackup(); }
+  // When Poll() is wanted at the latest.
+  int64_t rest_end_ns() const { return rest_end_ns_; }
 
  private:
   Task<Status> GrowTo(std::optional<uint64_t> size_bytes);
+  bool PollBackup();
+  Task<Status> Rest();
   Task<Status> Copy(UniqueFd file, const std::function<Status(int fd)>& wake_on);
 
   fs::Volume& volume_;
@@ -67,6 +72,10 @@ class Maintenance {
   bool cancelled_ = false;
   std::unique_ptr<Device> target_;
   std::optional<Backup> backup_;
+  std::function<bool()> has_programs_;
+  int64_t rested_ns_ = 0;
+  int64_t rest_end_ns_ = INT64_MAX;
+  WaitQueue resting_;
 };
 
 }  // namespace engine

@@ -85,8 +85,9 @@ void Pacer::AnnounceSleep() {
 
 void Pacer::Sleep(int64_t now_ns) {
   poller_.NoteSleep();
-  const int64_t sleep_ns =
-      std::clamp<int64_t>(poller_.next_tick_ns() - now_ns, 0, fs::kUpkeepIntervalNs);
+  const int64_t due_ns = std::min(
+      poller_.next_tick_ns(), maintenance_ != nullptr ? maintenance_->rest_end_ns() : INT64_MAX);
+  const int64_t sleep_ns = std::clamp<int64_t>(due_ns - now_ns, 0, fs::kUpkeepIntervalNs);
   if (listener_ != nullptr) {
     listener_->Poll(DivideUp(sleep_ns, kMillisecondNs));
   } else {

@@ -222,9 +222,16 @@ TEST_P(ChoreCrashTest, ABackupIsTheVolumeOfOneInstantAndNoVolumeBefore) {
         target.contents().Read(0, first);
         EXPECT_TRUE(IsAllZero(first) || backup.copied_bytes() == backup.total_bytes());
       };
-      const Moment instant = scene.workload->moment();
+      Moment instant = scene.workload->moment();
       scene.engine.also_polled = &target;
       scene.Begin([&] { copying.Spawn(scene.engine.store().BackUp(backup)); });
+      for (int step = 0; !backup.frozen(); ++step, ++overlapping) {
+        instant.returned = scene.workload->moment().returned;
+        scene.Operate(4 * kMiB);
+        // As growth does.
+        if (round % 3 == 0 && step == round) backup.Freeze();
+      }
+      instant.started = scene.workload->moment().started;
       for (; copying.size() != 0; ++overlapping) scene.Operate(4 * kMiB);
       ASSERT_TRUE(IsOk(scene.engine.Run(copying.Join())));
       scene.engine.also_polled = nullptr;

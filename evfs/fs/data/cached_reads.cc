@@ -17,7 +17,8 @@ using State = PageCache::State;
 uint32_t CachedReads::MaxReadAheadPages() {
   // Programs read such a device in place.
   if (parts_.view.header().device.access == shm::DeviceAccess::kMapped) return 0;
-  constexpr uint32_t kMaxPages = 4096;
+  // A sync may have to wait for all of these.
+  constexpr uint32_t kMaxPages = 512;
   return std::min(parts_.cache.capacity() / 16, kMaxPages);
 }
 
