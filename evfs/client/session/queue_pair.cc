@@ -14,6 +14,7 @@ namespace evfs::client {
 namespace {
 
 // How long a wait spins before it yields, and then sleeps.
+constexpr int64_t kLargeReadYieldNs = 30 * kMicrosecondNs;
 constexpr int64_t kEngineSpinNs = 8 * kMicrosecondNs;
 constexpr int64_t kDeviceSpinNs = 2 * kMicrosecondNs;
 // Naps make a late answer later still by a small share, and cover some milliseconds.
@@ -117,6 +118,9 @@ Status QueuePair::Await(Ready ready, WaitsFor whom) {
   const int64_t start_ns = whom == WaitsFor::kDevice ? MonotonicNs() : 0;
   if (whom == WaitsFor::kEngine) {
     for_engine_.YieldUntil(ready);
+  } else if (whom == WaitsFor::kLargeRead) {
+    // Unless the cache has it, this is long, and the poller reads ahead meanwhile.
+    for_engine_.YieldUntil(ready, MonotonicNs() + kLargeReadYieldNs);
   } else {
     for_device_.YieldUntil(ready, start_ns + device_limit_.ns());
     // A poller that woke it here would make the kernel move it away, which a timer does not.
@@ -193,7 +197,10 @@ Result<shm::Reply> QueuePair::AwaitReply(uint16_t slot, uint32_t serial, WaitsFo
     WakeEngine();
     connection_->MeetInterrupt();
   }
-  return AwaitReply(outgoing.call.slot, serial, blocks ? WaitsFor::kDevice : WaitsFor::kEngine);
+  const bool large_read =
+      outgoing.call.kind == CallKind::kRead && outgoing.call.length_bytes >= 64 * kKiB;
+  const WaitsFor other = large_read ? WaitsFor::kLargeRead : WaitsFor::kEngine;
+  return AwaitReply(outgoing.call.slot, serial, blocks ? WaitsFor::kDevice : other);
 }
 
 Result<shm::Reply> QueuePair::Change(const OutgoingCall& outgoing, shm::Predictor::Target subject) {

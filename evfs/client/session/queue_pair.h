@@ -28,7 +28,7 @@ struct OutgoingCall {
 // away.
 class alignas(kCacheLineBytes) QueuePair {
  public:
-  enum class WaitsFor : uint8_t { kEngine, kDevice };
+  enum class WaitsFor : uint8_t { kEngine, kDevice, kLargeRead };
 
   QueuePair(Connection& connection, uint32_t channel);
 

@@ -81,7 +81,16 @@ Status Replay::Apply(const DataRecord& record, std::string_view bytes) {
 Status Replay::ApplyAll(std::string_view records, std::string* metadata) {
   const auto apply = [this](const auto& body, std::string_view tail) { return Apply(body, tail); };
   const Status malformed(EUCLEAN, kMalformedRecord);
-  while (!records.empty()) {
+  constexpr size_t kAheadBytes = 512;
+  for (std::string_view ahead = records; !records.empty();) {
+    while (ahead.size() + kAheadBytes > records.size()) {
+      const std::optional<RawRecord> coming = RawRecord::Take(ahead);
+      if (!coming) break;
+      LinkRecord link;
+      std::string_view name;
+      if (coming->kind == RecordKind::kLink && coming->Split(link, name))
+        volume_.tree.ExpectName(link.directory, name);
+    }
     const std::string_view before = records;
     const std::optional<RawRecord> record = RawRecord::Take(records);
     TRY(record ? record->Visit(apply, malformed) : malformed);

@@ -79,19 +79,24 @@ void NameIndex::SplitBucket() {
   bucket_pages_.NoteUsed(uint64_t{added} * sizeof(shm::NameBucket));
 }
 
-void NameIndex::Grow() {
+void NameIndex::Grow(uint64_t entries) {
   // A second entry in a bucket costs its lookups two more cache misses.
   constexpr uint64_t kBucketsPerEntry = 2;
   // Every lookup reads the count, so it changes in bursts.
   constexpr uint64_t kBurst = 128;
   const uint64_t wanted =
-      std::min<uint64_t>(RoundUp(kBucketsPerEntry * entries_, kBurst), view_.geometry().max_inodes);
+      std::min<uint64_t>(RoundUp(kBucketsPerEntry * entries, kBurst), view_.geometry().max_inodes);
   while (view_.header().name_buckets < wanted) SplitBucket();
+}
+
+void NameIndex::Expect(uint64_t entries, uint32_t directory, std::string_view name) {
+  Grow(entries);
+  PrefetchForWrite(&view_.name_bucket_for(shm::HashName(directory, name)));
 }
 
 NameIndex::Change::Change(NameIndex& index, uint32_t hash, uint32_t other_hash)
     : all_(index.view_.header().names) {
-  index.Grow();
+  index.Grow(index.entries_);
   shm::Version& version = index.view_.name_bucket_for(hash).version;
   shm::Version& other = index.view_.name_bucket_for(other_hash).version;
   first_.emplace(version);

@@ -42,6 +42,10 @@ class NameIndex {
   bool HasRoom(size_t text_bytes, bool replaying) const;
   bool HasRoomForLongest(uint64_t names) const;
 
+  // For a replay, in which waits for memory would take half the time. It makes buckets for that
+  // many names while they are empty, and fetches the one of a name that is about to come.
+  void Expect(uint64_t entries, uint32_t directory, std::string_view name);
+
   // The name must be new, and there must be room.
   EntryRef Add(uint32_t directory, std::string_view name, uint32_t inode);
   void Remove(EntryRef ref);
@@ -61,7 +65,7 @@ class NameIndex {
  private:
   void PutInBucket(EntryRef ref);
   void SplitBucket();
-  void Grow();
+  void Grow(uint64_t entries);
   uint32_t NextPosition(uint32_t directory);
 
   shm::View view_;

@@ -88,6 +88,10 @@ class Tree {
   bool MayBeSynced(uint32_t number) const { return !inode(number).never_synced; }
   void SetMayBeSynced(uint32_t number, bool synced) { inode(number).never_synced = !synced; }
 
+  // In a replay, a little before the name's record. A snapshot has all inodes before its names.
+  void ExpectName(uint32_t directory, std::string_view name) {
+    names_.Expect(count_, directory, name);
+  }
   // Call once the last record of a replay is applied.
   void FinishReplay();
 
