@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include <cstdint>
 #include <optional>
 
 #include "evfs/base/text.h"

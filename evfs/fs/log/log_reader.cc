@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "evfs/base/sync.h"
 #include "evfs/fs/repair/mender.h"
 
 namespace evfs::fs {
@@ -129,7 +130,13 @@ class LogReader {
         CO_TRY(co_await Salvage(reader, kKind, number, bad));
         bad.begin = bad.end;
       } else {
-        CO_TRY(Apply(segment->payload));
+        TaskGroup reading;
+        reading.Spawn(reader.ReadAhead(bad.end + segment->pages));
+        // The device starts on it at the next poll.
+        co_await LaterTurn();
+        const Status applied = Apply(segment->payload);
+        CO_TRY(co_await reading.Join());
+        CO_TRY(applied);
         bad.begin = bad.end += segment->pages;
         state_.lacks_parity |= segment->kind != kKind;
         if (mended) state_.mended_pages.push_back(std::move(*mended));

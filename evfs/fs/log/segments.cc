@@ -53,7 +53,7 @@ Task<Status> SegmentReader::ReadAroundBadPages(uint64_t first, uint64_t pages) {
   constexpr uint32_t kMaxBadPages = 8;
   uint32_t bad_pages = 0;
   for (uint64_t index = 0; index < pages; ++index) {
-    const iovec buffer{window_.data() + index * kPageBytes, kPageBytes};
+    const iovec buffer{window_.bytes.data() + index * kPageBytes, kPageBytes};
     const Status status =
         co_await store_.Read(blob_, (first + index) * kPageBytes, std::span(&buffer, 1));
     if (status.ok()) continue;
@@ -65,34 +65,47 @@ Task<Status> SegmentReader::ReadAroundBadPages(uint64_t first, uint64_t pages) {
 }
 
 Task<Status> SegmentReader::Show(uint64_t page, uint64_t pages) {
-  if (page >= window_first_ && page + pages <= window_first_ + window_pages_) co_return Status();
+  if (next_.Has(page, pages) && !window_.Has(page, pages)) std::swap(window_, next_);
+  if (window_.Has(page, pages)) co_return Status();
   // The window doubles, so that a short log costs little and a long one few requests.
   constexpr uint64_t kMinPages = 16;
   constexpr uint64_t kMaxPages = 1024;
-  const uint64_t wanted = std::max(pages, std::clamp(2 * window_pages_, kMinPages, kMaxPages));
+  const uint64_t wanted = std::max(pages, std::clamp(2 * window_.pages, kMinPages, kMaxPages));
   const uint64_t shown = std::min(wanted, pages_ - page);
-  if (window_.size() < shown * kPageBytes) window_ = PageBuffer(shown * kPageBytes);
-  window_pages_ = 0;
-  const iovec buffer{window_.data(), shown * kPageBytes};
+  if (window_.bytes.size() < shown * kPageBytes) window_.bytes = PageBuffer(shown * kPageBytes);
+  window_.pages = 0;
+  const iovec buffer{window_.bytes.data(), shown * kPageBytes};
   Status status = co_await store_.Read(blob_, page * kPageBytes, std::span(&buffer, 1));
   if (!status.ok() && unreadable_ != nullptr) status = co_await ReadAroundBadPages(page, shown);
   CO_TRY(status);
-  window_first_ = page;
-  window_pages_ = shown;
+  window_.first = page;
+  window_.pages = shown;
+  co_return Status();
+}
+
+Task<Status> SegmentReader::ReadAhead(uint64_t page) {
+  constexpr uint64_t kSegmentPages = kCheckpointSegmentBytes / kPageBytes;
+  const uint64_t pages = std::min(8 * kSegmentPages, pages_ - page);
+  if (pages == 0 || window_.Has(page, std::min(pages, kSegmentPages))) co_return Status();
+  if (next_.bytes.size() < pages * kPageBytes) next_.bytes = PageBuffer(pages * kPageBytes);
+  next_.first = page;
+  const iovec buffer{next_.bytes.data(), pages * kPageBytes};
+  const Status status = co_await store_.Read(blob_, page * kPageBytes, std::span(&buffer, 1));
+  next_.pages = status.ok() ? pages : 0;
   co_return Status();
 }
 
 Task<Result<std::span<const std::byte>>> SegmentReader::ReadPages(uint64_t page, uint64_t pages) {
   CO_TRY(co_await Show(page, pages));
-  co_return window_.bytes().subspan((page - window_first_) * kPageBytes, pages * kPageBytes);
+  co_return window_.bytes.bytes().subspan((page - window_.first) * kPageBytes, pages * kPageBytes);
 }
 
 Task<Result<std::optional<SegmentHeader>>> SegmentReader::ReadHeader(SegmentKind kind,
                                                                      uint64_t page) {
   if (page >= pages_) co_return std::nullopt;
-  if (page < window_first_ || page >= window_first_ + window_pages_) CO_TRY(co_await Show(page, 1));
+  if (!window_.Has(page, 1)) CO_TRY(co_await Show(page, 1));
   SegmentHeader header;
-  std::memcpy(&header, window_.data() + (page - window_first_) * kPageBytes, sizeof(header));
+  std::memcpy(&header, window_.bytes.data() + (page - window_.first) * kPageBytes, sizeof(header));
   if (!Fits(header, kind, page)) co_return std::nullopt;
   co_return header;
 }
@@ -140,7 +153,7 @@ Task<Result<std::optional<SegmentReader::MendedPage>>> SegmentReader::Mend(uint6
   const uint64_t pages = std::min(kCheckpointSegmentBytes / kPageBytes, pages_ - page);
   CO_TRY(co_await Show(page, pages));
   const std::span bytes =
-      window_.bytes().subspan((page - window_first_) * kPageBytes, pages * kPageBytes);
+      window_.bytes.bytes().subspan((page - window_.first) * kPageBytes, pages * kPageBytes);
   SegmentHeader header;
   std::memcpy(&header, bytes.data(), sizeof(header));
   if (Fits(header, SegmentKind::kCheckpoint, page) && IsSound(header, bytes) &&

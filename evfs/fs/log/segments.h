@@ -56,12 +56,25 @@ class SegmentReader {
   // If a segment with parity starts at `page`, and one of its pages is bad, has the next Read() see
   // that page as it should be.
   Task<Result<std::optional<MendedPage>>> Mend(uint64_t page);
+  // Reads on from `page` into a second window, so what is valid stays so. A failure is left for
+  // the call that needs those pages. Only one call at a time.
+  Task<Status> ReadAhead(uint64_t page);
   // The header of such a segment, intact or not.
   Task<Result<std::optional<SegmentHeader>>> ReadHeader(SegmentKind kind, uint64_t page);
   // Valid until the next call.
   Task<Result<std::span<const std::byte>>> ReadPages(uint64_t page, uint64_t pages);
 
  private:
+  struct Window {
+    bool Has(uint64_t page, uint64_t count) const {
+      return page >= first && page + count <= first + pages;
+    }
+
+    PageBuffer bytes;
+    uint64_t first = 0;
+    uint64_t pages = 0;
+  };
+
   Task<Status> Show(uint64_t page, uint64_t pages);
   bool Fits(const SegmentHeader& header, SegmentKind kind, uint64_t page) const;
   std::optional<uint64_t> FindBadPage(uint64_t page, std::span<std::byte> bytes) const;
@@ -72,9 +85,8 @@ class SegmentReader {
   uint64_t pages_;
   uint64_t volume_id_;
   std::set<uint64_t>* unreadable_;
-  PageBuffer window_;
-  uint64_t window_first_ = 0;
-  uint64_t window_pages_ = 0;
+  Window window_;
+  Window next_;
 };
 
 }  // namespace evfs::fs
