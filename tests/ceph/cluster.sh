@@ -24,6 +24,7 @@ trap 'echo "failed at line $LINENO: $BASH_COMMAND" >&2' ERR
 free_port() { /usr/bin/python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])'; }
 start_osd() {
   ceph-osd -f -i 0 2>>osd.err &
+  # shellcheck disable=SC2034
   osd=$!
 }
 

@@ -2,6 +2,7 @@
 # Volumes on a real Ceph cluster.
 #
 #   test.sh BUILD DRIVER
+# shellcheck disable=SC2030,SC2031
 samples=$(realpath "$(dirname "$0")/../../conf/spdk")
 # shellcheck source=tests/ceph/cluster.sh
 source "$(dirname "$0")/cluster.sh"

@@ -12,7 +12,8 @@ if [[ -z ${TOP-} ]]; then
   as_user=()
   ((EUID != 0)) || as_user=(setpriv --reuid=nobody --regid=nogroup --clear-groups)
   ((EUID != 0)) || chown -R nobody "$TOP"
-  TOP=$TOP EVFS_DRIVER=$3 "${as_user[@]}" "$TOP/${0##*/}"
+  export TOP
+  EVFS_DRIVER=$3 "${as_user[@]}" "$TOP/${0##*/}"
   exit
 fi
 
