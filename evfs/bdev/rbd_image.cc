@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <rbd/librbd.h>
 
+#include <algorithm>
 #include <array>
 #include <sstream>
 
