@@ -187,7 +187,7 @@ TEST_F(DamageTest, FlippedBitsInACheckpointNeverShowAsWrongData) {
 TEST_F(DamageTest, RandomRecordsAreRefusedOrRepaired) {
   constexpr std::array<uint32_t, 16> kWords{0, 0, 0, 1,    1,       1,       2,       3,
                                             4, 5, 6, 1024, 0x10000, S_IFREG, S_IFDIR, UINT32_MAX};
-  constexpr std::array<uint16_t, 10> kBodyBytes{56, 4, 16, 16, 24, 8, 12, 48, 12, 12};
+  constexpr std::array<uint16_t, 11> kBodyBytes{56, 4, 16, 16, 24, 8, 12, 48, 12, 12, 12};
   constexpr std::array<std::string_view, 5> kTails{"", "x", "folder", "other", "small"};
   const Forger forger(Stop());
   for (uint64_t seed = test::Seed(); seed < test::Seed() + 500 * test::Effort(); ++seed) {
