@@ -5,6 +5,8 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <cstdint>
+
 #include "evfs/base/unique_fd.h"
 #include "tests/programs/require.h"
 

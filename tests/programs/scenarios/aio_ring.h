@@ -4,6 +4,7 @@
 #include <linux/aio_abi.h>
 #include <sys/syscall.h>
 
+#include <cstdint>
 #include <cstdlib>
 #include <deque>
 
