@@ -247,9 +247,12 @@ Result<LockedFile> OpenLockedBlank(const DeviceName& name, std::optional<uint64_
     return FailWithErrno(name.text, "create",
                          "choose a folder that exists and that you may write to");
   }
-  TRY_ASSIGN(LockedFile file, OpenForFormat(name, size_bytes, force, sparse));
-  TRY(SyncFolderOf(name.target));
-  return file;
+  Result<LockedFile> file = OpenForFormat(name, size_bytes, force, sparse);
+  const Status status = file.ok() ? SyncFolderOf(name.target) : file.status();
+  if (status.ok()) return file;
+  // These two mean that another process took the new file first, and it is now theirs.
+  if (status.code() != EBUSY && status.code() != EEXIST) unlink(path);
+  return status;
 }
 
 Status InUse(const std::string& name) {

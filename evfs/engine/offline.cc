@@ -122,7 +122,7 @@ Status FormatDevice(const Settings& settings, const FormatOptions& options) {
       OpenBlankDevice(settings.device, options.size_bytes, options.force, device_options);
   Status status =
       device.ok() ? FormatOn(settings, std::move(*device), options.label) : device.status();
-  // These two mean that another process took the new file first, and it is now theirs.
+  // With these two, the file is another process's.
   if (!status.ok() && is_new && status.code() != EBUSY && status.code() != EEXIST)
     unlink(path->c_str());
   return status;

@@ -48,6 +48,7 @@ mon cluster log file = $top/cluster.log
 mon data = $top/mon
 mon data avail crit = 0
 osd data = $top/osd
+osd class dir = /usr/lib/x86_64-linux-gnu/rados-classes
 osd pool default size = 1
 osd crush chooseleaf type = 0
 osd mclock skip benchmark = true

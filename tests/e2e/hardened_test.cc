@@ -1,4 +1,6 @@
 // The library, and an engine that it starts, under the restrictions that services run with.
+#include <filesystem>
+
 #include "tests/support/volume_test.h"
 
 namespace evfs::test {
@@ -18,8 +20,11 @@ class HardenedTest : public VolumeTest {
 
   // Debian's units for PostgreSQL and MariaDB filter nothing.
   static Arguments RedisUnit() {
+    const std::string old_place = Foreign("redis-server/lib");
+    const std::string lib =
+        std::filesystem::exists(old_place) ? old_place : Foreign("redis-server/usr/lib");
     return {EVFS_SOURCE_DIR "/tests/foreign/in_unit.py",
-            Foreign("redis-server/lib/systemd/system/redis-server.service")};
+            lib + "/systemd/system/redis-server.service"};
   }
 
   // SPDK pins its reactors, which the unit forbids.
@@ -50,14 +55,14 @@ TEST_P(HardenedTest, RedisKeepsItsDataUnderItsUnit) {
   };
   {
     Process redis(server);
-    ASSERT_TRUE(redis.WaitForOutput("ready to accept")) << redis.Wait();
+    ASSERT_TRUE(redis.WaitForOutput(" to accept connections")) << redis.Wait();
     ASSERT_TRUE(Succeeds(ask("-r 100 incr count")));
     ASSERT_TRUE(Succeeds(ask("bgrewriteaof")));
     ASSERT_TRUE(redis.WaitForOutput("rewrite finished successfully")) << redis.Wait();
     ASSERT_TRUE(Prints(ask("incr count"), "101\n"));
   }
   Process redis(server);
-  ASSERT_TRUE(redis.WaitForOutput("ready to accept")) << redis.Wait();
+  ASSERT_TRUE(redis.WaitForOutput(" to accept connections")) << redis.Wait();
   EXPECT_TRUE(Prints(ask("get count"), "101\n"));
 }
 
