@@ -37,8 +37,10 @@ $(FOREIGN)/rustix: tests/foreign/rustix/Cargo.toml tests/foreign/rustix/src/main
 	  --config 'source.debian.directory="/usr/share/cargo/registry"' && cp target/debug/files ../$(@F))
 
 # Installing these would start their services.
-$(FOREIGN)/etcd-server $(FOREIGN)/redis-server $(FOREIGN)/prometheus:
+$(FOREIGN)/etcd-server $(FOREIGN)/redis-server:
 	@scripts/packages.sh unpack $(@F) $@
+$(FOREIGN)/prometheus:
+	@scripts/packages.sh unpack $$(apt-cache pkgnames promtool | grep -x promtool || echo $(@F)) $@
 $(FOREIGN)/postgresql:
 	@scripts/packages.sh unpack $$(apt-cache depends $(@F) | grep -om1 '$(@F)-[0-9]\+') $@
 

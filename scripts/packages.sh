@@ -29,7 +29,7 @@ declare -A groups=(
     golang-go:/usr/bin/go cargo:/usr/bin/cargo librust-rustix-dev:/usr/share/doc/librust-rustix-dev
     mariadb-server-core:/usr/sbin/mariadbd mariadb-client-core:mariadb redis-tools:redis-cli
     libpq5:/usr/lib/x86_64-linux-gnu/libpq.so.5 libxml2:/usr/lib/x86_64-linux-gnu/libxml2.so.2
-    systemd:systemd-analyze python3-seccomp:/usr/share/doc/python3-seccomp"
+    libicu-dev:<unicode/ucol.h> systemd:systemd-analyze python3-seccomp:/usr/share/doc/python3-seccomp"
   [fuzz]="clang-19:clang++-19 libclang-rt-19-dev:/usr/lib/llvm-19/lib/clang/19/lib/linux"
   [vm]="qemu-system-x86:qemu-system-x86_64 busybox-static:busybox cpio:cpio fio:fio
     e2fsprogs:/sbin/mke2fs"

@@ -23,7 +23,7 @@ shutil.copy2(_bz2.__file__, ".")
 Path("answer.py").write_text("VALUE = 42\n")
 with zipfile.ZipFile("packed.zip", "w") as archive:
     archive.writestr("zipped.py", "VALUE = 'from a zip file'\n")
-assert compileall.compile_dir("own_json", quiet=1, workers=2)
+assert compileall.compile_dir("own_json", quiet=1)
 print(sorted(map(str, Path("own_json").rglob("*.pyc"))), flush=True)
 subprocess.run([sys.executable, "-c", """
 import os, sys
