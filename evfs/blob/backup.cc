@@ -128,21 +128,23 @@ Task<Status> Backup::ReadCopy(uint64_t offset_bytes, iovec buffer) {
 
 // It goes on past a blob that it cannot read.
 Task<Status> Backup::MarkUsed(const blobstore::Guard& guard, std::vector<bool>& used) {
-  using namespace blobstore;
-  const Geometry geometry = guard.geometry();
+  const blobstore::Geometry geometry = guard.geometry();
   used.assign(wanted_.size(), false);
   std::array<std::byte, kPageBytes> page;
   Status status;
   Slice slice;
   for (const uint32_t number : guard.image().PagesFrom(geometry.metadata_start())) {
     guard.image().Get(number, page);
-    if (IsParity(page) || (IsSealed(page) && DecodeLinks(page).sequence != 0)) continue;
-    BlobRecord blob;
+    if (blobstore::IsParity(page) ||
+        (blobstore::IsSealed(page) && blobstore::DecodeLinks(page).sequence != 0))
+      continue;
+    blobstore::BlobRecord blob;
     if (ReadBlob(geometry, guard.image(), number - geometry.metadata_start(), blob).ok()) {
-      for (const ClusterRun& run : blob.runs)
+      for (const blobstore::ClusterRun& run : blob.runs)
         std::fill_n(used.begin() + run.first, run.count, true);
     } else {
-      status = Damaged(fmt::format("metadata page {} is bad", number - geometry.metadata_start()));
+      status = blobstore::Damaged(
+          fmt::format("metadata page {} is bad", number - geometry.metadata_start()));
     }
     co_await slice.Spend(8);
   }

@@ -33,8 +33,8 @@ TEST_P(GoldenTest, EveryVolumeOpensWholeAndTakesChanges) {
 }
 
 TEST_P(GoldenTest, OnlyAnEngineMigratesAndThenTheVolumeGrows) {
-  ASSERT_TRUE(Succeeds(Execute(
-      {{"sh", "-c", "zcat $0 > $1", EVFS_SOURCE_DIR "/tests/golden/v1-full.img.gz", image()}})));
+  const std::string golden = EVFS_SOURCE_DIR "/tests/golden/v1-full.img.gz";
+  ASSERT_TRUE(Succeeds(Execute({{"sh", "-c", "zcat $0 > $1", golden, image()}})));
   const std::string before = ReadFile(image());
   EXPECT_TRUE(Mentions(Evfs({"info"}), {"format  1", "can grow to 4"}));
   EXPECT_TRUE(Succeeds(Evfs({"backup", image(), Path("copy.img")})));
