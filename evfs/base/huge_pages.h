@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <cstddef>
+#include <future>
 
 #include "evfs/base/units.h"
 
@@ -17,24 +18,26 @@ inline bool MakeHugePage(void* start) {
   return madvise(start, kHugePageBytes, kCollapse) == 0;
 }
 
-// Follows an array in shared memory that is used from its start, and is looked up at random.
+// Follows an array in shared memory that is used from its start, and is looked up at random. The
+// memory must stay mapped while this lives, up to two huge pages past the array's end.
 class HugePageTrail {
  public:
   explicit HugePageTrail(void* start) : start_(static_cast<std::byte*>(start)) {}
 
   // Each part becomes a huge page once an eighth of it is in use, until one fails to.
   void NoteUsed(uint64_t bytes) {
-    if (bytes < next_bytes_) return;
-    const uint64_t offset = RoundDown(bytes - 1, kHugePageBytes);
-    next_bytes_ =
-        MakeHugePage(start_ + offset) ? offset + kHugePageBytes + kStartBytes : UINT64_MAX;
+    if (bytes >= next_bytes_) Advance(RoundDown(bytes - 1, kHugePageBytes));
   }
 
  private:
   static constexpr uint64_t kStartBytes = kHugePageBytes / 8;
 
+  void Advance(uint64_t offset_bytes);
+
   std::byte* start_;
   uint64_t next_bytes_ = kStartBytes;
+  // Whether the part after the latest has become one.
+  std::future<bool> ahead_;
 };
 
 }  // namespace evfs

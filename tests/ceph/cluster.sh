@@ -14,8 +14,7 @@ finish() {
   local status=$?
   ((status == 0)) || tail -n 15 ./*.err run/*.log >&2 || true
   # shellcheck disable=SC2046
-  kill -KILL $(jobs -p) || true
-  wait
+  { kill -KILL $(jobs -p) || true; wait; } 2>/dev/null
   rm -rf "$top"
 } 2>&1
 trap finish EXIT

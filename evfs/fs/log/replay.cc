@@ -81,7 +81,7 @@ Status Replay::Apply(const DataRecord& record, std::string_view bytes) {
 Status Replay::ApplyAll(std::string_view records, std::string* metadata) {
   const auto apply = [this](const auto& body, std::string_view tail) { return Apply(body, tail); };
   const Status malformed(EUCLEAN, kMalformedRecord);
-  constexpr size_t kAheadBytes = 512;
+  constexpr size_t kAheadBytes = 2048;
   for (std::string_view ahead = records; !records.empty();) {
     while (ahead.size() + kAheadBytes > records.size()) {
       const std::optional<RawRecord> coming = RawRecord::Take(ahead);

@@ -69,7 +69,11 @@ void NameIndex::PutInBucket(EntryRef ref) {
 
 void NameIndex::SplitBucket() {
   const uint32_t added = view_.header().name_buckets;
-  shm::NameBucket& split = view_.name_bucket(added - std::bit_floor(added));
+  const uint32_t index = added - std::bit_floor(added);
+  // Buckets are split in their order, but their entries lie anywhere.
+  constexpr uint32_t kAhead = 32;
+  PrefetchForWrite(&view_.entry(view_.name_bucket(std::min(index + kAhead, added)).first));
+  shm::NameBucket& split = view_.name_bucket(index);
   const shm::Version::Change old_half(split.version);
   const shm::Version::Change new_half(view_.name_bucket(added).version);
   EntryRef ref = split.first;
@@ -91,7 +95,10 @@ void NameIndex::Grow(uint64_t entries) {
 
 void NameIndex::Expect(uint64_t entries, uint32_t directory, std::string_view name) {
   Grow(entries);
-  PrefetchForWrite(&view_.name_bucket_for(shm::HashName(directory, name)));
+  const uint32_t hash = shm::HashName(directory, name);
+  PrefetchForWrite(&view_.name_bucket_for(hash));
+  const uint32_t earlier = std::exchange(expected_[expected_count_++ % expected_.size()], hash);
+  __builtin_prefetch(&view_.entry(view_.name_bucket_for(earlier).first));
 }
 
 NameIndex::Change::Change(NameIndex& index, uint32_t hash, uint32_t other_hash)

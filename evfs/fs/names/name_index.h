@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -74,6 +75,9 @@ class NameIndex {
   EntryRef end_ = 1;
   HugePageTrail huge_pages_{&view_.entry(0)};
   HugePageTrail bucket_pages_{&view_.name_bucket(0)};
+  // The hashes of the latest expected names. The oldest one's bucket has arrived by now.
+  std::array<uint32_t, 8> expected_{};
+  uint32_t expected_count_ = 0;
   uint64_t entries_ = 0;
   uint64_t text_bytes_ = 0;
 };

@@ -60,8 +60,7 @@ bool Layout::IsValid(uint32_t page) const {
   return cluster != nullptr && cluster->valid.Has(page % kClusterPages);
 }
 
-std::optional<uint32_t> Layout::NextValid(uint32_t page) const {
-  if (!wide_) return page < run_pages_ ? std::optional(page) : std::nullopt;
+std::optional<uint32_t> Layout::NextValidIfWide(uint32_t page) const {
   const auto& clusters = wide_->clusters;
   for (auto it = clusters.lower_bound(page / kClusterPages); it != clusters.end(); ++it) {
     if (it->second.valid.empty()) continue;
@@ -79,8 +78,7 @@ uint32_t Layout::block(uint32_t page) const {
   return cluster != nullptr ? cluster->block(page % kClusterPages) : 0;
 }
 
-std::optional<uint32_t> Layout::NextCluster(uint32_t cluster) const {
-  if (!wide_) return cluster == 0 && run_pages_ != 0 ? std::optional(0U) : std::nullopt;
+std::optional<uint32_t> Layout::NextClusterIfWide(uint32_t cluster) const {
   const auto found = wide_->clusters.lower_bound(cluster);
   return found != wide_->clusters.end() ? std::optional(found->first) : std::nullopt;
 }

@@ -35,12 +35,18 @@ class Layout {
   bool IsBacked(uint32_t page) const;
   bool IsValid(uint32_t page) const;
   // The first valid page at or after `page`.
-  std::optional<uint32_t> NextValid(uint32_t page) const;
+  std::optional<uint32_t> NextValid(uint32_t page) const {
+    if (wide_) return NextValidIfWide(page);
+    return page < run_pages_ ? std::optional(page) : std::nullopt;
+  }
   // Of a packed page, or 0 while it has none.
   uint32_t block(uint32_t page) const;
 
   // The nearest clusters that have a backed page: from `cluster` on, and before it.
-  std::optional<uint32_t> NextCluster(uint32_t cluster) const;
+  std::optional<uint32_t> NextCluster(uint32_t cluster) const {
+    if (wide_) return NextClusterIfWide(cluster);
+    return cluster == 0 && run_pages_ != 0 ? std::optional(0U) : std::nullopt;
+  }
   std::optional<uint32_t> PreviousCluster(uint32_t cluster) const;
   size_t cluster_count() const { return wide_ ? wide_->clusters.size() : run_pages_ != 0; }
 
@@ -126,6 +132,9 @@ class Layout {
     uint32_t backed_prefix_pages = 0;
   };
 
+  // The rest is in line, since a start asks it of every file.
+  std::optional<uint32_t> NextValidIfWide(uint32_t page) const;
+  std::optional<uint32_t> NextClusterIfWide(uint32_t cluster) const;
   Wide& Widen();
   Cluster* Find(uint32_t cluster) const;
   Cluster& FindOrAdd(uint32_t cluster);
