@@ -189,22 +189,30 @@ $(BUILD)/tests/programs/static_scenarios: $(call stamp,link) \
 include mk/adapters.mk
 include mk/foreign.mk
 
-# GoogleTest's header is most of what a test file compiles, so GCC precompiles it: one form for each
+# Other people's headers are half of what a file compiles, so GCC precompiles them: one form for each
 # level of optimising, of which it picks the one that fits. A wrapper such as ccache goes without.
+# So does the engine, in whose optimised code GCC 12 then warns of faults that are not there.
 ifeq ($(CXX),g++)
-GTEST_HEADER := $(BUILD)/obj/gtest.h
-GTEST_OBJECTS := $(call objects,$(filter %_test.cc,$(UNIT_SOURCES) $(E2E_SOURCES) \
-  $(ADAPTER_TEST_SOURCES)))
-GTEST_FORMS := $(addprefix $(GTEST_HEADER).gch/,usual O0)
-$(GTEST_OBJECTS): private EXTRA_FLAGS += -include $(GTEST_HEADER)
-$(GTEST_OBJECTS): | $(GTEST_FORMS)
+headers_standard := algorithm array atomic chrono coroutine deque filesystem fmt/core.h fstream \
+  functional map memory optional random set span sstream string thread vector
+headers_gtest := $(headers_standard) gmock/gmock.h gtest/gtest.h
+GTEST_SOURCES := $(filter %_test.cc,$(UNIT_SOURCES) $(E2E_SOURCES) $(ADAPTER_TEST_SOURCES))
 
-$(GTEST_HEADER):
-	@mkdir -p $@.gch
-	@echo '#include <gtest/gtest.h>' > $@
+# The sources $2 start with the headers of the set $1.
+define precompile
+$(call objects,$2): private EXTRA_FLAGS += -include $(BUILD)/obj/$1.h
+$(call objects,$2): | $(BUILD)/obj/$1.h.gch/usual $(BUILD)/obj/$1.h.gch/O0
 
-$(GTEST_FORMS): $(GTEST_HEADER) $(call stamp,engine)
-	$(Q)$(CXX) $(ENGINE_CXXFLAGS) $(if $(filter O0,$(@F)),-O0) -x c++-header $< -o $@
+$(BUILD)/obj/$1.h: mk/build.mk
+	@mkdir -p $$@.gch
+	@printf '#include <%s>\n' $(headers_$1) > $$@
+
+$(BUILD)/obj/$1.h.gch/usual $(BUILD)/obj/$1.h.gch/O0: $(BUILD)/obj/$1.h $(call stamp,engine)
+	$(Q)$(CXX) $(ENGINE_CXXFLAGS) $$(if $$(filter O0,$$(@F)),-O0) -x c++-header $$< -o $$@
+endef
+$(eval $(call precompile,gtest,$(GTEST_SOURCES)))
+$(eval $(call precompile,standard,$(filter-out $(GTEST_SOURCES),$(sort $(CLI_SOURCES) \
+  $(UNIT_SOURCES) $(E2E_SOURCES) $(BENCH_SOURCES) $(PROGRAM_SOURCES)))))
 endif
 
 # clang-tidy. tidy/FILE checks one file.
