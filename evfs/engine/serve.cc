@@ -1,5 +1,6 @@
 #include "evfs/engine/serve.h"
 
+#include <malloc.h>
 #include <sched.h>
 #include <sys/signalfd.h>
 
@@ -122,6 +123,8 @@ class Server {
     }
     ReleaseOtherPollers();
     if (!volume.ok()) co_return host_.Explain(volume.status());
+    // What loading used lies among what stays, so the heap would keep it for good.
+    malloc_trim(0);
 
     const shm::View& view = volume_->view;
     const RegisteredMemory cache(host_.device(), view.frame_bytes(1),

@@ -1,6 +1,7 @@
 // Engines and programs that are killed, stopped or broken at random moments.
 #include <algorithm>
 #include <csignal>
+#include <cstring>
 #include <filesystem>
 #include <random>
 #include <thread>
@@ -96,6 +97,24 @@ TEST_P(KillTest, EngineKilledUnderASyncedWriter) {
   ASSERT_TRUE(Succeeds(StopEngine()));
   Serve();
   ExpectNothingLeaked();
+}
+
+TEST_P(KillTest, RecoveryGivesBackTheMemoryThatItUsed) {
+  constexpr uint64_t kFiles = 200'000;
+  environment()["EVFS_CACHE"] = "1G";
+  const auto own_bytes_after_kill = [&] {
+    EXPECT_TRUE(KillEngine());
+    Serve();
+    const std::string status =
+        ReadFile("/proc/" + std::to_string(EngineNumber("pid").value()) + "/status");
+    return 1024 * std::stoull(status.substr(status.find("RssAnon:") + strlen("RssAnon:")));
+  };
+  ASSERT_TRUE(Succeeds(Format("4G")));
+  Serve();
+  const uint64_t empty_bytes = own_bytes_after_kill();
+  ASSERT_TRUE(
+      Succeeds(Preloaded({Program("many_files"), "make", mount(), std::to_string(kFiles)})));
+  EXPECT_LT(own_bytes_after_kill(), empty_bytes + 140 * kFiles);
 }
 
 TEST_P(KillTest, EngineKilledUnderDbBenchWithSync) {
