@@ -32,6 +32,7 @@ class MappedPages {
   uint32_t borrowed() const { return borrowed_; }
   // The poller's whole share of the cache.
   uint32_t share() const { return borrowed_ + cache_.capacity(); }
+  bool paging() const { return view_.header().paging; }
   // Borrows until this many more fit. False if the cache cannot spare them.
   bool TryFit(uint64_t pages);
   // Gives back the frames that it no longer needs.

@@ -38,11 +38,19 @@ class PagePipe {
   bool Read(std::span<std::byte> bytes) const {
     return read(out_.get(), bytes.data(), bytes.size()) == std::ssize(bytes);
   }
+  bool Pass(std::span<const std::byte> bytes, int fd, uint64_t offset_bytes) const {
+    auto at = static_cast<off_t>(offset_bytes);
+    return write(in_.get(), bytes.data(), bytes.size()) == std::ssize(bytes) &&
+           splice(out_.get(), nullptr, fd, &at, bytes.size(), 0) == std::ssize(bytes);
+  }
 
  private:
   UniqueFd in_;
   UniqueFd out_;
 };
+
+// Opened at need, and closed whenever a mapping goes.
+thread_local std::optional<PagePipe> fill_pipe;
 
 // When its holder dies the kernel must mark it, and cannot wait for a page then.
 bool SeemsToHoldRobustMutex(std::span<const std::byte> page) {
@@ -88,7 +96,10 @@ Result<std::unique_ptr<Mapping>> Mapping::Create(shm::NodeId node, uint64_t size
   return mapping;
 }
 
-void Mapping::Discard() { std::ignore = Resize(0); }
+void Mapping::Discard() {
+  std::ignore = Resize(0);
+  fill_pipe.reset();
+}
 
 uint64_t Mapping::memory_bytes() const {
   struct stat info = {};
@@ -98,6 +109,16 @@ uint64_t Mapping::memory_bytes() const {
 Status Mapping::Put(uint64_t offset_bytes, std::span<const std::byte> bytes) {
   return Status(
       pwrite(fd(), bytes.data(), bytes.size(), offset_bytes) == std::ssize(bytes) ? 0 : ENOMEM);
+}
+
+// If the source of a pwrite faults, Linux first gives the hole a page of zeroes, which a program
+// could read or copy. What is in a pipe cannot fault.
+Status Mapping::PutInHole(uint64_t offset_bytes, std::span<const std::byte> page) {
+  if (!pages_.paging()) return Put(offset_bytes, page);
+  if (!fill_pipe) fill_pipe.emplace();
+  if (fill_pipe->Pass(page, fd(), offset_bytes)) return {};
+  fill_pipe.reset();
+  return Status(ENOMEM);
 }
 
 void Mapping::KeepWhole(Range range) {
@@ -110,7 +131,7 @@ Status Mapping::Fill(uint64_t offset_bytes, std::span<const std::byte> bytes, bo
   const Range page{offset_bytes, offset_bytes + kPageBytes};
   if (present_.First(page)) return {};
   if (paged || !IsAllZero(bytes)) {
-    TRY(Put(offset_bytes, bytes));
+    TRY(PutInHole(offset_bytes, bytes));
     if (stores_.MayBeIn(page)) stores_.Remember(offset_bytes / kPageBytes, bytes);
   }
   present_.Add(page);
@@ -150,7 +171,7 @@ Status Mapping::EvictIfUnchanged(Range range) {
       if (stores_.Changed(page.begin / kPageBytes, bytes) != false ||
           SeemsToHoldRobustMutex(bytes)) {
         stores_.suspects().Add(page);
-        if (status.ok() && (status = Put(page.begin, bytes)).ok()) continue;
+        if (status.ok() && (status = PutInHole(page.begin, bytes)).ok()) continue;
       }
       DropPaged(page);
     }

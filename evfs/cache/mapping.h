@@ -68,6 +68,7 @@ class Mapping {
 
  private:
   Status Put(uint64_t offset_bytes, std::span<const std::byte> bytes);
+  Status PutInHole(uint64_t offset_bytes, std::span<const std::byte> page);
   Status EvictIfUnchanged(Range range);
   void DropPaged(Range range);
 

@@ -50,6 +50,17 @@ class PagerTest : public AnyPollersTest {
 };
 INSTANTIATE_FOR_POLLERS(PagerTest);
 
+// A source that is only not mapped in at the moment faults in the same way.
+TEST_P(PagerTest, AFillWhoseSourceFaultsShowsNoPageOfZeroes) {
+  ASSERT_NO_FATAL_FAILURE(MapNewFile(kMiB, shm::kCallPaged));
+  void* const source = mmap(nullptr, kPageBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  EXPECT_FALSE(mapping().Fill(0, {static_cast<std::byte*>(source), kPageBytes}, true).ok());
+  munmap(source, kPageBytes);
+  EXPECT_EQ(mapping().memory_bytes(), 0);
+  ASSERT_TRUE(IsOk(Fault(0)));
+  EXPECT_TRUE(Has(0));
+}
+
 TEST_P(PagerTest, AFaultFailsOnlyIfItsOwnPageCannotBeHad) {
   MapNewFile(2 * kMiB, shm::kCallPaged);
   EXPECT_EQ(Fault(2 * kMiB).code(), ENXIO);
