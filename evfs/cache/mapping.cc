@@ -171,7 +171,8 @@ Status Mapping::EvictIfUnchanged(Range range) {
       if (stores_.Changed(page.begin / kPageBytes, bytes) != false ||
           SeemsToHoldRobustMutex(bytes)) {
         stores_.suspects().Add(page);
-        if (status.ok() && (status = PutInHole(page.begin, bytes)).ok()) continue;
+        if (status.ok() && pipe.Pass(bytes, fd(), page.begin)) continue;
+        if (status.ok()) status = Status(ENOMEM);
       }
       DropPaged(page);
     }
