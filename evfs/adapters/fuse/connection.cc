@@ -1,5 +1,6 @@
 #include "evfs/adapters/fuse/connection.h"
 
+#include <fcntl.h>
 #include <linux/fuse.h>
 #include <poll.h>
 
@@ -16,6 +17,8 @@ namespace {
 
 // Any more than these end once they have nothing to do.
 constexpr int kIdleThreads = 16;
+// A call is often several requests, and waking a thread for one is half of what it takes.
+constexpr int64_t kSpinNs = 50 * kMicrosecondNs;
 
 // The one that Connect() was given.
 Mount* served_mount = nullptr;
@@ -44,7 +47,22 @@ ssize_t WriteReply(int fd, iovec* pieces, int count, void*) {
   return writev(fd, pieces, count);
 }
 
-ssize_t ReadRequest(int fd, void* buffer, size_t bytes, void*) { return read(fd, buffer, bytes); }
+// For the thread whose turn it is to read.
+int64_t spin_until_ns = 0;
+
+ssize_t ReadRequest(int fd, void* buffer, size_t bytes, void*) {
+  constexpr uint32_t kTriesPerYield = 16;
+  for (uint32_t tries = 0;; ++tries) {
+    if (MonotonicNs() >= spin_until_ns) {
+      pollfd requests = {fd, POLLIN, 0};
+      poll(&requests, 1, -1);
+    } else if (tries % kTriesPerYield == 1) {
+      sched_yield();
+    }
+    const ssize_t got = read(fd, buffer, bytes);
+    if (got >= 0 || errno != EAGAIN) return got;
+  }
+}
 
 // libfuse does not know FUSE_SYNCFS.
 void Process(fuse_session* session, const fuse_buf& request) {
@@ -104,14 +122,6 @@ bool KeepsTurn(const fuse_in_header& header) {
   }
 }
 
-// A call is often several requests, and waking this thread is half of what each takes.
-void SpinForRequest(fuse_session* session) {
-  constexpr int64_t kSpinNs = 50 * kMicrosecondNs;
-  pollfd requests = {fuse_session_fd(session), POLLIN, 0};
-  const int64_t end_ns = MonotonicNs() + kSpinNs;
-  while (poll(&requests, 1, 0) == 0 && MonotonicNs() < end_ns) sched_yield();
-}
-
 void ServeRequests(fuse_session* session, const std::function<void()>& on_end) {
   static std::mutex reading;
   std::unique_lock turn(reading, std::defer_lock);
@@ -126,7 +136,7 @@ void ServeRequests(fuse_session* session, const std::function<void()>& on_end) {
     }
     if (KeepsTurn(*static_cast<fuse_in_header*>(request.mem))) {
       Process(session, request);
-      SpinForRequest(session);
+      spin_until_ns = MonotonicNs() + kSpinNs;
       continue;
     }
     turn.unlock();
@@ -173,7 +183,10 @@ fuse_session* Connect(Mount& mount, const std::string& name, const std::string& 
   if (session == nullptr || fuse_session_mount(session, folder.c_str()) != 0) return nullptr;
 
   const fuse_custom_io io = {.writev = WriteReply, .read = ReadRequest};
-  if (fuse_session_custom_io(session, &io, fuse_session_fd(session)) == 0) return session;
+  const int fd = fuse_session_fd(session);
+  if (fcntl(fd, F_SETFL, O_NONBLOCK) == 0 && fuse_session_custom_io(session, &io, fd) == 0) {
+    return session;
+  }
   fuse_session_unmount(session);
   return nullptr;
 }
