@@ -46,9 +46,8 @@ Result<AioContext*> Adopt(aio_context_t id) {
   if (entry == nullptr) entry = &known[known_end++];
   entry->context = new (pages.Release()) AioContext(id);
   entry->id = id;
-  // A context is the address of the kernel's ring. libaio skips the system call if the ring is
-  // empty, unless it does not know the ring's magic number, which is its fifth word.
-  reinterpret_cast<uint32_t*>(id)[4] = 0;
+  // libaio skips the system call if the ring is empty, unless it does not know the magic number.
+  KernelAioRing::Of(id).magic = 0;
   return entry->context;
 }
 
@@ -69,7 +68,8 @@ Outcome Submit(aio_context_t id, long count, iocb** requests) {
   return count;
 }
 
-Outcome GetEvents(aio_context_t id, long least, long most, io_event* out, const timespec* timeout) {
+Outcome TakeEvents(aio_context_t id, long least, long most, io_event* out,
+                   const timespec* timeout) {
   if (least < 0 || most < least || (timeout != nullptr && !Readable(timeout))) return Outside();
   constexpr int64_t kForeverSeconds = INT32_MAX;
   const int64_t deadline_ns = timeout == nullptr || timeout->tv_sec > kForeverSeconds
@@ -99,6 +99,13 @@ Outcome GetEvents(aio_context_t id, long least, long most, io_event* out, const 
   }
 }
 
+Outcome GetEvents(RoutedSyscall& routed) {
+  ++AioContext::takers;
+  Outcome taken = TakeEvents(routed[0], routed[1], routed[2], routed[3], routed[4]);
+  --AioContext::takers;
+  return taken;
+}
+
 Outcome GetEventsUnmasked(RoutedSyscall& routed) {
   struct Mask {
     const void* signals;
@@ -106,7 +113,7 @@ Outcome GetEventsUnmasked(RoutedSyscall& routed) {
   };
   const Mask* mask = routed[5];
   if (mask != nullptr && mask->signals != nullptr) return Status(ENOSYS);
-  return GetEvents(routed[0], routed[1], routed[2], routed[3], routed[4]);
+  return GetEvents(routed);
 }
 
 Outcome Destroy(aio_context_t id) {
@@ -134,14 +141,12 @@ Verdict ScreenContext(const Route&, Syscall& call) {
 
 // Another thread may make the context's first request on a mount while this one waits.
 Verdict ScreenWait(const Route& route, Syscall& call) {
-  const bool may_wait = call.args[0] != 0 && call.args[1] > 0 && MayHaveThreads();
-  return may_wait ? Verdict::kServe : ScreenContext(route, call);
+  return call.args[0] != 0 && MayHaveThreads() ? Verdict::kServe : ScreenContext(route, call);
 }
 
 constexpr Route kRoutes[] = {
     {SYS_io_submit, ScreenSubmit, [](RoutedSyscall& r) { return Submit(r[0], r[1], r[2]); }},
-    {SYS_io_getevents, ScreenWait,
-     [](RoutedSyscall& r) { return GetEvents(r[0], r[1], r[2], r[3], r[4]); }},
+    {SYS_io_getevents, ScreenWait, GetEvents},
     {SYS_io_pgetevents, ScreenContext, GetEventsUnmasked},
     {SYS_io_destroy, ScreenContext, [](RoutedSyscall& r) { return Destroy(r[0]); }},
 };

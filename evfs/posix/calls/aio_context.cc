@@ -31,10 +31,18 @@ Outcome Perform(File& file, const iocb& routed) {
 
 }  // namespace
 
-// A context is the address of the kernel's ring, whose third and fourth words are its ends.
-bool AioContext::KernelHasEvents() const {
-  const auto* words = reinterpret_cast<const std::atomic<uint32_t>*>(id_);
-  return words[2] != words[3];
+size_t AioContext::TakeKernels(std::span<io_event> out) {
+  KernelAioRing& ring = KernelAioRing::Of(id_);
+  const auto* const events = reinterpret_cast<const io_event*>(&ring + 1);
+  uint32_t head = ring.head;
+  size_t taken = 0;
+  for (; taken < out.size() && head != ring.tail; head = (head + 1) % ring.capacity) {
+    if (!shm::GuardedCopy(&out[taken], &events[head], sizeof(io_event))) break;
+    ++taken;
+  }
+  ring.head.store(head, std::memory_order_release);
+  device_reads_.Finish(out.first(taken));
+  return taken;
 }
 
 void AioContext::Translate(std::span<io_event> events) {
@@ -126,6 +134,7 @@ void AioContext::Linger(int64_t deadline_ns) {
 Result<size_t> AioContext::Take(std::span<io_event> out, int64_t deadline_ns) {
   const std::lock_guard lock(mutex_);
   Collect();
+  if (count_ == 0 && takers == 1 && KernelHasEvents()) return TakeKernels(out);
   if (count_ == 0 && deadline_ns != 0 && !queue_.idle()) Linger(deadline_ns);
   if (count_ == 0 && queue_.idle()) return Status(EAGAIN);
   if (count_ == 0 && deadline_ns != 0 && !KernelHasEvents()) {
