@@ -90,7 +90,8 @@ bool Flights::ReadDevice(Flight& flight) {
   read.len = buffer.iov_len;
   AddToSide(read, flight, kDeviceRead);
   client::Meter::CountUntimed(file.attachment().session().activity, shm::Operation::kRead);
-  ++device_reads_;
+  const cpu_set_t& far = file.attachment().reader().view().header().device.far_processors;
+  if (++device_reads_ == 1) meets_interrupt_ = !CPU_ISSET(ThisProcessor(), &far);
   return true;
 }
 

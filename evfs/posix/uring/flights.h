@@ -98,6 +98,9 @@ class Flights {
   client::CallQueue queue_;
   client::YieldBackoff backoff_;
   uint32_t device_reads_ = 0;
+  // A thread stays awake for a lone one, unless a sleep would move it to the drive's interrupts.
+  SpinLimit read_limit_;
+  bool meets_interrupt_ = false;
   uint32_t count_ = 0;
   uint32_t posted_ = 0;
   // Threads that sleep until the side ring has a completion.

@@ -22,9 +22,16 @@ Status Flights::Wait() {
   if (queue_.idle()) {
     // A short limit would cost each read a change of the processor's timer.
     ++sleepers_;
+    const bool spins = device_reads_ == 1 && count_ == 1 && meets_interrupt_;
+    const int64_t start_ns = spins ? MonotonicNs() : 0;
+    const int64_t spin_ns = read_limit_.ns();
+    client::YieldBackoff backoff = backoff_;
     mutex_.unlock();
-    Status waited = side_.Wait(kHelperIdleNs);
+    if (spins) backoff.YieldUntil([this] { return side_.has_completions(); }, start_ns + spin_ns);
+    Status waited = spins && side_.has_completions() ? Status() : side_.Wait(kHelperIdleNs);
     mutex_.lock();
+    backoff_ = backoff;
+    if (spins) read_limit_.Note(MonotonicNs() - start_ns);
     --sleepers_;
     return waited;
   }
