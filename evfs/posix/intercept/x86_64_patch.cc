@@ -7,6 +7,11 @@
 #include "evfs/posix/intercept/patch.h"
 #include "evfs/posix/intercept/x86_64_entry.h"
 
+// The ends of the library's own code, which holds libc's stubs. Edited as a whole, it stays one
+// mapping, whose pages the child of a fork gets without a fault.
+extern "C" [[gnu::visibility("hidden")]] uint8_t evfs_code[] asm("_init");
+extern "C" [[gnu::visibility("hidden")]] uint8_t evfs_code_end[] asm("_etext");
+
 namespace evfs::posix {
 namespace {
 
@@ -122,7 +127,7 @@ class Patcher {
  public:
   Patcher(const MappedCode& code, std::span<uint8_t> stubs)
       : text_(code.bytes, code.protection),
-        stubs_(stubs, PROT_READ | PROT_EXEC),
+        stubs_(code.is_libc ? std::span(+evfs_code, +evfs_code_end) : stubs, PROT_READ | PROT_EXEC),
         next_stub_(stubs.data()) {}
 
   // Spends a stub on jumps that reach the entries from anywhere.
