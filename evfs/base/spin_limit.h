@@ -12,6 +12,7 @@ namespace evfs {
 class SpinLimit {
  public:
   int64_t ns() const { return usual_ns_ <= kMaxUsualNs ? 2 * usual_ns_ : 0; }
+  int64_t usual_ns() const { return usual_ns_; }
   // It settles where an eighth of the waits are shorter.
   void Note(int64_t waited_ns) {
     usual_ns_ += (waited_ns < usual_ns_ ? -7 : 1) * (usual_ns_ / 64);

@@ -103,8 +103,8 @@ class Device {
     co_return Status(ENOTSUP);
   }
 
-  // Whether the poller has nothing to do but wait for such a write. A quick device may then hold
-  // it, which saves the kernel a change of threads.
+  // Whether the poller has nothing to do but wait for the device. A quick one may then hold it for
+  // a small request that is alone, which saves the kernel a change of threads.
   virtual void SetMayWait(bool /*may_wait*/) {}
 
   // See RegisteredMemory.

@@ -17,6 +17,8 @@ namespace {
 
 using Request = KernelQueue::Request;
 
+bool Flushes(const Request& request) { return request.op == Request::kFlush || request.flags != 0; }
+
 struct Channel {
   static Result<std::unique_ptr<Channel>> Open(int file) {
     Result<std::unique_ptr<KernelQueue>> queue = OpenUringQueue(file);
@@ -32,13 +34,36 @@ struct Channel {
   explicit Channel(std::unique_ptr<KernelQueue> opened) : queue(std::move(opened)) {}
 
   bool full() const { return in_queue == KernelQueue::kDepth; }
-  void Add(Request& request) {
-    ++in_queue;
-    queue->Add(request);
+  // Gives the time, if the request is small and alone, and so tells how quick the device is. Or 0.
+  int64_t Add(Request& request) {
+    constexpr uint64_t kSmallBytes = 256 * kKiB;
+    uint64_t bytes = TotalBytes(request.buffers);
+    if (request.op == Request::kWrite) unflushed_bytes += bytes;
+    if (Flushes(request)) bytes = std::exchange(unflushed_bytes, 0);
+    unsent.push_back(&request);
+    small_and_alone = ++in_queue == 1 && bytes <= kSmallBytes;
+    return small_and_alone ? MonotonicNs() : 0;
+  }
+  void NoteDone(const Request& request, int64_t start_ns) {
+    if (start_ns != 0) LimitFor(request).Note(MonotonicNs() - start_ns);
+  }
+  SpinLimit& LimitFor(const Request& request) {
+    return Flushes(request) ? flush_limit : transfer_limit;
+  }
+  bool ShouldWait() {
+    return may_wait && small_and_alone && !unsent.empty() && LimitFor(*unsent[0]).ns() != 0;
   }
 
   const std::unique_ptr<KernelQueue> queue;
+  // With those that are unsent.
   unsigned in_queue = 0;
+  std::vector<Request*> unsent;
+  // Of the latest request. A flush is as large as what it makes durable.
+  bool small_and_alone = false;
+  uint64_t unflushed_bytes = 0;
+  bool may_wait = false;
+  SpinLimit transfer_limit;
+  SpinLimit flush_limit;
   WaitQueue room;
 };
 
@@ -77,17 +102,9 @@ class FileDevice final : public Device {
   bool writes_durably() const override { return true; }
   Task<Status> WriteDurably(uint64_t offset_bytes, std::span<const iovec> buffers) override {
     ++traffic_->flushes;
-    const int64_t start_ns = MonotonicNs();
-    Status status;
-    if (may_wait_ && in_flight() == 0 && durable_limit_.ns() != 0) {
-      status = WriteAndWait(offset_bytes, buffers);
-    } else {
-      status = co_await Transfer(IoDirection::kWrite, offset_bytes, buffers, RWF_DSYNC);
-    }
-    durable_limit_.Note(MonotonicNs() - start_ns);
-    co_return status;
+    return Transfer(IoDirection::kWrite, offset_bytes, buffers, RWF_DSYNC);
   }
-  void SetMayWait(bool may_wait) override { may_wait_ = may_wait; }
+  void SetMayWait(bool may_wait) override { (*channels_)->may_wait = may_wait; }
 
   Task<Status> Flush() override {
     Channel& channel = **channels_;
@@ -96,8 +113,9 @@ class FileDevice final : public Device {
     while (result == -EINTR) {
       while (channel.full()) co_await channel.room.Wait();
       Request request{Request::kFlush};
-      channel.Add(request);
+      const int64_t start_ns = channel.Add(request);
       result = co_await request.done;
+      channel.NoteDone(request, start_ns);
     }
     co_return Explain(-result);
   }
@@ -105,6 +123,15 @@ class FileDevice final : public Device {
   bool Poll() override {
     if (in_flight() == 0) return false;
     Channel& channel = **channels_;
+    if (channel.ShouldWait()) {
+      Request& request = *channel.unsent[0];
+      channel.unsent.clear();
+      channel.in_queue = 0;
+      request.done.Set(DoAndWait(request));
+      return true;
+    }
+    for (Request* request : channel.unsent) channel.queue->Add(*request);
+    channel.unsent.clear();
     const bool sent = channel.queue->Submit(write_allowed_);
     const unsigned done = channel.queue->Reap();
     channel.in_queue -= done;
@@ -120,15 +147,16 @@ class FileDevice final : public Device {
     return Fail(code, "the disk that holds the image is full; free some space on it");
   }
 
-  Status WriteAndWait(uint64_t offset_bytes, std::span<const iovec> buffers) {
-    if (!IsValidTransfer(offset_bytes, buffers, size_bytes_)) return Status(EINVAL);
-    CountTransfer(IoDirection::kWrite, buffers, *traffic_);
-    if (write_allowed_ && !write_allowed_(offset_bytes)) return Status(ECANCELED);
-    const ssize_t written = pwritev2(file_.get(), buffers.data(), static_cast<int>(buffers.size()),
-                                     static_cast<off_t>(offset_bytes), RWF_DSYNC);
-    if (written < 0) return Explain(errno);
-    // Only a full disk cuts such a write short.
-    return static_cast<uint64_t>(written) == TotalBytes(buffers) ? Status() : Explain(ENOSPC);
+  // Gives what the queue would.
+  int DoAndWait(const Request& request) {
+    if (request.op == Request::kFlush) return fdatasync(file_.get()) == 0 ? 0 : -errno;
+    if (request.op == Request::kWrite && write_allowed_ && !write_allowed_(request.offset_bytes)) {
+      return -EBADF;
+    }
+    const ssize_t done = (request.op == Request::kRead ? preadv2 : pwritev2)(
+        file_.get(), request.buffers.data(), static_cast<int>(request.buffers.size()),
+        static_cast<off_t>(request.offset_bytes), request.flags);
+    return done < 0 ? -errno : static_cast<int>(done);
   }
 
   Task<Status> Transfer(IoDirection direction, uint64_t offset_bytes,
@@ -143,8 +171,9 @@ class FileDevice final : public Device {
       while (channel.full()) co_await channel.room.Wait();
       Request request{direction == IoDirection::kRead ? Request::kRead : Request::kWrite,
                       offset_bytes + done_bytes, rest, rw_flags};
-      channel.Add(request);
+      const int64_t start_ns = channel.Add(request);
       const int result = co_await request.done;
+      channel.NoteDone(request, start_ns);
       if (result == -EINTR || result == -EAGAIN) continue;
       if (result == -EBADF && write_allowed_) co_return Status(ECANCELED);
       if (result < 0) co_return Explain(-result);
@@ -162,9 +191,6 @@ class FileDevice final : public Device {
   UniqueFd file_;
   std::atomic<uint64_t> size_bytes_;
   PerPoller<std::unique_ptr<Channel>> channels_;
-  // The first poller's.
-  bool may_wait_ = false;
-  SpinLimit durable_limit_;
 };
 
 }  // namespace

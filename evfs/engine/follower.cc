@@ -17,6 +17,11 @@ constexpr uint32_t kManyPredictions = 12;
 // A long chore belongs wherever the kernel finds room.
 constexpr int64_t kMaxPinnedWorkNs = 2 * kMillisecondNs;
 
+// A program names its processor, so it may be any number.
+bool Has(const cpu_set_t& set, int32_t cpu) {
+  return cpu >= 0 && cpu < CPU_SETSIZE && CPU_ISSET(cpu, &set);
+}
+
 cpu_set_t Only(int32_t cpu) {
   cpu_set_t one;
   CPU_ZERO(&one);
@@ -38,6 +43,7 @@ void Follower::Note(const Rounds::Work& work, const Rounds::Answers& answers, in
     haste_ = came_soon_ && !answers.waited ? std::min(haste_ + 1, kMaxHaste)
                                            : haste_ - std::min(haste_, kQuickPerOther);
     hurried_ = hurried_ ? haste_ != 0 : haste_ == kMaxHaste;
+    waited_ = answers.waited;
     answered_ns_ = awake_since_ns_ = now_ns;
     both_busy = hurried_;
   }
@@ -52,15 +58,24 @@ void Follower::Note(const Rounds::Work& work, const Rounds::Answers& answers, in
   }
 }
 
+// A wait for the drive is shorter where it interrupts, but not by what a sleeping poller takes to
+// wake there.
+int32_t Follower::Place() const {
+  if (!waited_ || !came_soon_ || !Has(far_, leader_cpu_)) return leader_cpu_;
+  for (int32_t cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (Has(allowed_, cpu) && !Has(far_, cpu)) return cpu;
+  }
+  return leader_cpu_;
+}
+
 void Follower::Follow() {
-  if (has_leader() && pinned_cpu_ == leader_cpu_) return;
+  if (has_leader() && pinned_cpu_ == Place()) return;
   if (pinned_cpu_ >= 0) Unpin(false);
-  if (has_leader() && sched_getaffinity(0, sizeof(allowed_), &allowed_) == 0) Pin(leader_cpu_);
+  if (has_leader() && sched_getaffinity(0, sizeof(allowed_), &allowed_) == 0) Pin(Place());
 }
 
 void Follower::Pin(int32_t cpu) {
-  // A program names its processor, so it may be any number.
-  if (cpu < 0 || cpu >= CPU_SETSIZE || !CPU_ISSET(cpu, &allowed_) || CPU_COUNT(&allowed_) == 1) {
+  if (!Has(allowed_, cpu) || CPU_COUNT(&allowed_) == 1) {
     streak_ = 0;
     return;
   }

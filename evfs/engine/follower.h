@@ -14,12 +14,15 @@ namespace evfs::engine {
 // beyond the processors that it has been given. That poller only.
 class Follower {
  public:
+  // `far` are the processors that the drive does not interrupt.
+  explicit Follower(const cpu_set_t& far) : far_(far) {}
+
   // After each round.
   void Note(const Rounds::Work& work, const Rounds::Answers& answers, int64_t now_ns);
   // Whether it would sleep on its caller's processor.
   bool has_leader() const { return streak_ >= kStreak && !hurried_; }
-  // Whether that caller is on this processor, and likely to call again at once.
-  bool takes_turns() const { return has_leader() && came_soon_ && pinned_cpu_ == leader_cpu_; }
+  // Whether it is where it belongs, and that caller is likely to call again at once.
+  bool takes_turns() const { return has_leader() && came_soon_ && pinned_cpu_ == Place(); }
   // Before each sleep.
   void Follow();
   void NoteWake(int64_t now_ns) { awake_since_ns_ = now_ns; }
@@ -28,9 +31,11 @@ class Follower {
   // Calls in a row from one thread. With several callers, the kernel chooses better.
   static constexpr uint32_t kStreak = 3;
 
+  int32_t Place() const;
   void Pin(int32_t cpu);
   void Unpin(bool move_away);
 
+  const cpu_set_t& far_;
   const void* leader_ = nullptr;
   int32_t leader_cpu_ = -1;
   uint32_t streak_ = 0;
@@ -40,6 +45,7 @@ class Follower {
   int64_t answered_ns_ = 0;
   // The latest call came soon after the answer to the one before.
   bool came_soon_ = false;
+  bool waited_ = false;
   // Or since its latest answer.
   int64_t awake_since_ns_ = 0;
   // -1 while it may run on all of `allowed_`.

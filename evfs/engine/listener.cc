@@ -285,7 +285,8 @@ void Listener::Read(Connection& connection) {
     }
     if (connection.watcher != 0 || connection.backs_up) continue;
     if (connection.session == nullptr) return Greet(connection, hello, std::move(received.fd));
-    if (!received.fd.valid()) continue;
+    // A program has woken the poller, and waits.
+    if (!received.fd.valid()) return;
     Session& session = *connection.session;
     if (received.bytes != sizeof(hello) || hello.kind != shm::HelloKind::kPageTables) {
       Adopt(std::move(received.fd), /*is_owner=*/false);

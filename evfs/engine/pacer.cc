@@ -29,6 +29,8 @@ constexpr int64_t kTurnNs = 100 * kMicrosecondNs;
 // A futex cannot wait for the device too.
 constexpr int64_t kDeviceCheckNs = 100 * kMicrosecondNs;
 constexpr int64_t kSocketCheckNs = 100 * kMicrosecondNs;
+// On its caller's processor, a check is in the caller's way.
+constexpr int64_t kTurnsSocketCheckNs = kMillisecondNs;
 // Each look at a ring takes cache lines away from its writer, so small writes are taken in batches.
 constexpr int64_t kGatherNs = 10 * kMicrosecondNs;
 constexpr uint64_t kGatheredBytes = 32 * kKiB;
@@ -45,6 +47,7 @@ Pacer::Pacer(Engine& engine, Listener* listener, Device& device, Driver& driver,
       device_(device),
       driver_(driver),
       spin_ns_(spin_ns),
+      follower_(view_.header().device.far_processors),
       counted_ns_(MonotonicNs()) {
   mailbox_.SetWaker([listener, &doorbell = doorbell_] {
     listener != nullptr ? listener->Wake() : shm::WakeByDoorbell(doorbell);
@@ -103,6 +106,7 @@ bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t start_ns, int64_t now_n
   Rounds::Answers answers = poller_.TakeAnswers();
   answers.waited &= now_ns - (work.calls != 0 ? start_ns : called_ns_) >= kSlowWaitNs;
   follower_.Note(work, answers, now_ns);
+  if (answers.count != 0) caller_blocked_ = false;
   if (answers.mapped) visit_expected_ns_ = now_ns + kSocketCheckNs;
   if (spin_ns_) {
     if (answers.count + work.calls + work.writes != 0 || std::exchange(got_message_, false)) {
@@ -119,8 +123,10 @@ bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t start_ns, int64_t now_n
     calls_until_ns_ = now_ns + kSpinNs;
   }
   if (answers.count != 0) turns_until_ns_ = follower_.takes_turns() ? now_ns + kTurnNs : 0;
+  shm::Cell<bool>& takes_turns = view_.header().pollers[id_].takes_turns;
+  if (const bool does = Follows() && now_ns < turns_until_ns_; takes_turns != does)
+    takes_turns = does;
   if (work.calls != 0 || got_message_) called_ns_ = now_ns;
-  if (work.calls != 0) caller_blocked_ = work.caller_blocked;
   if (std::exchange(got_message_, false)) {
     calls_until_ns_ = std::max(calls_until_ns_, now_ns + kMessageSpinNs);
   }
@@ -142,7 +148,7 @@ bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t start_ns, int64_t now_n
   awaited_device_ = true;
   // Only the first poller can sleep until the device answers, and with a queue that is soon.
   if (listener_ == nullptr || device_.in_flight() > 1) return true;
-  return !(follower_.has_leader() && caller_blocked_) && now_ns - called_ns_ < device_limit_.ns();
+  return !(Follows() && caller_blocked_) && now_ns - called_ns_ < device_limit_.ns();
 }
 
 // The rest of a step takes several times as long as an empty round, and a call would wait for it.
@@ -158,8 +164,10 @@ void Pacer::Step() {
   shm::Cell<int32_t>& cpu = view_.header().pollers[id_].cpu;
   if (const int32_t here = sched_getcpu(); here != cpu) cpu = here;
   const int64_t start_ns = counted_ns_;
-  if (listener_ != nullptr) device_.SetMayWait(follower_.takes_turns() && mailbox_.pollers() == 1);
   const Rounds::Work work = PollRings();
+  if (work.calls != 0) caller_blocked_ = work.caller_blocked;
+  if (listener_ != nullptr)
+    device_.SetMayWait(Follows() && caller_blocked_ && mailbox_.pollers() == 1);
   const bool device_busy = RunTasks();
   const int64_t now_ns = MonotonicNs();
   if (std::exchange(ran_tasks_, false) || work.calls + work.writes != 0 ||
@@ -189,7 +197,8 @@ void Pacer::Step() {
     AnnounceSleep();
   } else if (listener_ != nullptr &&
              (now_ns >= next_socket_check_ns_ || now_ns < visit_expected_ns_)) {
-    next_socket_check_ns_ = now_ns + kSocketCheckNs;
+    next_socket_check_ns_ =
+        now_ns + (follower_.takes_turns() ? kTurnsSocketCheckNs : kSocketCheckNs);
     listener_->Poll(0);
   } else if (work.writes != 0 && work.calls == 0 && !work.calls_left &&
              work.written_bytes < kGatheredBytes) {

@@ -25,6 +25,8 @@ class Pacer {
   void Step();
 
  private:
+  // Whether it sleeps while a lone caller waits for the device. Only the first poller can.
+  bool Follows() const { return listener_ != nullptr && !spin_ns_ && follower_.has_leader(); }
   Rounds::Work PollRings();
   bool RunTasks();
   bool ShouldSpin(const Rounds::Work& work, int64_t start_ns, int64_t now_ns);

@@ -264,7 +264,10 @@ Rounds::Work Rounds::Run() {
     work.caller_cpu = calls_[calls - 1].channel->consumer.channel().cpu;
     work.caller_blocked = calls_[calls - 1].has(shm::kCallBlocks);
   }
-  for (size_t index = 0; index < calls; ++index) events_.Spawn(Serve(std::move(calls_[index])));
+  for (size_t index = 0; index < calls; ++index) {
+    calls_[index].channel->awaits_device = calls_[index].has(shm::kCallBlocks);
+    events_.Spawn(Serve(std::move(calls_[index])));
+  }
   calls_.erase(calls_.begin(), calls_.begin() + calls);
   for (const auto& [rings, channel] : busy_) {
     work.from_afar |= IsAfar(*channel);

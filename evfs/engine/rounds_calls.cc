@@ -41,6 +41,7 @@ Task<Status> Rounds::Serve(IncomingCall incoming) {
   answers_ = {answers_.count + 1, answers_.afar || IsAfar(channel),
               incoming.has(shm::kCallBlocks) || kind == shm::CallKind::kSync,
               kind == shm::CallKind::kMap};
+  channel.awaits_device = false;
   channel.consumer.WakeIfAsleep();
   --channel.calls_in_flight;
   --incoming.rings->users;

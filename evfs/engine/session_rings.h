@@ -47,7 +47,7 @@ class Channel {
     if (head - given_back_ >= min_bytes) consumer.Release(given_back_ = head);
     if (given_back_ - woken_at_ < wake_bytes) return;
     woken_at_ = given_back_;
-    consumer.WakeIfAsleep();
+    if (!awaits_device) consumer.WakeIfAsleep();
   }
 
   shm::Consumer consumer;
@@ -61,6 +61,8 @@ class Channel {
   // The errno of the latest write.
   int verdict = 0;
   uint32_t calls_in_flight = 0;
+  // Its thread waits for an answer that will wake it, and not for room.
+  bool awaits_device = false;
   // Its buffer has had its one try at becoming a huge page.
   bool buffer_tried = false;
   // It has had records in this round.

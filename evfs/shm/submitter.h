@@ -132,6 +132,7 @@ class Submitter {
     if (cpu != cpu_) channel_->cpu = cpu_ = cpu;
     return view().header().pollers[poller()].cpu == cpu;
   }
+  bool TakesTurns() const { return view().header().pollers[poller()].takes_turns; }
   // True once per sleep of the engine.
   bool MustWakeEngine() {
     // Pairs with AnnounceSleep(), through the locked instruction that follows each publication.

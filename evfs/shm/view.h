@@ -124,6 +124,8 @@ struct ViewHeader {
     std::atomic<uint32_t> sleep;
     // Where it last was.
     Cell<int32_t> cpu;
+    // It has stayed awake for its one caller, and will sleep while the device works for that.
+    Cell<bool> takes_turns;
     // Odd while it evicts mapped pages, by the pins that it has read. See Evicting.
     std::atomic<uint32_t> evicting;
   };

@@ -212,6 +212,11 @@ TEST_P(QueuedWriteTest, IsNotSentOnceItIsNoLongerAllowed) {
   allowed = false;
   while (RunScheduled() || (*device)->in_flight() != 0) (*device)->Poll();
   for (const Outcome& outcome : outcomes) ASSERT_EQ(outcome->value_or(Status()).code(), ECANCELED);
+  // One that the poller would wait for.
+  (*device)->SetMayWait(true);
+  const Outcome lone = Launch(WriteNumber(**device, 0, 1));
+  while (RunScheduled() || (*device)->in_flight() != 0) (*device)->Poll();
+  EXPECT_EQ(lone->value_or(Status()).code(), ECANCELED);
   EXPECT_EQ(std::ifstream(Path("image")).get(), 0);
 }
 

@@ -32,7 +32,8 @@ class FollowerTest : public testing::Test {
 
   cpu_set_t all_{};
   int caller_cpu_ = 0;
-  Follower follower_;
+  cpu_set_t far_{};
+  Follower follower_{far_};
   std::array<char, 2> callers_{};
   int64_t now_ns_ = 0;
 };
@@ -46,6 +47,17 @@ TEST_F(FollowerTest, ItJoinsOnlyALoneThreadThatPausesOrWaitsForTheDevice) {
   EXPECT_FALSE(follower_.takes_turns());
   EXPECT_EQ(After({}, 3 * kMillisecondNs), caller_cpu_);
   EXPECT_FALSE(follower_.takes_turns());
+}
+
+TEST_F(FollowerTest, ItServesWaitsWithoutPauseWhereTheDriveInterrupts) {
+  CPU_SET(caller_cpu_, &far_);
+  const int cpu = After({.waited = true}, 50 * kMicrosecondNs);
+  EXPECT_NE(cpu, caller_cpu_);
+  EXPECT_GE(cpu, 0);
+  EXPECT_TRUE(follower_.takes_turns());
+  EXPECT_EQ(After({.waited = true}, 3 * kMillisecondNs), caller_cpu_);
+  far_ = all_;
+  EXPECT_EQ(After({.waited = true}, 50 * kMicrosecondNs), caller_cpu_);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "evfs/client/runtime/spinning_read.h"
 
 #include <linux/fs.h>
+#include <sys/uio.h>
 
 #include <cstring>
 
@@ -14,6 +15,8 @@ Status SpinningRead::Open() {
   TRY_ASSIGN(rings_, Pages::Map(ring.get(), IORING_OFF_SQ_RING, kPageBytes, kProtection));
   TRY_ASSIGN(entry_, Pages::Map(ring.get(), IORING_OFF_SQES, kPageBytes, kProtection));
   TRY_ASSIGN(bounce_, Pages::Allocate(kMaxBytes));
+  const iovec bounce = {bounce_.get(), kMaxBytes};
+  TRY(TryKernel(SYS_io_uring_register, ring.get(), IORING_REGISTER_BUFFERS, &bounce, 1));
   TRY_ASSIGN(fd_, OwnFd::Keep(std::move(ring)));
   free_ = true;
   return {};
@@ -27,7 +30,7 @@ void SpinningRead::Close() {
 bool SpinningRead::Read(int fd, uint64_t offset_bytes, std::span<std::byte> buffer) {
   if (buffer.size() > kMaxBytes || !free_.exchange(false)) return false;
   io_uring_sqe& entry = *entry_.get<io_uring_sqe>() = {};
-  entry.opcode = IORING_OP_READ;
+  entry.opcode = IORING_OP_READ_FIXED;
   entry.fd = fd;
   entry.off = offset_bytes;
   entry.addr = AsWord(bounce_.get());

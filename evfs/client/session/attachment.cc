@@ -185,11 +185,6 @@ Result<shm::Reply> Attachment::Change(const OutgoingCall& outgoing, const Attrib
   return device_.opened() ? &device_ : nullptr;
 }
 
-void Attachment::MeetInterrupt(Connection& connection) {
-  if (DeviceReader* const reader = static_cast<Attachment&>(connection).device())
-    reader->MeetInterrupt();
-}
-
 Status Attachment::AwaitWrites(NodeId node) {
   if (reader_.IsCurrent(node.inode)) return {};
   return Call({.node = node, .call = {.kind = CallKind::kAwaitWrites}}).status();

@@ -81,13 +81,12 @@ class Attachment : public Connection {
   Status ReadWrittenAttributes(NodeId node, Attributes& attributes);
 
  private:
-  Attachment() : Connection(MeetInterrupt) {}
+  Attachment() {}
 
   static Result<Attachment*> Make(const VolumeSettings& settings, Pages view, Pages commons);
   static Result<Pages> MapSession(const Greeting& greeting, const shm::View& view);
   Status Gone();
   DeviceReader* OpenDevice();
-  static void MeetInterrupt(Connection& connection);
   static void StopBorrowing(const Connection& connection);
   void MakeOwnSession();
   static bool HasLostLocks(void* attachment);

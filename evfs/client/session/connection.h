@@ -56,8 +56,6 @@ class Connection {
   int socket() const { return socket_.get(); }
 
   void Wake(PollerId poller);
-  // As in DeviceReader, if programs can read the device.
-  void MeetInterrupt() { meet_interrupt_(*this); }
   // Sleeps while the futex `word` has `value`, until the monotonic clock reaches the deadline. It
   // may return sooner. EINTR after a signal handler without SA_RESTART, and EIO if the engine has
   // gone.
@@ -79,7 +77,7 @@ class Connection {
   }
 
  protected:
-  explicit Connection(void (*meet_interrupt)(Connection&)) : meet_interrupt_(meet_interrupt) {}
+  Connection() = default;
 
   shm::Reader reader_;
   shm::Cell<bool> broken_;
@@ -110,8 +108,6 @@ class Connection {
   static void BackOff(uint32_t tries);
   // Notices if the engine has ended the session.
   void CheckSocket();
-
-  void (*const meet_interrupt_)(Connection&);
 };
 
 }  // namespace evfs::client

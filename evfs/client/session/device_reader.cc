@@ -11,6 +11,19 @@ namespace {
 // A ring takes as long to set up as it saves on this many.
 constexpr uint32_t kReadsBeforeSpinning = 8;
 
+// A drive may interrupt only some processors, and a wait on any other takes half as long again. The
+// kernel moves a thread that the interrupt wakes, but not one that spins. So there a thread sleeps
+// in a read now and then: soon, and then seldom if it cannot move. This counts a read.
+bool IsTimeToSleep(const shm::View& view) {
+  constexpr uint32_t kTries = 16;
+  constexpr uint32_t kSoon = 3;
+  constexpr uint32_t kSeldom = 128;
+  static constinit thread_local uint32_t threads_far_waits = 0;
+  uint32_t& far_waits = ThisThread(threads_far_waits);
+  far_waits = CPU_ISSET(ThisProcessor(), &view.header().device.far_processors) ? far_waits + 1 : 0;
+  return far_waits != 0 && far_waits % (far_waits <= kTries * kSoon ? kSoon : kSeldom) == 0;
+}
+
 }  // namespace
 
 void DeviceReader::Open(KernelFd fd, shm::DeviceAccess access, uint64_t size_bytes) {
@@ -50,23 +63,6 @@ void DeviceReader::Retire() {
   if (opened() && opener_ == Kernel(SYS_getpid)) (void)spinning_.Open();
 }
 
-bool DeviceReader::IsTimeToSleep(const shm::View& view) {
-  // Soon, but not in a program that only syncs a file or two. Seldom, if the thread cannot move.
-  constexpr uint32_t kTries = 16;
-  constexpr uint32_t kSoon = 3;
-  constexpr uint32_t kSeldom = 128;
-  static constinit thread_local uint32_t threads_far_waits = 0;
-  uint32_t& far_waits = ThisThread(threads_far_waits);
-  far_waits = CPU_ISSET(ThisProcessor(), &view.header().device.far_processors) ? far_waits + 1 : 0;
-  return far_waits != 0 && far_waits % (far_waits <= kTries * kSoon ? kSoon : kSeldom) == 0;
-}
-
-void DeviceReader::MeetInterrupt() {
-  // Nobody looks at it, so threads can share it.
-  alignas(kPageBytes) static std::byte sink[kPageBytes];
-  Kernel(SYS_pread64, fd_.get(), sink, sizeof(sink), 0);
-}
-
 bool DeviceReader::Read(const shm::View& view, uint64_t offset_bytes, std::span<std::byte> buffer) {
   if (mapping_.get() != nullptr) {
     // The device may have grown since it was mapped.
@@ -75,9 +71,8 @@ bool DeviceReader::Read(const shm::View& view, uint64_t offset_bytes, std::span<
   }
   if (reads_ <= kReadsBeforeSpinning && reads_++ == kReadsBeforeSpinning) StartSpinning();
   const int fd = fd_.get();
-  const bool whole =
-      (!IsTimeToSleep(view) && spinning_.Read(fd, offset_bytes, buffer)) ||
-      Kernel(SYS_pread64, fd, buffer.data(), buffer.size(), offset_bytes) == std::ssize(buffer);
+  const bool whole = (!IsTimeToSleep(view) && spinning_.Read(fd, offset_bytes, buffer)) ||
+                     sleeping_.Read(fd, offset_bytes, buffer);
   // The program may have taken the number for a file of its own.
   return whole && fd_.get() == fd;
 }

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <span>
 
+#include "evfs/client/runtime/sleeping_read.h"
 #include "evfs/client/runtime/spinning_read.h"
 #include "evfs/shm/view.h"
 
@@ -27,13 +28,6 @@ class DeviceReader {
   [[nodiscard]] bool Read(const shm::View& view, uint64_t offset_bytes,
                           std::span<std::byte> buffer);
 
-  // A drive may interrupt only some processors, and a wait on any other takes half as long again.
-  // The kernel moves a thread that the interrupt wakes, but not one that spins or that a poller
-  // wakes. So there a thread sleeps in a read now and then. This counts a wait, and says when.
-  static bool IsTimeToSleep(const shm::View& view);
-  // Such a read, for a thread that has none of its own to make.
-  void MeetInterrupt();
-
  private:
   enum class State : uint8_t { kUntried, kOpen, kClosed };
 
@@ -45,6 +39,7 @@ class DeviceReader {
   shm::Cell<int32_t> opener_{};
   std::atomic<uint32_t> reads_ = 0;
   SpinningRead spinning_;
+  SleepingRead sleeping_;
 };
 
 }  // namespace evfs::client

@@ -7,7 +7,6 @@
 #include <new>
 
 #include "evfs/base/clock.h"
-#include "evfs/client/session/device_reader.h"
 #include "evfs/client/session/meter.h"
 
 namespace evfs::client {
@@ -17,9 +16,9 @@ namespace {
 constexpr int64_t kLargeReadYieldNs = 30 * kMicrosecondNs;
 constexpr int64_t kEngineSpinNs = 8 * kMicrosecondNs;
 constexpr int64_t kDeviceSpinNs = 2 * kMicrosecondNs;
-// Naps make a late answer later still by a small share, and cover some milliseconds.
-constexpr int kMaxNaps = 32;
-constexpr int64_t kWaitPerNap = 16;
+// To spin through one longer wait after another would take several times the processor time that
+// the kernel's own file systems do, and gain a few percent.
+constexpr int64_t kLongDeviceWaitNs = 50 * kMicrosecondNs;
 
 bool WaitsForDevice(const shm::Call& call) {
   return call.kind == shm::CallKind::kSync || call.kind == shm::CallKind::kSyncVolume ||
@@ -88,53 +87,53 @@ bool QueuePair::WakeEngine() {
   return true;
 }
 
-// With its poller, on one of the few processors that a quick drive interrupts.
-bool QueuePair::IsBestPlaced() {
-  const cpu_set_t& far = connection_->reader().view().header().device.far_processors;
-  const int cpu = ThisProcessor();
-  return device_limit_.ns() != 0 && submitter_.SharesProcessor(cpu) && !CPU_ISSET(cpu, &far) &&
-         CPU_COUNT(&far) != 0;
-}
-
 Status QueuePair::Sleep(int64_t deadline_ns) {
   return connection_->Sleep(submitter_.futex_word(), 1, deadline_ns);
 }
 
 template <typename Ready>
-Status QueuePair::Await(Ready ready, WaitsFor whom) {
-  if (!WakeEngine()) {
-    constexpr int kSpinsPerClockRead = 32;
-    int64_t deadline_ns = 0;
-    for (int spins = 1;; ++spins) {
-      if (ready()) return {};
-      CpuRelax();
-      if (spins % kSpinsPerClockRead != 0) continue;
-      const int64_t now_ns = MonotonicNs();
-      if (deadline_ns == 0)
-        deadline_ns = now_ns + (whom == WaitsFor::kDevice ? kDeviceSpinNs : kEngineSpinNs);
-      if (now_ns >= deadline_ns) break;
-    }
+bool QueuePair::SpinUntil(Ready ready, int64_t spin_ns) {
+  constexpr int kSpinsPerClockRead = 32;
+  int64_t deadline_ns = 0;
+  for (int spins = 1; !ready(); ++spins) {
+    CpuRelax();
+    if (spins % kSpinsPerClockRead != 0) continue;
+    const int64_t now_ns = MonotonicNs();
+    if (deadline_ns == 0) deadline_ns = now_ns + spin_ns;
+    if (now_ns >= deadline_ns) return false;
   }
-  const int64_t start_ns = whom == WaitsFor::kDevice ? MonotonicNs() : 0;
-  if (whom == WaitsFor::kEngine) {
-    for_engine_.YieldUntil(ready);
-  } else if (whom == WaitsFor::kLargeRead) {
-    // Unless the cache has it, this is long, and the poller reads ahead meanwhile.
-    for_engine_.YieldUntil(ready, MonotonicNs() + kLargeReadYieldNs);
-  } else {
-    for_device_.YieldUntil(ready, start_ns + device_limit_.ns());
-    // A poller that woke it here would make the kernel move it away, which a timer does not.
-    for (int naps = 0; naps < kMaxNaps && !ready() && IsBestPlaced(); ++naps) {
-      const timespec nap = ToTimespec((MonotonicNs() - start_ns) / kWaitPerNap);
-      Kernel(SYS_nanosleep, &nap, nullptr);
-    }
-  }
+  return true;
+}
+
+template <typename Ready>
+Status QueuePair::SleepUntil(Ready ready) {
   while (!ready()) {
     WakeEngine();
     if (Doze(ready).code() == EIO) return Status(EIO);
   }
-  if (whom == WaitsFor::kDevice) device_limit_.Note(MonotonicNs() - start_ns);
   return {};
+}
+
+template <typename Ready>
+Status QueuePair::AwaitDevice(Ready ready) {
+  // After a pause a sleep costs more, since the thread would wake on a processor that lies idle.
+  const bool sleeps = submitter_.TakesTurns() && device_limit_.usual_ns() > kLongDeviceWaitNs;
+  if (!WakeEngine() && !sleeps && SpinUntil(ready, kDeviceSpinNs)) return {};
+  const int64_t start_ns = MonotonicNs();
+  if (!sleeps) for_device_.YieldUntil(ready, start_ns + device_limit_.ns());
+  TRY(SleepUntil(ready));
+  device_limit_.Note(MonotonicNs() - start_ns);
+  return {};
+}
+
+template <typename Ready>
+Status QueuePair::Await(Ready ready, WaitsFor whom) {
+  if (whom == WaitsFor::kDevice) return AwaitDevice(ready);
+  if (!WakeEngine() && SpinUntil(ready, kEngineSpinNs)) return {};
+  // Unless the cache has it, a large read is long, and the poller reads ahead meanwhile.
+  for_engine_.YieldUntil(
+      ready, whom == WaitsFor::kLargeRead ? MonotonicNs() + kLargeReadYieldNs : INT64_MAX);
+  return SleepUntil(ready);
 }
 
 [[gnu::noinline]] std::byte* QueuePair::WaitForRoom(size_t payload_bytes) {
@@ -189,14 +188,8 @@ Result<shm::Reply> QueuePair::AwaitReply(uint16_t slot, uint32_t serial, WaitsFo
     meter.emplace(connection_->session().activity, *operation);
   }
   const bool blocks = WaitsForDevice(outgoing.call);
-  const bool moves = blocks && DeviceReader::IsTimeToSleep(connection_->reader().view());
-  // Without the hint the poller spins here, and the kernel would sooner wake the thread elsewhere.
-  if (blocks && !moves) outgoing.call.flags |= shm::kCallBlocks;
+  if (blocks) outgoing.call.flags |= shm::kCallBlocks;
   TRY_ASSIGN(const uint32_t serial, Send(outgoing));
-  if (moves) {
-    WakeEngine();
-    connection_->MeetInterrupt();
-  }
   const bool large_read =
       outgoing.call.kind == CallKind::kRead && outgoing.call.length_bytes >= 64 * kKiB;
   const WaitsFor other = large_read ? WaitsFor::kLargeRead : WaitsFor::kEngine;

@@ -91,8 +91,13 @@ class alignas(kCacheLineBytes) QueuePair {
     return payload != nullptr ? payload : WaitForRoom(payload_bytes);
   }
   template <typename Ready>
+  static bool SpinUntil(Ready ready, int64_t spin_ns);
+  template <typename Ready>
+  Status SleepUntil(Ready ready);
+  template <typename Ready>
+  Status AwaitDevice(Ready ready);
+  template <typename Ready>
   Status Await(Ready ready, WaitsFor whom);
-  bool IsBestPlaced();
   Status Sleep(int64_t deadline_ns);
   void KeepPace(size_t payload_bytes);
   std::byte* WaitForRoom(size_t payload_bytes);

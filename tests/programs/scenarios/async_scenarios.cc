@@ -1,7 +1,10 @@
 // Linux's and POSIX's asynchronous I/O.
 #include <aio.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 
+#include <array>
+#include <atomic>
 #include <thread>
 
 #include "tests/programs/scenarios/aio_ring.h"
@@ -35,6 +38,57 @@ void AioMovesBlocks() {
       CHECK(AioRing::BufferOf(event) == string(kBlockBytes, FillOf(event.data)));
     }
   }
+}
+
+// The kernel's ring of events goes round many times, and is emptied by one thread or by several.
+void AioGivesEachEventOnce() {
+  constexpr int kBlocks = 64;
+  constexpr int kRounds = 30;
+  string blocks;
+  for (int i = 0; i < kBlocks; ++i) blocks += string(kBlockBytes, FillOf(i));
+  CHECK(fsync(Create("file", blocks)) == 0);
+  const int fd = open("file", O_RDONLY | O_DIRECT);
+  AioRing ring(kBlocks);
+  for (int round = 0; round < kRounds; ++round) {
+    for (int i = 0; i < kBlocks; ++i) ring.Add(IOCB_CMD_PREAD, fd, i);
+    CHECK(ring.Submit() == kBlocks);
+    std::array<std::atomic<int>, kBlocks> seen = {};
+    std::atomic<int> left = kBlocks;
+    const auto take = [&] {
+      while (left-- > 0) {
+        const io_event event = ring.Take(1).at(0);
+        CHECK(AioRing::BufferOf(event) == string(kBlockBytes, FillOf(event.data)));
+        CHECK(seen.at(event.data)++ == 0);
+      }
+    };
+    std::vector<std::jthread> others(round % 3);
+    for (std::jthread& other : others) other = std::jthread(take);
+    take();
+  }
+  const timespec none = {};
+  CHECK(ring.Take(1, &none).empty());
+}
+
+// The library takes turns with two ways of making them.
+void LargeDirectReadsAreWhole() {
+  constexpr size_t kMebibyte = 1 << 20;
+  string blocks;
+  for (size_t i = 0; i < 6 * kMebibyte / kBlockBytes; ++i) blocks += string(kBlockBytes, FillOf(i));
+  CHECK(fsync(Create("file", blocks)) == 0);
+  const int fd = open("file", O_RDONLY | O_DIRECT);
+  auto* const buffer = static_cast<char*>(
+      mmap(nullptr, 4 * kMebibyte, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  for (size_t turn = 0; turn < 24; ++turn) {
+    const size_t bytes = (1 + turn % 12) * kMebibyte / 4;
+    const size_t offset = kMebibyte + turn * kBlockBytes;
+    buffer[bytes] = '?';
+    CHECK(pread(fd, buffer, bytes, offset) == static_cast<ssize_t>(bytes));
+    CHECK(blocks.compare(offset, bytes, buffer, bytes) == 0 && buffer[bytes] == '?');
+  }
+  CHECK(mprotect(buffer, kMebibyte, PROT_READ) == 0);
+  // More than it takes to come to the other way.
+  for (int turn = 0; turn < 70; ++turn)
+    CHECK_FAILS(pread(fd, buffer, kMebibyte, kMebibyte), EFAULT);
 }
 
 void AioReportsEndsAndErrors() {
@@ -106,8 +160,12 @@ void PosixAioMovesBlocks() {
 }  // namespace
 
 Scenarios AsyncScenarios() {
-  return {SCENARIO(AioMovesBlocks), SCENARIO(AioReportsEndsAndErrors),
-          SCENARIO(AioThatIsNotCollectedHoldsNothingUp), SCENARIO(AioWakesOthers),
+  return {SCENARIO(AioMovesBlocks),
+          SCENARIO(AioGivesEachEventOnce),
+          SCENARIO(LargeDirectReadsAreWhole),
+          SCENARIO(AioReportsEndsAndErrors),
+          SCENARIO(AioThatIsNotCollectedHoldsNothingUp),
+          SCENARIO(AioWakesOthers),
           SCENARIO(PosixAioMovesBlocks)};
 }
 
