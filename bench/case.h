@@ -78,5 +78,6 @@ std::vector<Case> ScaleCases();
 std::vector<Case> AgeingCases();
 std::vector<Case> PmemCases();
 std::vector<Case> FloorCases();
+std::vector<Case> HandoverCases();
 
 }  // namespace evfs::bench

@@ -1,11 +1,11 @@
-// What the machine charges for handing work to another core or to the kernel, with no EvFS at all.
+// What the machine charges for what EvFS cannot do without, with no EvFS at all.
 #include <liburing.h>
 #include <linux/aio_abi.h>
-#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <filesystem>
 #include <thread>
 
 #include "bench/case.h"
@@ -31,26 +31,27 @@ double MeanNs(const Work& work) {
   return watch.ns_per(count);
 }
 
-// As a poller does it: another thread spins for each request. `pause` is the asker's.
-double HandedOverNs(const Work& work, void (*pause)()) {
+// As a poller does it: another thread spins for each request.
+double RoundTripNs() {
   alignas(2 * kCacheLineBytes) std::atomic<uint64_t> asked = 0;
   alignas(2 * kCacheLineBytes) std::atomic<uint64_t> done = 0;
   const std::jthread server([&](const std::stop_token& stop) {
     for (uint64_t served = 0; !stop.stop_requested(); CpuRelax()) {
-      if (asked == served) continue;
-      work();
-      done.store(++served, std::memory_order_release);
+      if (asked != served) done.store(++served, std::memory_order_release);
     }
   });
   uint64_t count = 0;
   return MeanNs([&] {
     asked.store(++count, std::memory_order_release);
-    while (done != count) pause();
+    while (done != count) CpuRelax();
   });
 }
 
-double Slowdown(const Work& work) {
-  return HandedOverNs(work, [] { sched_yield(); }) / MeanNs(work);
+// The median over short turns, so that both meet the host in the same state.
+double RatioOf(const std::function<double()>& first, const std::function<double()>& second) {
+  std::vector<double> ratios(21);
+  for (double& ratio : ratios) ratio = first() / second();
+  return Median(ratios);
 }
 
 class Ring {
@@ -62,6 +63,17 @@ class Ring {
   void StartRead(int fd, void* page, uint64_t offset) {
     io_uring_prep_read(io_uring_get_sqe(&ring_), fd, page, kPageBytes, offset);
     Require(io_uring_submit(&ring_) == 1, "io_uring_enter failed");
+  }
+  void Register(void* page) {
+    const iovec buffer = {page, kPageBytes};
+    Require(io_uring_register_buffers(&ring_, &buffer, 1) == 0, "io_uring_register failed");
+  }
+  // Into the page that is registered.
+  void ReadSpinning(int fd, void* page, uint64_t offset) {
+    io_uring_prep_read_fixed(io_uring_get_sqe(&ring_), fd, page, kPageBytes, offset, 0);
+    Require(io_uring_submit(&ring_) == 1, "io_uring_enter failed");
+    while (io_uring_cq_ready(&ring_) == 0) CpuRelax();
+    Finish(kPageBytes);
   }
   void Finish(int result) {
     io_uring_cqe* done = nullptr;
@@ -113,6 +125,18 @@ double TwoRingsOverAio(int fd, std::byte* page, const std::function<uint64_t()>&
   return rings_ns / aio_ns;
 }
 
+Figures ForkFloor(Place& place) {
+  const auto fork_us = [&](const std::string& preload) {
+    const std::string folder = place.sandbox().kernel_dir();
+    test::Command command = {{test::BuildDirectory() + "/evfs-bench", "--worker", "fork", folder}};
+    command.environment["LD_PRELOAD"] = preload;
+    std::filesystem::remove(folder + "/file");
+    return std::stod(Checked(test::Execute(command)));
+  };
+  return {RatioOf([&] { return fork_us(""); },
+                  [&] { return fork_us(test::Foreign("least_preload.so")); })};
+}
+
 Figures Floors(const std::string& folder) {
   constexpr uint32_t kPages = 4096;
   const UniqueFd file = Open(folder + "/file", O_RDWR | O_CREAT | O_EXCL | O_DIRECT);
@@ -123,14 +147,17 @@ Figures Floors(const std::string& folder) {
   Random random;
   const auto next_offset = [&] { return random.Below(kPages) * kPageBytes; };
   Ring ring;
-  const auto transfer = [&](auto call) {
-    Require(call(file.get(), pages.data(), kPageBytes, next_offset()) == kPageBytes,
-            "direct I/O failed");
+  ring.Register(pages.data());
+  const auto sleeping = [&](uint64_t /*step*/) {
+    Require(pread(file.get(), pages.data(), kPageBytes, next_offset()) == kPageBytes,
+            "pread failed");
   };
-  return {HandedOverNs([] {}, CpuRelax), Slowdown([&] { transfer(pread); }), Slowdown([&] {
-            transfer(pwrite);
-            Require(fdatasync(file.get()) == 0, "fdatasync failed");
-          }),
+  const auto spinning = [&](uint64_t /*step*/) {
+    ring.ReadSpinning(file.get(), pages.data(), next_offset());
+  };
+  return {RoundTripNs(),
+          RatioOf([&] { return Microseconds(500, sleeping).value; },
+                  [&] { return Microseconds(500, spinning).value; }),
           MeanNs([&] { ring.PassNothing(); }),
           TwoRingsOverAio(file.get(), pages.data(), next_offset)};
 }
@@ -140,12 +167,16 @@ Figures Floors(const std::string& folder) {
 std::vector<Case> FloorCases() {
   return {{.name = "floors",
            .rows = {{"a round trip to a spinning thread", "ns"},
-                    {"a 4 KiB direct read by such a thread, over one's own", "x"},
-                    {"a direct write and a flush, the same", "x"},
+                    {"direct 4 KiB read: at best, by spinning", "x"},
                     {"an io_uring entry that does nothing", "ns"},
                     {"direct reads, 32 at once, through two rings over libaio", "x"}},
            .in_worker = Floors,
-           .machine_only = true}};
+           .machine_only = true},
+          {.name = "floors-fork",
+           .rows = {{"fork + wait: at best, with a preload", "x"}},
+           .in_driver = ForkFloor,
+           .machine_only = true,
+           .slow = true}};
 }
 
 }  // namespace evfs::bench

@@ -47,7 +47,7 @@ std::vector<Case> AllCases() {
   for (const auto& list :
        {DataCases(), NameCases(), SequenceCases(), PacedCases(), MappingCases(), FioCases(),
         DatabaseCases(), ProgramCases(), ReachCases(), FuseCases(), PmemCases(), EngineCases(),
-        PollerCases(), FloorCases(), ScaleCases(), AgeingCases()}) {
+        PollerCases(), FloorCases(), HandoverCases(), ScaleCases(), AgeingCases()}) {
     cases.insert(cases.end(), list.begin(), list.end());
   }
   return cases;

@@ -1,8 +1,11 @@
 // Programs that go round libc.
+#include <sys/mman.h>
+
 #include <sstream>
 
 #include "bench/case.h"
 #include "bench/measure.h"
+#include "evfs/base/cpu.h"
 
 namespace evfs::bench {
 namespace {
@@ -23,6 +26,21 @@ Case Calls(const std::string& kind, const std::string& title) {
           .in_driver = measure};
 }
 
+// To find its system calls, all of its code must pass through the processor once.
+double ReadOnceMs(const std::string& program) {
+  const UniqueFd file = Open(program, O_RDONLY);
+  const off_t bytes = lseek(file.get(), 0, SEEK_END);
+  const Stopwatch watch;
+  void* const code = mmap(nullptr, bytes, PROT_READ, MAP_SHARED, file.get(), 0);
+  Require(code != MAP_FAILED, "mmap failed");
+  for (off_t at = 0; at < bytes; at += kCacheLineBytes) {
+    __builtin_prefetch(static_cast<char*>(code) + at + kPageBytes);
+    std::ignore = +static_cast<volatile char*>(code)[at];
+  }
+  munmap(code, bytes);
+  return watch.ms();
+}
+
 // A new time of change makes it a program that the library has not seen.
 Figures StartLarge(Place& place) {
   const std::string program = test::Foreign("large");
@@ -33,7 +51,7 @@ Figures StartLarge(Place& place) {
   };
   place.Run({"touch", program});
   const double first_ms = start();
-  return {Median({start(), start(), start(), start(), start()}), first_ms};
+  return {Median({start(), start(), start(), start(), start()}), first_ms, ReadOnceMs(program)};
 }
 
 }  // namespace
@@ -43,7 +61,8 @@ std::vector<Case> ReachCases() {
           Calls("go", "Go"),
           {.name = "large-program",
            .rows = {{"start a program with over 100 MB of code", "ms", Adds(10)},
-                    {"the same, for the first time", "ms"}},
+                    {"the same, for the first time", "ms"},
+                    {"a bare read of its code", "ms"}},
            .in_driver = StartLarge}};
 }
 
