@@ -51,12 +51,14 @@ ssize_t WriteReply(int fd, iovec* pieces, int count, void*) {
 int64_t spin_until_ns = 0;
 
 ssize_t ReadRequest(int fd, void* buffer, size_t bytes, void*) {
-  constexpr uint32_t kTriesPerYield = 16;
+  // A caller on this processor may need several yields. One elsewhere takes that long to come back.
+  constexpr uint32_t kFirstYields = 3;
+  constexpr uint32_t kTriesPerYield = 8;
   for (uint32_t tries = 0;; ++tries) {
     if (MonotonicNs() >= spin_until_ns) {
       pollfd requests = {fd, POLLIN, 0};
       poll(&requests, 1, -1);
-    } else if (tries % kTriesPerYield == 1) {
+    } else if (tries != 0 && (tries <= kFirstYields || tries % kTriesPerYield == 0)) {
       sched_yield();
     }
     const ssize_t got = read(fd, buffer, bytes);
