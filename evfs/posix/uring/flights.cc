@@ -84,15 +84,28 @@ bool Flights::ReadDevice(Flight& flight) {
   const std::optional planned = DeviceRead::Plan(file, buffer, request.offset_bytes());
   if (!planned) return false;
   flight.device_read = *planned;
-  io_uring_sqe read = {.opcode = IORING_OP_READ, .fd = planned->fd};
-  read.off = planned->located.device_offset_bytes;
-  read.addr = AsWord(buffer.iov_base);
-  read.len = buffer.iov_len;
-  AddToSide(read, flight, kDeviceRead);
+  if (gathered_count_ == gathered_.size()) AddGathered();
+  gathered_[gathered_count_++] = &flight;
+  ++flight.awaited;
   client::Meter::CountUntimed(file.attachment().session().activity, shm::Operation::kRead);
   const cpu_set_t& far = file.attachment().reader().view().header().device.far_processors;
   if (++device_reads_ == 1) meets_interrupt_ = !CPU_ISSET(ThisProcessor(), &far);
   return true;
+}
+
+void Flights::AddGathered() {
+  for (Flight* flight : std::span(gathered_).first(std::exchange(gathered_count_, 0))) {
+    const DeviceRead& planned = flight->device_read;
+    const Request& request = *flight->request;
+    // The number may be the program's by now.
+    io_uring_sqe read = {.opcode = IORING_OP_READ,
+                         .fd = planned.HasDevice(*request.file()) ? planned.fd : -1};
+    read.off = planned.located.device_offset_bytes;
+    read.addr = AsWord(request.buffer().iov_base);
+    read.len = request.buffer().iov_len;
+    read.user_data = TagOf(*flight, kDeviceRead);
+    side_.Add(read);
+  }
 }
 
 void Flights::FinishDeviceRead(Flight& flight, int result) {
@@ -220,6 +233,7 @@ void Flights::Collect() {
   CollectReplies();
   if (sleepers_ != 0 && side_.has_completions()) side_.Add({.opcode = IORING_OP_NOP});
   while (const auto completion = side_.TakeCompletion()) Handle(*completion);
+  AddGathered();
   side_.Send();
 }
 

@@ -41,6 +41,9 @@ class Flights {
   // False if no link of the kernel's has this `user_data`.
   bool Cancel(uint64_t user_data);
 
+  // Whether the next two may be left out for now. A drive takes several reads at once for little
+  // more than one, and a program with so many `unseen` completions is about to come again.
+  bool MayGather(uint32_t unseen) const;
   // Sends what has been added, along with the completions that are ready. Gives whether any were.
   bool Attend();
   // Call it after any of those.
@@ -75,6 +78,7 @@ class Flights {
 
   void Launch(Flight& flight);
   bool ReadDevice(Flight& flight);
+  void AddGathered();
   void FinishDeviceRead(Flight& flight, int result);
   void TakeTurn(Flight& flight);
   void Finish(Flight& flight, long result);
@@ -98,6 +102,11 @@ class Flights {
   client::CallQueue queue_;
   client::YieldBackoff backoff_;
   uint32_t device_reads_ = 0;
+  // Those that the side ring does not have yet.
+  std::array<Flight*, 8> gathered_ = {};
+  uint32_t gathered_count_ = 0;
+  // The program waits in io_uring_enter(), and has not left reads to the helper since.
+  bool comes_to_wait_ = false;
   // A thread stays awake for a lone one, unless a sleep would move it to the drive's interrupts.
   SpinLimit read_limit_;
   bool meets_interrupt_ = false;

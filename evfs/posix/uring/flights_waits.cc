@@ -55,6 +55,13 @@ Status Flights::Wait() {
   return slept;
 }
 
+bool Flights::MayGather(uint32_t unseen) const {
+  constexpr uint32_t kBacklog = 4;
+  return unseen >= kBacklog && comes_to_wait_ && helper_state_ == Helper::kAlert &&
+         sleepers_ == 0 && count_ == device_reads_ && gathered_count_ < gathered_.size() &&
+         !side_.has_entries();
+}
+
 bool Flights::Attend() {
   const uint32_t before = posted_;
   Collect();
@@ -65,6 +72,7 @@ bool Flights::Attend() {
 Status Flights::Await(uint32_t count) {
   const uint32_t before = posted_;
   Status waited;
+  if (count != 0) comes_to_wait_ = true;
   for (Collect(); posted_ - before < count && in_flight() && waited.code() != EINTR; Collect()) {
     MarkAttended();
     waited = Wait();
@@ -79,6 +87,7 @@ void Flights::Send() {
     if (helper_state_ == Helper::kListening) helper_state_ = Helper::kAlert;
     side_.Add({.opcode = IORING_OP_NOP});
   }
+  AddGathered();
   side_.Send();
   if (count_ == 0 && !closing_) return;
   if (helper_state_ == Helper::kResting) {
@@ -114,6 +123,7 @@ void Flights::Help() {
       Rest(kLookAgainNs);
       continue;
     }
+    if (gathered_count_ != 0) comes_to_wait_ = false;
     Collect();
     if (!queue_.idle()) {
       (void)Wait();

@@ -31,6 +31,7 @@ class SideRing {
   void Add(const io_uring_sqe& entry);
   void Send();
 
+  bool has_entries() const { return queues_.pending() != 0; }
   bool has_completions() const { return queues_.ready() != 0; }
   std::optional<Completion> TakeCompletion();
   // EINTR after a signal handler.

@@ -309,9 +309,11 @@ Outcome Submission::Run(uint32_t count, bool flush_completions) {
   // The kernel counts a bad index as dropped.
   if (position != limit && failure.ok()) ++position;
   // The device works while the kernel takes the entries. A chain has been sent up to its end.
-  if (Flights* const flights = ring_.flights) flush_completions |= flights->Attend();
+  Flights* flights = ring_.flights;
+  if (flights != nullptr && flights->MayGather(ring_.queues.ready())) flights = nullptr;
+  if (flights != nullptr) flush_completions |= flights->Attend();
   SendUpTo(position, flush_completions ? IORING_ENTER_GETEVENTS : 0);
-  if (Flights* const flights = ring_.flights) flights->Send();
+  if (flights != nullptr) flights->Send();
   if (sent_ == first) TRY(failure.ok() ? failure_ : failure);
   return sent_ - first;
 }

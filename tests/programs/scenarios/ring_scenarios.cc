@@ -153,6 +153,29 @@ void RingDoesDirectAndUncachedIo() {
   }
 }
 
+// The library gathers the direct reads of a program that is behind, and expects it to come again.
+void RingReadsForAProgramThatStaysAway() {
+  constexpr unsigned kUnseen = 6;
+  CHECK(fsync(Create("file", string(4096, 'a') + string(4096, 'b'))) == 0);
+  const int fd = open("file", O_RDONLY | O_DIRECT);
+  Uring ring;
+  for (unsigned reads = 1; reads <= 12; ++reads) {
+    io_uring_prep_read(ring.Add(), fd, blocks[0], 4096, 0);
+    CHECK(ring.Finish() == Results{4096});
+    for (unsigned i = 0; i < kUnseen; ++i) io_uring_prep_nop(ring.Add());
+    ring.Submit();
+    for (unsigned i = 0; i < reads; ++i) {
+      io_uring_prep_read(ring.Add(), fd, std::memset(blocks[i], 0, 4096), 4096, 4096);
+      ring.Submit();
+    }
+    while (io_uring_cq_ready(&ring.ring) < kUnseen + reads) usleep(100);
+    Results expected(kUnseen, 0);
+    expected.resize(kUnseen + reads, 4096);
+    CHECK(ring.Finish() == expected);
+    for (unsigned i = 0; i < reads; ++i) CHECK(string(blocks[i], 4096) == string(4096, 'b'));
+  }
+}
+
 void RingCompletesWithoutBeingEntered() {
   Uring ring;
   const int fd = Create("file", "data");
@@ -214,6 +237,7 @@ Scenarios RingScenarios() {
           SCENARIO(RingUsesNames),
           SCENARIO(RingHasRegisteredFilesAndBuffers),
           SCENARIO(RingDoesDirectAndUncachedIo),
+          SCENARIO(RingReadsForAProgramThatStaysAway),
           SCENARIO(RingCompletesWithoutBeingEntered),
           SCENARIO(RingIsAwaitedByAnotherThread),
           SCENARIO(RingIsClosedAndForkedWithRequestsInFlight)};
