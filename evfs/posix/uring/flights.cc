@@ -86,6 +86,7 @@ bool Flights::ReadDevice(Flight& flight) {
   flight.device_read = *planned;
   if (gathered_count_ == gathered_.size()) AddGathered();
   gathered_[gathered_count_++] = &flight;
+  if (reads_until_gathering_ != 0) --reads_until_gathering_;
   ++flight.awaited;
   client::Meter::CountUntimed(file.attachment().session().activity, shm::Operation::kRead);
   const cpu_set_t& far = file.attachment().reader().view().header().device.far_processors;

@@ -53,6 +53,7 @@ class Flights {
 
  private:
   static constexpr uint32_t kCapacity = 8192;
+  static constexpr uint32_t kReadsUntilGathering = 2048;
   // In the low bits of the side ring's `user_data`.
   enum Part : uint8_t { kKernels, kTurn, kGate, kGateChange, kDeviceRead, kParts = 8 };
 
@@ -105,8 +106,9 @@ class Flights {
   // Those that the side ring does not have yet.
   std::array<Flight*, 8> gathered_ = {};
   uint32_t gathered_count_ = 0;
-  // The program waits in io_uring_enter(), and has not left reads to the helper since.
-  bool comes_to_wait_ = false;
+  // A program that does not come again waits a millisecond or two for the helper. So gathering is
+  // off, at first and after that, until it waits in io_uring_enter() or has made so many reads.
+  uint32_t reads_until_gathering_ = kReadsUntilGathering;
   // A thread stays awake for a lone one, unless a sleep would move it to the drive's interrupts.
   SpinLimit read_limit_;
   bool meets_interrupt_ = false;

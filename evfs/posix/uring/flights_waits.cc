@@ -57,7 +57,7 @@ Status Flights::Wait() {
 
 bool Flights::MayGather(uint32_t unseen) const {
   constexpr uint32_t kBacklog = 4;
-  return unseen >= kBacklog && comes_to_wait_ && helper_state_ == Helper::kAlert &&
+  return unseen >= kBacklog && reads_until_gathering_ == 0 && helper_state_ == Helper::kAlert &&
          sleepers_ == 0 && count_ == device_reads_ && gathered_count_ < gathered_.size() &&
          !side_.has_entries();
 }
@@ -72,7 +72,7 @@ bool Flights::Attend() {
 Status Flights::Await(uint32_t count) {
   const uint32_t before = posted_;
   Status waited;
-  if (count != 0) comes_to_wait_ = true;
+  if (count != 0) reads_until_gathering_ = 0;
   for (Collect(); posted_ - before < count && in_flight() && waited.code() != EINTR; Collect()) {
     MarkAttended();
     waited = Wait();
@@ -123,7 +123,7 @@ void Flights::Help() {
       Rest(kLookAgainNs);
       continue;
     }
-    if (gathered_count_ != 0) comes_to_wait_ = false;
+    if (gathered_count_ != 0) reads_until_gathering_ = kReadsUntilGathering;
     Collect();
     if (!queue_.idle()) {
       (void)Wait();
