@@ -100,7 +100,7 @@ Figures RingOverAio(Place& place) {
   const auto run = [&](const std::string& engine, test::Arguments flags) {
     flags.insert(flags.begin(),
                  {"--name=ring", "--size=256m", "--bs=4k", "--ioengine=" + engine, "--invalidate=0",
-                  "--lat_percentiles=1", "--time_based", "--runtime=500ms"});
+                  "--lat_percentiles=1", "--time_based", "--runtime=150ms"});
     return FigureOf(RunFio(place, flags)[0]).value;
   };
   for (const char* direct : {"--direct=1", "--direct=0"}) {
@@ -108,7 +108,10 @@ Figures RingOverAio(Place& place) {
     for (const char* kind : {"--rw=randread", "--rw=randwrite"}) {
       for (const char* depth : {"--iodepth=1", "--iodepth=32"}) {
         const test::Arguments flags = {direct, kind, depth};
-        figures.emplace_back(run("io_uring", flags) / run("libaio", flags));
+        // In short turns, since a drive's speed drifts by more than the goal allows.
+        std::vector<double> ratios(5);
+        for (double& ratio : ratios) ratio = run("io_uring", flags) / run("libaio", flags);
+        figures.emplace_back(Median(ratios));
       }
     }
   }

@@ -1,7 +1,5 @@
 // What the machine charges for what EvFS cannot do without, with no EvFS at all.
 #include <liburing.h>
-#include <linux/aio_abi.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -17,8 +15,6 @@ namespace evfs::bench {
 namespace {
 
 using Work = std::function<void()>;
-
-constexpr int kDepth = 32;
 
 // Long enough to meet a host's limit on processor time.
 double MeanNs(const Work& work) {
@@ -56,14 +52,10 @@ double RatioOf(const std::function<double()>& first, const std::function<double(
 
 class Ring {
  public:
-  Ring() { Require(io_uring_queue_init(kDepth, &ring_, 0) == 0, "io_uring_setup failed"); }
+  Ring() { Require(io_uring_queue_init(1, &ring_, 0) == 0, "io_uring_setup failed"); }
   Ring(const Ring&) = delete;
   ~Ring() { io_uring_queue_exit(&ring_); }
 
-  void StartRead(int fd, void* page, uint64_t offset) {
-    io_uring_prep_read(io_uring_get_sqe(&ring_), fd, page, kPageBytes, offset);
-    Require(io_uring_submit(&ring_) == 1, "io_uring_enter failed");
-  }
   void Register(void* page) {
     const iovec buffer = {page, kPageBytes};
     Require(io_uring_register_buffers(&ring_, &buffer, 1) == 0, "io_uring_register failed");
@@ -90,40 +82,6 @@ class Ring {
  private:
   io_uring ring_ = {};
 };
-
-// A read of the device must be checked before the program hears of it, so it takes a second ring.
-double TwoRingsOverAio(int fd, std::byte* page, const std::function<uint64_t()>& next_offset) {
-  aio_context_t context = 0;
-  Require(syscall(SYS_io_setup, kDepth, &context) == 0, "io_setup failed");
-  const auto start = [&] {
-    iocb read = {};
-    read.aio_fildes = fd;
-    read.aio_buf = reinterpret_cast<uintptr_t>(page);
-    read.aio_nbytes = kPageBytes;
-    read.aio_offset = static_cast<int64_t>(next_offset());
-    iocb* requests[] = {&read};
-    Require(syscall(SYS_io_submit, context, 1, requests) == 1, "io_submit failed");
-  };
-  for (int count = 1; count < kDepth; ++count) start();
-  const double aio_ns = MeanNs([&] {
-    start();
-    io_event done = {};
-    Require(syscall(SYS_io_getevents, context, 1, 1, &done, nullptr) == 1 && done.res == kPageBytes,
-            "a request failed");
-  });
-  syscall(SYS_io_destroy, context);
-
-  Ring device;
-  Ring program;
-  for (int count = 1; count < kDepth; ++count) device.StartRead(fd, page, next_offset());
-  const double rings_ns = MeanNs([&] {
-    device.StartRead(fd, page, next_offset());
-    device.Finish(kPageBytes);
-    program.PassNothing();
-  });
-  for (int count = 1; count < kDepth; ++count) device.Finish(kPageBytes);
-  return rings_ns / aio_ns;
-}
 
 Figures ForkFloor(Place& place) {
   const auto fork_us = [&](const std::string& preload) {
@@ -158,8 +116,7 @@ Figures Floors(const std::string& folder) {
   return {RoundTripNs(),
           RatioOf([&] { return Microseconds(500, sleeping).value; },
                   [&] { return Microseconds(500, spinning).value; }),
-          MeanNs([&] { ring.PassNothing(); }),
-          TwoRingsOverAio(file.get(), pages.data(), next_offset)};
+          MeanNs([&] { ring.PassNothing(); })};
 }
 
 }  // namespace
@@ -168,8 +125,7 @@ std::vector<Case> FloorCases() {
   return {{.name = "floors",
            .rows = {{"a round trip to a spinning thread", "ns"},
                     {"direct 4 KiB read: at best, by spinning", "x"},
-                    {"an io_uring entry that does nothing", "ns"},
-                    {"direct reads, 32 at once, through two rings over libaio", "x"}},
+                    {"an io_uring entry that does nothing", "ns"}},
            .in_worker = Floors,
            .machine_only = true},
           {.name = "floors-fork",
