@@ -88,11 +88,12 @@ TEST_TIMEOUT=1800 $(MAKE) test SANITIZE=$1 BUILD=$(call sanitized_build,$1) FILT
 endef
 sanitized_build = $(BUILD)/sanitize-$(subst $(comma),-,$1)
 
-# The simulation has one thread, so TSan would only make it slow.
+# The simulation has one thread, so TSan would only make it slow. ASan has its own allocator, so
+# the test of the engine's memory says nothing there.
 sanitize: ## Test the engine, alone and under real programs, with ASan and UBSan, then TSan
 	@scripts/packages.sh install build test
 	@$(MAKE) $(PARALLEL) $(E2E_TESTS) $(PROGRAMS)
-	@+$(call sanitized,address$(comma)undefined,*,ModelTest.*:ScenarioTest.*:KillTest.*)
+	@+$(call sanitized,address$(comma)undefined,*,ModelTest.*:ScenarioTest.*:KillTest.*-*TheMemoryThatItUsed*)
 	@+$(call sanitized,thread,MessagesTest.*:*ReactorsDeathTest.*,ModelTest.*Several*:PollersTest.*:AnyDeviceTest.*)
 
 # libstdc++ 12 uses a function that it marks as deprecated, and clang blames the caller.
