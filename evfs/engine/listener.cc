@@ -285,8 +285,7 @@ void Listener::Read(Connection& connection) {
     }
     if (connection.watcher != 0 || connection.backs_up) continue;
     if (connection.session == nullptr) return Greet(connection, hello, std::move(received.fd));
-    // A program has woken the poller, and waits.
-    if (!received.fd.valid()) return;
+    if (!received.fd.valid()) continue;
     Session& session = *connection.session;
     if (received.bytes != sizeof(hello) || hello.kind != shm::HelloKind::kPageTables) {
       Adopt(std::move(received.fd), /*is_owner=*/false);
