@@ -76,6 +76,10 @@ class OnFirstPoller {
   OnFirstPoller(T& object) : object_(&object) {}
 
   template <typename Work>
+  void Tell(Work work) const {
+    evfs::Tell(kFirstPoller, [object = object_, work] { work(*object); });
+  }
+  template <typename Work>
   void TellLater(Work work) const {
     evfs::TellLater(kFirstPoller,
                     [object = object_, work = std::move(work)]() mutable { work(*object); });

@@ -18,8 +18,8 @@ Shard::Shard(const Parts& volume, PollerId owning_poller, uint32_t dirty_percent
       quota({layouts, volume.space, volume.reclaimer}),
       dirty(view, cache, journal),
       errors(clients),
-      placement({volume.packs, view, layouts, journal, quota, dirty, volume.allocator, volume.space,
-                 volume.releases}),
+      placement(
+          {volume.packs, view, layouts, journal, quota, dirty, volume.allocator, volume.releases}),
       mover(
           {store, volume.packs, counters, files, layouts, journal, dirty, placement, volume.space}),
       extents({store, view, cache, layouts, placement}),

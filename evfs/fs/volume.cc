@@ -61,8 +61,8 @@ Volume::Volume(BlobStore& blobs, const VolumeOptions& options, Region view_memor
       space(store, file_totals, packs, journal, metadata),
       releases(store, packs, journal, space),
       gate({commons, tree, journal, space}),
-      reclaimer({clients, tree, packs, journal, space, metadata, releases, compactor, gate, watches,
-                 services}),
+      reclaimer({clients, tree, packs, journal, space, metadata, allocator, releases, compactor,
+                 gate, watches, services}),
       mapped_memory(services, options.max_mapped_bytes),
       upkeep({background, journal, releases, compactor, gate, reclaimer}),
       pages(PageCache::AllocatePages(view.geometry().frames)) {

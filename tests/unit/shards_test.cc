@@ -205,7 +205,7 @@ TEST_F(ShardsTest, AllThatIsAcceptedFromManyWritersFitsAndFillsTheVolume) {
         writer.full = !status.ok();
       }
     }
-    EXPECT_LT(client_->Usage().free_pages, 6 * kClusterPages) << "seed " << seed_;
+    EXPECT_LT(client_->Usage().free_pages, kClusterPages) << "seed " << seed_;
     ASSERT_TRUE(IsOk(client_->SyncAll())) << "seed " << seed_;
     CutPower();
     for (size_t index = 0; index < writers.size(); ++index) {

@@ -3,6 +3,7 @@
 
 #include "evfs/fs/data/cached_writes.h"
 #include "tests/sim/crash/power_cuts.h"
+#include "tests/support/effort.h"
 #include "tests/unit/engine_fixture.h"
 
 namespace evfs {
@@ -107,6 +108,32 @@ TEST_P(SpaceTest, PunchedClustersServeOtherFiles) {
   ASSERT_TRUE(IsOk(client_->SyncAll()));
   CutPower();
   EXPECT_TRUE(ReadFile("full") == bytes);
+}
+
+// What is left at the end is not always a whole number of packs.
+TEST_P(SpaceTest, SmallFilesCanTakeTheLastMiBThatIsReportedFree) {
+  const std::string bytes = Noise(256 * kKiB);
+  for (uint64_t clusters = 0; clusters < fs::kPackClusters; ++clusters) {
+    Boot(SimEngine::Format(Builtin(), 32 * kMiB + clusters * kClusterBytes));
+    int count = 0;
+    while (client_->Write(MakeFile(std::to_string(count)), 0, bytes).ok()) ++count;
+    EXPECT_LT(client_->Usage().free_pages * kPageBytes, bytes.size()) << clusters;
+    ASSERT_TRUE(IsOk(client_->SyncAll()));
+    CutPower();
+    while (count-- > 0) ASSERT_TRUE(ReadFile(std::to_string(count)) == bytes);
+  }
+}
+
+// In some runs the volume fills while the file's blob is growing.
+TEST_P(SpaceTest, ALargeFileCanTakeTheLastMiBThatIsReportedFree) {
+  std::minstd_rand random(test::Seed());
+  for (int run = 0; run < 16 * test::Effort(); ++run) {
+    seed_ = random();
+    Boot(SimEngine::Format(Builtin(), 32 * kMiB + run % fs::kPackClusters * kClusterBytes));
+    Fill(*client_, MakeFile("full"), 64 * kKiB);
+    ASSERT_LT(client_->Usage().free_pages * kPageBytes, 64 * kKiB) << "seed " << seed_;
+    ASSERT_TRUE(IsOk(client_->SyncAll())) << "seed " << seed_;
+  }
 }
 
 TEST_P(SpaceTest, AnUnlinkedFileKeepsItsSpaceUntilItsHolderDies) {

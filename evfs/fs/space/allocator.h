@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "evfs/base/sync.h"
 #include "evfs/fs/space/layout.h"
 #include "evfs/fs/space/packs.h"
 #include "evfs/fs/space/space.h"
@@ -21,8 +22,12 @@ class Allocator {
   Task<Result<Packs::Run>> AllocateBlocks(uint32_t pages) { return packs_.Allocate(pages, roomy_); }
 
   // Adds up to `clusters`, and some slack if there is plenty. What it has added counts as leaving,
-  // until the shard has reported it and taken it from there.
+  // until the shard has reported it and called NoteReported().
   Task<Result<Layout::Blob>> GrowBlob(shm::NodeId owner, Layout::Blob blob, uint32_t clusters);
+  void NoteReported(uint32_t added_clusters);
+  // The pages for which a blob grows count twice meanwhile, so ENOSPC cannot be told then. Waits
+  // for such blobs, and lets no other grow while the guard lasts.
+  Task<Mutex::Guard> StopGrowth();
   // A blob of no clusters stands for none.
   Task<Result<Layout::Blob>> ResizeBlob(shm::NodeId owner, Layout::Blob blob, uint32_t clusters);
 
@@ -30,6 +35,9 @@ class Allocator {
   BlobStore& store_;
   Packs& packs_;
   Space& space_;
+  uint64_t growing_clusters_ = 0;
+  WaitQueue reported_;
+  Mutex stopped_;
   const std::function<bool()> roomy_ = [this] { return space_.HasPlenty(kPackClusters); };
 };
 

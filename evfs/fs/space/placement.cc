@@ -79,8 +79,8 @@ Task<Status> Placement::GrowBlob(File& file, uint32_t clusters) {
   };
   CO_TRY_ASSIGN(const Layout::Blob blob, co_await parts_.allocator.Ask(grow));
   SetBlob(file, blob);
-  parts_.space.TellLater(
-      [added = blob.clusters - old.clusters](Space& space) { space.leaving().clusters -= added; });
+  const uint32_t added = blob.clusters - old.clusters;
+  if (added != 0) parts_.allocator.Tell([added](Allocator& first) { first.NoteReported(added); });
   co_return Status();
 }
 

@@ -34,7 +34,6 @@ class Placement {
     Quota& quota;
     DirtyPages& dirty;
     OnFirstPoller<Allocator> allocator;
-    OnFirstPoller<Space> space;
     OnFirstPoller<ReleaseQueue> releases;
   };
 

@@ -67,14 +67,16 @@ Task<Status> Reclaimer::TakeBackUnused() {
   parts_.clients->RevokeSpares();
   CO_TRY(co_await AskEach(parts_.shards, [](ShardService& shard) { return shard.ReturnQuota(); }));
   CO_TRY(co_await ReapOrphansFully());
+  // This waits for the moves into blobs, which release blocks.
+  CO_TRY(co_await AskEach(parts_.shards, [](ShardService& shard) { return shard.TrimBlobs(0); }));
   if (!parts_.releases.empty()) CO_TRY(co_await parts_.journal.Commit());
   CO_TRY(co_await parts_.releases.ReleaseDurable());
-  CO_TRY(co_await AskEach(parts_.shards, [](ShardService& shard) { return shard.TrimBlobs(0); }));
   co_return co_await parts_.packs.DeleteEmpty();
 }
 
 Task<Status> Reclaimer::Reclaim(const std::function<bool()>& enough) {
   const Mutex::Guard reclaiming = co_await reclaiming_.Lock();
+  const Mutex::Guard no_growth = co_await parts_.allocator.StopGrowth();
   CO_TRY(co_await TakeBackUnused());
   for (bool freed = true; freed && !enough();) {
     CO_TRY(co_await parts_.journal.ShedOldRecords());

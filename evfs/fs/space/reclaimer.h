@@ -10,6 +10,7 @@
 #include "evfs/fs/names/tree.h"
 #include "evfs/fs/names/watches.h"
 #include "evfs/fs/shard_service.h"
+#include "evfs/fs/space/allocator.h"
 #include "evfs/fs/space/compactor.h"
 #include "evfs/fs/space/packs.h"
 #include "evfs/fs/space/release_queue.h"
@@ -40,6 +41,7 @@ class Reclaimer {
     Journal& journal;
     Space& space;
     Metadata& metadata;
+    Allocator& allocator;
     ReleaseQueue& releases;
     Compactor& compactor;
     PredictionGate& gate;

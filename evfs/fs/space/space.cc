@@ -5,8 +5,8 @@
 namespace evfs::fs {
 namespace {
 
-// Quotas are counted by the page, but a page can need a new pack, and its record a new cluster in
-// each of two checkpoints. One more is for a write that races with a truncation.
+// Users' space is counted by the page, but a page can need a new pack, and its record a new cluster
+// in each of two checkpoints. One more is for a write that races with a truncation.
 constexpr uint64_t kReserveClusters = kPackClusters + 3;
 constexpr uint64_t kLargestRecordsBytes = 2 * kPageBytes;
 constexpr uint64_t kHeadroomClusters = 2 * kPackClusters;
@@ -23,12 +23,16 @@ uint64_t Remainder(uint64_t total, uint64_t used) { return total - std::min(tota
 
 }  // namespace
 
-uint64_t Space::CommittedClusters(Amount more, uint64_t more_metadata_bytes) const {
+Space::Commitment Space::Committed(Amount more, uint64_t more_metadata_bytes) const {
   const uint64_t pages = files_.packed_pages + leaving_.pages + more.pages;
-  const uint64_t packs = std::max(packs_.count(), DivideUp(pages, kPackPages));
+  const uint64_t pack_clusters =
+      std::max(packs_.count(), DivideUp(pages, kPackPages)) * kPackClusters;
   const uint64_t metadata_bytes = more_metadata_bytes + LayoutBytes(more.pages, more.clusters);
-  return journal_.ClustersNeeded(metadata_.SnapshotBytes() + metadata_bytes) +
-         packs * kPackClusters + files_.charged_clusters + leaving_.clusters + more.clusters;
+  const uint64_t clusters = journal_.ClustersNeeded(metadata_.SnapshotBytes() + metadata_bytes) +
+                            pack_clusters + files_.charged_clusters + leaving_.clusters +
+                            more.clusters;
+  const uint64_t unused = pack_clusters - DivideUp(pages, kClusterPages);
+  return {clusters, clusters - std::min<uint64_t>(unused, kPackClusters - 1)};
 }
 
 uint64_t Space::spare_packs() const {
@@ -39,11 +43,11 @@ bool Space::Fits(Amount need, Claim claim) const {
   if (need.pages != 0 && files_.packed_pages + need.pages >= kMaxPackedPages) return false;
   const bool takes_quota = quota_pages_ != 0 && need.pages + need.clusters != 0;
   if (claim == Claim::kAllowance && !takes_quota) {
-    return CommittedClusters(need, kLargestRecordsBytes) <= store_.total_clusters();
+    return Committed(need, kLargestRecordsBytes).clusters <= store_.total_clusters();
   }
   need.pages += quota_pages_;
-  const uint64_t after = CommittedClusters(need, kLargestRecordsBytes);
-  if (after == CommittedClusters({}, 0)) return true;
+  const uint64_t after = Committed(need, kLargestRecordsBytes).charged_clusters;
+  if (after == Committed({}, 0).charged_clusters) return true;
   uint64_t reserve = claim == Claim::kAllowance ? kReserveClusters - 1 : kReserveClusters;
   if (claim == Claim::kBulk) reserve += std::min(slack_clusters(), kHeadroomClusters);
   return after + reserve <= store_.total_clusters();
@@ -62,7 +66,7 @@ bool Space::TryTake(uint64_t pages, Claim claim) {
 }
 
 Space::Refill Space::RefillQuota(uint64_t spare_pages) {
-  const uint64_t used = CommittedClusters({}, 0) + kReserveClusters;
+  const uint64_t used = Committed({}, 0).clusters + kReserveClusters;
   const uint64_t clusters =
       Remainder(store_.total_clusters(), used) + spare_packs() * kPackClusters;
   // Quotas count twice, so that half of the room stays for calls, however many threads write.

@@ -67,7 +67,14 @@ class Space {
   uint64_t free_pages() const;
 
  private:
-  uint64_t CommittedClusters(Amount more, uint64_t more_metadata_bytes) const;
+  struct Commitment {
+    // What the store must hold once all that was accepted is written.
+    uint64_t clusters;
+    // The same, less the unused end of the last pack, which comes out of the reserve.
+    uint64_t charged_clusters;
+  };
+
+  Commitment Committed(Amount more, uint64_t more_metadata_bytes) const;
 
   const BlobStore& store_;
   Layouts::Totals& files_;
