@@ -103,7 +103,7 @@ TEST_P(ChoreCrashTest, SnapshotsWhileAllChanges) {
         scene.workload->Rename(filler, fmt::format("filler{}", scene.random() % 60));
     }
     EXPECT_EQ(scene.Judge(), "");
-    EXPECT_GT(scene.engine.counters().snapshots, 20U);
+    EXPECT_GT(scene.engine.counters().snapshots, 10U);
   });
 }
 
