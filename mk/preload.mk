@@ -4,6 +4,8 @@
 PRELOAD_CXXFLAGS += -fno-threadsafe-statics -fno-lifetime-dse -U_FORTIFY_SOURCE
 # It starts before all other libraries, whose constructors may use the mount.
 PRELOAD_LDFLAGS += -Wl,-z,initfirst -Wl,-z,nodelete -Wl,-z,defs -Wl,--gc-sections -flto=auto
+# For the order of the tables: see EVFS_TABLE.
+PRELOAD_LDFLAGS += -Wl,--sort-section=name
 # A call to the engine names only the fields that it uses; the rest are zero.
 PRELOAD_CXXFLAGS += -Wno-missing-field-initializers
 # libc's headers say that paths are never null, but the kernel answers those that are.

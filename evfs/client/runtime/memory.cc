@@ -19,7 +19,7 @@ struct Large {
   std::atomic<std::byte*> start;
   shm::Cell<size_t> bytes;
 };
-EVFS_LARGE constinit std::array<Large, 1024> large{};
+EVFS_TABLE constinit std::array<Large, 1024> large{};
 
 Result<long> MapUnlocked(long at, size_t bytes, int protection, int flags, int fd = -1,
                          uint64_t offset_bytes = 0) {

@@ -11,9 +11,10 @@
 #include "evfs/client/runtime/kernel.h"
 #include "evfs/shm/cell.h"
 
-// For a large array of zeroes. With those apart, the small variables share a few pages, and every
-// fork copies fewer.
-#define EVFS_LARGE [[gnu::section(".lbss")]]
+// For an array of zeroes: one of some pages, or one of megabytes. They follow the small variables
+// in this order, so that a fork copies few pages, and few page tables.
+#define EVFS_TABLE [[gnu::section(".lbss.1")]]
+#define EVFS_LARGE [[gnu::section(".lbss.2")]]
 
 namespace evfs::client {
 

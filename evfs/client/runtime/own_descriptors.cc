@@ -3,12 +3,13 @@
 #include <fcntl.h>
 
 #include "evfs/client/runtime/exclusive.h"
-#include "evfs/client/runtime/memory.h"
 
 namespace evfs::client {
 namespace {
 
-EVFS_LARGE constinit OwnDescriptors process_descriptors;
+// First of the tables: the child of a fork changes its start, which so shares a page with the
+// small variables.
+[[gnu::section(".lbss.0")]] constinit OwnDescriptors process_descriptors;
 
 }  // namespace
 

@@ -41,7 +41,8 @@ Result<shm::SessionMemory*> Attachment::Become(std::optional<Heir> heir) {
   } else {
     lends_ = false;
     socket_ = std::exchange(lent_socket_, {});
-    session_ = std::move(lent_session_);
+    // Most children exec or end before they need their own, so the parent's stays mapped till then.
+    std::swap(session_, lent_session_);
     stop_borrowing_ = StopBorrowing;
   }
   return session_.get<shm::SessionMemory>();
@@ -52,7 +53,7 @@ void Attachment::StopBorrowing(const Connection& connection) {
   const Exclusive exclusive;
   if (!self.borrows() || std::exchange(self.making_own_session_, true)) return;
   // This may come deep in a call from a signal handler, whose stack is small.
-  alignas(16) EVFS_LARGE static constinit std::byte stack[64 * kKiB] = {};
+  alignas(16) EVFS_TABLE static constinit std::byte stack[64 * kKiB] = {};
   const auto make = [](void* erased) {
     static_cast<Attachment*>(erased)->MakeOwnSession();
     return 0L;
@@ -64,6 +65,7 @@ void Attachment::StopBorrowing(const Connection& connection) {
 
 void Attachment::MakeOwnSession() {
   queue_pairs_.Reset();
+  lent_session_ = {};
   Result<Heir> own = MakeHeir(/*lock_owner=*/0);
   Status made = own.status();
   if (made.ok()) {

@@ -24,7 +24,7 @@ struct Known {
   std::atomic<aio_context_t> id = 0;
   AioContext* context = nullptr;
 };
-EVFS_LARGE constinit std::array<Known, 1024> known;
+EVFS_TABLE constinit std::array<Known, 1024> known;
 constinit std::atomic<uint32_t> known_end = 0;
 
 Known* FindKnown(aio_context_t id) {

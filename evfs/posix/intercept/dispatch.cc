@@ -11,7 +11,7 @@
 namespace evfs::posix {
 namespace {
 
-constinit std::array<const Route*, kSyscallLimit> routes{};
+EVFS_TABLE constinit std::array<const Route*, kSyscallLimit> routes{};
 
 // Sets the thread's cancellation type for a while.
 class CancelType {

@@ -82,7 +82,7 @@ struct Area {
   const uint8_t* first;
   const uint8_t* last;
 };
-constinit std::array<Area, 64> areas{};
+EVFS_TABLE constinit std::array<Area, 64> areas{};
 constinit size_t areas_made = 0;
 
 // The code has gone if newer code has its place, or if nothing has.

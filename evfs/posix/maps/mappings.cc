@@ -20,7 +20,8 @@ bool Continues(const Mapping& low, const Mapping& high) {
 
 }  // namespace
 
-EVFS_LARGE constinit Mappings mappings;
+constinit Mappings mappings;
+EVFS_LARGE constinit Mapping Mappings::slots_[kCapacity];
 
 uint32_t Mappings::Search(uintptr_t address) const {
   return std::ranges::upper_bound(std::span(slots_).last(count_), address, {}, &Mapping::end)

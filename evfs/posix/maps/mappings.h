@@ -105,7 +105,7 @@ class Mappings {
   shm::Cell<uint32_t> count_{};
   shm::Cell<uint32_t> paged_count_{};
   // The last `count_`, in order. The kernel gives ever lower addresses, so few have to move.
-  Mapping slots_[kCapacity];
+  static constinit Mapping slots_[kCapacity];
 };
 
 extern constinit Mappings mappings;

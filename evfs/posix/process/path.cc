@@ -9,7 +9,7 @@ namespace evfs::posix {
 namespace {
 
 // Pages that have been found readable, each as its last address.
-constinit std::array<shm::Cell<uintptr_t>, 256> readable_pages{};
+EVFS_TABLE constinit std::array<shm::Cell<uintptr_t>, 256> readable_pages{};
 
 // A probe alone would kill a thread that has blocked SIGSEGV, for a call that is the kernel's.
 bool PageIsReadable(uintptr_t last_byte) {

@@ -22,7 +22,7 @@ namespace {
 
 using client::SettingText;
 
-EVFS_LARGE alignas(Setup) constinit std::byte setup_storage[sizeof(Setup)];
+EVFS_TABLE alignas(Setup) constinit std::byte setup_storage[sizeof(Setup)];
 
 // Adds nothing for an empty path.
 void AddAbsolute(SettingText& out, std::string_view path, std::string_view setting) {
