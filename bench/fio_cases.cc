@@ -108,10 +108,8 @@ Figures RingOverAio(Place& place) {
     for (const char* kind : {"--rw=randread", "--rw=randwrite"}) {
       for (const char* depth : {"--iodepth=1", "--iodepth=32"}) {
         const test::Arguments flags = {direct, kind, depth};
-        // In short turns, since a drive's speed drifts by more than the goal allows.
-        std::vector<double> ratios(5);
-        for (double& ratio : ratios) ratio = run("io_uring", flags) / run("libaio", flags);
-        figures.emplace_back(Median(ratios));
+        figures.emplace_back(RatioOf(
+            5, [&] { return run("io_uring", flags); }, [&] { return run("libaio", flags); }));
       }
     }
   }

@@ -16,6 +16,8 @@ namespace {
 
 using Work = std::function<void()>;
 
+constexpr size_t kTurns = 21;
+
 // Long enough to meet a host's limit on processor time.
 double MeanNs(const Work& work) {
   constexpr int kBatch = 100;
@@ -41,13 +43,6 @@ double RoundTripNs() {
     asked.store(++count, std::memory_order_release);
     while (done != count) CpuRelax();
   });
-}
-
-// The median over short turns, so that both meet the host in the same state.
-double RatioOf(const std::function<double()>& first, const std::function<double()>& second) {
-  std::vector<double> ratios(21);
-  for (double& ratio : ratios) ratio = first() / second();
-  return Median(ratios);
 }
 
 class Ring {
@@ -91,8 +86,9 @@ Figures ForkFloor(Place& place) {
     std::filesystem::remove(folder + "/file");
     return std::stod(Checked(test::Execute(command)));
   };
-  return {RatioOf([&] { return fork_us(""); },
-                  [&] { return fork_us(test::Foreign("least_preload.so")); })};
+  return {RatioOf(
+      kTurns, [&] { return fork_us(""); },
+      [&] { return fork_us(test::Foreign("least_preload.so")); })};
 }
 
 Figures Floors(const std::string& folder) {
@@ -114,8 +110,9 @@ Figures Floors(const std::string& folder) {
     ring.ReadSpinning(file.get(), pages.data(), next_offset());
   };
   return {RoundTripNs(),
-          RatioOf([&] { return Microseconds(500, sleeping).value; },
-                  [&] { return Microseconds(500, spinning).value; }),
+          RatioOf(
+              kTurns, [&] { return Microseconds(500, sleeping).value; },
+              [&] { return Microseconds(500, spinning).value; }),
           MeanNs([&] { ring.PassNothing(); })};
 }
 

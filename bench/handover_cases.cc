@@ -77,7 +77,7 @@ std::vector<Way> Ways(const cpu_set_t& allowed, bool paced) {
 
 // As the cases count: the median of requests that are far apart, or else the mean.
 double Time(const Work& work, bool paced) {
-  if (!paced) return Microseconds(200, [&](uint64_t /*step*/) { work(); }).value;
+  if (!paced) return Microseconds(1000, [&](uint64_t /*step*/) { work(); }).value;
   std::vector<double> times(15);
   for (double& time : times) {
     std::this_thread::sleep_for(std::chrono::milliseconds(3));
@@ -108,26 +108,28 @@ double TimeBy(const Way& way, const Work& work, bool paced) {
   return time;
 }
 
-// Adds the best ratio for the caller's own request, and for another thread's.
+// Adds the ratio of the best way for the caller's own request, and for another thread's. The best
+// of many is partly the luckiest, so it is measured afresh.
 void AddCeilings(Figures& figures, const Work& on_ext4, const Work& bare, bool paced = false) {
-  constexpr int kRounds = 7;
   cpu_set_t allowed = {};
   Require(sched_getaffinity(0, sizeof(allowed), &allowed) == 0, "sched_getaffinity failed");
-  const std::vector<Way> ways = Ways(allowed, paced);
-  std::vector<std::vector<double>> ratios(ways.size());
-  for (int round = 0; round < kRounds; ++round) {
-    const double kernel_time = Time(on_ext4, paced);
-    for (size_t index = 0; index < ways.size(); ++index) {
-      ratios[index].push_back(kernel_time / TimeBy(ways[index], bare, paced));
+  const auto ratio_of = [&](const Way& way, size_t turns) {
+    const auto by_way = [&] {
+      const double time = TimeBy(way, bare, paced);
+      Allow(allowed);
+      return time;
+    };
+    return RatioOf(turns, [&] { return Time(on_ext4, paced); }, by_way);
+  };
+  for (const bool served : {false, true}) {
+    Way best;
+    double best_ratio = 0;
+    for (const Way& way : Ways(allowed, paced)) {
+      if (way.server_processor.has_value() != served) continue;
+      if (const double ratio = ratio_of(way, 7); ratio > best_ratio) best = way, best_ratio = ratio;
     }
-    Allow(allowed);
+    figures.emplace_back(ratio_of(best, 21));
   }
-  std::array<double, 2> best = {};
-  for (size_t index = 0; index < ways.size(); ++index) {
-    double& kind = best[ways[index].server_processor ? 1 : 0];
-    kind = std::max(kind, Median(ratios[index]));
-  }
-  figures.insert(figures.end(), best.begin(), best.end());
 }
 
 Figures Handovers(const std::string& folder) {

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
+#include <functional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -43,6 +44,14 @@ inline void RequireReadBack(int fd, uint64_t stamp, uint64_t offset_bytes) {
 inline double Median(std::vector<double> values) {
   std::ranges::sort(values);
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+// The median over short turns, so that both meet the host in the same state.
+inline double RatioOf(size_t turns, const std::function<double()>& first,
+                      const std::function<double()>& second) {
+  std::vector<double> ratios(turns);
+  for (double& ratio : ratios) ratio = first() / second();
+  return Median(ratios);
 }
 
 // The exit status of a benchmark's `main`, or 1 and a message if it throws.
