@@ -19,7 +19,7 @@ class Follower {
 
   // After each round.
   void Note(const Rounds::Work& work, const Rounds::Answers& answers, int64_t now_ns);
-  // Whether it would sleep on its caller's processor.
+  // Whether it would sleep on its caller's processor, or for that caller on the drive's.
   bool has_leader() const { return streak_ >= kStreak && !hurried_; }
   // Whether it is where it belongs, and that caller is likely to call again at once.
   bool takes_turns() const { return has_leader() && came_soon_ && pinned_cpu_ == Place(); }

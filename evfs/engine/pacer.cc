@@ -10,14 +10,7 @@
 namespace evfs::engine {
 namespace {
 
-// Longer than a wake-up takes on a busy host. With less, a program and the poller can each fall
-// asleep while the other wakes, call after call.
-constexpr int64_t kSpinNs = 1200 * kMicrosecondNs;
 constexpr int64_t kYieldAfterNs = 3 * kMicrosecondNs;
-// Nobody waits for a write, so the poller spins only for a stream that would wake it all the time:
-// one of at least 400 MB/s. For less, the core is of more use to the program's other threads.
-constexpr int64_t kStreamBytesPerMicrosecond = 400;
-constexpr int64_t kStreamSpinNs = 40 * kMicrosecondNs;
 // A prediction counts as a write of this much.
 constexpr int64_t kPredictionBytes = 4 * kKiB;
 // Beside a quicker answer, as from persistent memory, changing threads on one processor would show.
@@ -98,6 +91,7 @@ void Pacer::Sleep(int64_t now_ns) {
                          device_.in_flight() != 0 ? std::min(sleep_ns, kDeviceCheckNs) : sleep_ns);
   }
   counted_ns_ = MonotonicNs();
+  slept_ns_ = counted_ns_ - now_ns;
   follower_.NoteWake(counted_ns_);
 }
 
@@ -117,10 +111,12 @@ bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t start_ns, int64_t now_n
   if (answers.count != 0 && std::exchange(awaited_device_, false)) {
     device_limit_.Note(now_ns - called_ns_);
   }
+  if (work.calls != 0) call_credit_.NoteCall(start_ns);
+  if (answers.count != 0) call_credit_.NoteAnswers(answers.count, now_ns);
   if (answers.waited && follower_.has_leader()) {
     calls_until_ns_ = 0;
   } else if (answers.afar) {
-    calls_until_ns_ = now_ns + kSpinNs;
+    calls_until_ns_ = now_ns + call_credit_.ns();
   }
   if (answers.count != 0) turns_until_ns_ = follower_.takes_turns() ? now_ns + kTurnNs : 0;
   shm::Cell<bool>& takes_turns = view_.header().pollers[id_].takes_turns;
@@ -130,21 +126,21 @@ bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t start_ns, int64_t now_n
   if (std::exchange(got_message_, false)) {
     calls_until_ns_ = std::max(calls_until_ns_, now_ns + kMessageSpinNs);
   }
+  const int64_t slept_ns = std::exchange(slept_ns_, 0);
   if (work.from_afar) {
     const int64_t bytes =
         work.written_bytes + work.writes * kCacheLineBytes + work.predictions * kPredictionBytes;
-    writes_until_ns_ = std::max(writes_until_ns_, now_ns - kStreamSpinNs / 2) +
-                       bytes * kMicrosecondNs / kStreamBytesPerMicrosecond;
-    writes_until_ns_ = std::min(writes_until_ns_, now_ns + kStreamSpinNs);
+    stream_credit_.NoteWrites(bytes, slept_ns, now_ns);
   }
-  if (now_ns < writes_until_ns_) return true;
+  if (stream_credit_.Lasts(now_ns)) return true;
   if (now_ns < turns_until_ns_ && device_.in_flight() == 0) {
     sched_yield();
     counted_ns_ = MonotonicNs();
     return true;
   }
-  if (mailbox_.questions() != 0) return now_ns - called_ns_ < kSpinNs;
-  if (device_.in_flight() == 0 || now_ns - called_ns_ > kSpinNs) return now_ns < calls_until_ns_;
+  if (mailbox_.questions() != 0) return now_ns - called_ns_ < kLongestSpinNs;
+  if (device_.in_flight() == 0 || now_ns - called_ns_ > kLongestSpinNs)
+    return now_ns < calls_until_ns_;
   awaited_device_ = true;
   // Only the first poller can sleep until the device answers, and with a queue that is soon.
   if (listener_ == nullptr || device_.in_flight() > 1) return true;

@@ -9,6 +9,7 @@
 #include "evfs/engine/follower.h"
 #include "evfs/engine/listener.h"
 #include "evfs/engine/poller.h"
+#include "evfs/engine/spin_credit.h"
 
 namespace evfs::engine {
 
@@ -46,9 +47,12 @@ class Pacer {
   Driver& driver_;
   const std::optional<int64_t> spin_ns_;
   Follower follower_;
-  // Until when the latest calls, and the latest writes, are worth a spin for more.
+  CallCredit call_credit_;
+  StreamCredit stream_credit_;
+  // Until the round after the sleep.
+  int64_t slept_ns_ = 0;
+  // Until when the latest calls are worth a spin for more.
   int64_t calls_until_ns_ = 0;
-  int64_t writes_until_ns_ = 0;
   // The same for a caller on this processor, to which it yields.
   int64_t turns_until_ns_ = 0;
   int64_t worked_ns_ = 0;
