@@ -7,7 +7,7 @@ FOREIGN_BENCH := $(addprefix $(FOREIGN)/,static_calls go_calls large least_prelo
 FOREIGN_SOURCES := $(wildcard tests/foreign/*.c bench/foreign/*.c)
 
 tests: $(FOREIGN_BENCH) $(addprefix $(FOREIGN)/,etcd-server redis-server prometheus postgresql go_pure go_cgo rustix \
-  $(addprefix inline_,dynamic static static_pie musl musl_static library.so))
+  far_calls $(addprefix inline_,dynamic static static_pie musl musl_static library.so))
 
 define foreign
 @mkdir -p $(@D)
@@ -23,6 +23,9 @@ compiler_musl_static := musl-gcc -static
 compiler_library.so := gcc -shared -fPIC
 $(FOREIGN)/inline_%: tests/foreign/inline.c
 	$(call foreign,$(compiler_$*) $(FOREIGN_CFLAGS) $< -o $@)
+
+$(FOREIGN)/far_calls: tests/foreign/far_calls.c
+	$(call foreign,gcc $(FOREIGN_CFLAGS) -no-pie $< -o $@)
 
 go_build = GOCACHE=$(abspath $(FOREIGN)/go-cache) GOFLAGS= GOROOT= CGO_ENABLED=$1 $(GO) build -o $@ $^
 $(FOREIGN)/go_pure: tests/foreign/files.go

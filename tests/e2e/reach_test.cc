@@ -3,6 +3,7 @@
 #include <sys/statvfs.h>
 
 #include <algorithm>
+#include <sstream>
 
 #include "tests/support/volume_test.h"
 
@@ -26,6 +27,24 @@ TEST_P(ReachTest, TheScenariosHoldInAStaticProgram) {
       Evfs({"run", Program("static_scenarios"), mount(), "names", "data", "locks", "mappings",
             "faults", "processes", "threads", "watches", "sockets", "rings", "services",
             "-LengthsHaveLimits", "-BlockedCallsCanBeCancelled", "-BusyCallsCanBeCancelled"})));
+}
+
+// A fork copies the page tables of each mapping that has a changed page.
+TEST_P(ReachTest, MostOfALargeProgramsCodeStaysInMappingsThatAreUnchanged) {
+  const Outcome outcome = Shell(Foreign("far_calls") + " $EVFS_MOUNT/file");
+  ASSERT_TRUE(Succeeds(outcome));
+  EXPECT_EQ(Shell("cat $EVFS_MOUNT/file").out, "abc");
+  uint64_t size_kib = 0;
+  uint64_t changed_kib = 0;
+  std::istringstream words(outcome.out);
+  for (std::string word; words >> word;) {
+    if (word == "Size:") words >> size_kib;
+    if (word == "Anonymous:" && words >> word && word != "0") changed_kib += size_kib;
+    // The program lies lowest, and its heap follows.
+    if (word == "[heap]") break;
+  }
+  EXPECT_GT(changed_kib, 4096U);
+  EXPECT_LT(changed_kib, 12 * 1024U) << "of 36 MiB";
 }
 
 TEST_P(ReachTest, ASetuidProgramGetsOneLine) {

@@ -8,11 +8,27 @@ namespace evfs::posix {
 CodeEditor::CodeEditor(std::span<uint8_t> code, int protection)
     : start_(code.data() - AsWord(code.data()) % kPageBytes),
       bytes_(RoundUp(code.data() + code.size() - start_, kPageBytes)),
-      protection_(protection),
-      in_place_(Kernel(SYS_mprotect, start_, bytes_, PROT_READ | PROT_WRITE | PROT_EXEC) == 0) {}
+      protection_(protection) {}
+
+// A fork copies the page tables of a mapping that has been written to, so a large one is split.
+bool CodeEditor::MakeWritable(const uint8_t* at, size_t bytes) {
+  const auto range_of = [](const uint8_t* start, size_t size) {
+    return Range{reinterpret_cast<uintptr_t>(start), reinterpret_cast<uintptr_t>(start + size)};
+  };
+  const Range wanted = range_of(at, bytes);
+  if (Intersection(wanted, writable_).size() == bytes) return true;
+  const Range around =
+      Intersection({RoundDown(wanted.begin, kHugePageBytes), RoundUp(wanted.end, kHugePageBytes)},
+                   range_of(start_, bytes_));
+  if (Kernel(SYS_mprotect, around.begin, around.size(), PROT_READ | PROT_WRITE | PROT_EXEC) != 0) {
+    return false;
+  }
+  writable_ = around;
+  return true;
+}
 
 Status CodeEditor::Write(uint8_t* at, std::span<const uint8_t> bytes) {
-  if (!in_place_) {
+  if (copies_.get() != nullptr || !MakeWritable(at, bytes.size())) {
     if (copies_.get() == nullptr) {
       TRY_ASSIGN(copies_, client::Pages::Allocate(bytes_ + bytes_ / kPageBytes));
     }
@@ -29,7 +45,7 @@ Status CodeEditor::Write(uint8_t* at, std::span<const uint8_t> bytes) {
 }
 
 Status CodeEditor::Finish() {
-  if (in_place_) return TryKernel(SYS_mprotect, start_, bytes_, protection_).status();
+  if (writable_.size() != 0) TRY(TryKernel(SYS_mprotect, start_, bytes_, protection_));
   if (copies_.get() == nullptr) return {};
   TRY_ASSIGN(const KernelFd memory, OpenKernel(SYS_memfd_create, "evfs-code", MFD_CLOEXEC));
   const std::span copied(copies_.get<uint8_t>() + bytes_, bytes_ / kPageBytes);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <span>
 
+#include "evfs/base/range_set.h"
 #include "evfs/client/runtime/memory.h"
 
 namespace evfs::posix {
@@ -19,10 +20,13 @@ class CodeEditor {
   Status Finish();
 
  private:
+  bool MakeWritable(const uint8_t* at, size_t bytes);
+
   uint8_t* const start_;
   const size_t bytes_;
   const int protection_;
-  const bool in_place_;
+  // The addresses that were made so last.
+  Range writable_;
   // The copies, each at its page's offset, and then a byte for each page that says if it has one.
   client::Pages copies_;
 };
