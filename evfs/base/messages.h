@@ -77,12 +77,11 @@ class OnFirstPoller {
 
   template <typename Work>
   void Tell(Work work) const {
-    evfs::Tell(kFirstPoller, [object = object_, work] { work(*object); });
+    evfs::Tell(kFirstPoller, Bind(std::move(work)));
   }
   template <typename Work>
   void TellLater(Work work) const {
-    evfs::TellLater(kFirstPoller,
-                    [object = object_, work = std::move(work)]() mutable { work(*object); });
+    evfs::TellLater(kFirstPoller, Bind(std::move(work)));
   }
   template <typename Work>
   auto Ask(Work work) const {
@@ -90,6 +89,11 @@ class OnFirstPoller {
   }
 
  private:
+  template <typename Work>
+  auto Bind(Work work) const {
+    return [object = object_, work = std::move(work)]() mutable { work(*object); };
+  }
+
   T* object_;
 };
 

@@ -93,7 +93,8 @@ TEST_P(ChoreCrashTest, SnapshotsWhileAllChanges) {
     // Without these, a snapshot would be over within one operation.
     for (int index = 0; index < 60; ++index) scene.workload->Make(fmt::format("filler{}", index));
     scene.Watch();
-    for (int step = 0; step < 1000; ++step) {
+    for (int step = 0; step < 1000 || scene.engine.counters().snapshots <= 20; ++step) {
+      ASSERT_LT(step, 4000) << "snapshots do not finish";
       scene.Begin([&] { scene.engine.volume().journal.StartSnapshot(); });
       scene.Operate(seed % 2 == 0 ? 64 * kKiB : 4 * kMiB);
       const std::string filler = fmt::format("filler{}", scene.random() % 60);
@@ -103,7 +104,6 @@ TEST_P(ChoreCrashTest, SnapshotsWhileAllChanges) {
         scene.workload->Rename(filler, fmt::format("filler{}", scene.random() % 60));
     }
     EXPECT_EQ(scene.Judge(), "");
-    EXPECT_GT(scene.engine.counters().snapshots, 10U);
   });
 }
 

@@ -116,7 +116,9 @@ TEST_P(SpaceTest, SmallFilesCanTakeTheLastMiBThatIsReportedFree) {
   for (uint64_t clusters = 0; clusters < fs::kPackClusters; ++clusters) {
     Boot(SimEngine::Format(Builtin(), 32 * kMiB + clusters * kClusterBytes));
     int count = 0;
-    while (client_->Write(MakeFile(std::to_string(count)), 0, bytes).ok()) ++count;
+    Status last;
+    while ((last = client_->Write(MakeFile(std::to_string(count)), 0, bytes)).ok()) ++count;
+    EXPECT_EQ(last.code(), ENOSPC);
     EXPECT_LT(client_->Usage().free_pages * kPageBytes, bytes.size()) << clusters;
     ASSERT_TRUE(IsOk(client_->SyncAll()));
     CutPower();

@@ -21,7 +21,7 @@ Task<Result<Layout::Blob>> Allocator::ResizeBlob(shm::NodeId owner, Layout::Blob
 Task<Result<Layout::Blob>> Allocator::GrowBlob(shm::NodeId owner, Layout::Blob blob,
                                                uint32_t clusters) {
   constexpr uint32_t kMaxSlackClusters = 64;
-  if (stopped_.locked() || (blob.clusters == 0 && !packs_.MayCreateBlob())) co_return blob;
+  if (stopped() || (blob.clusters == 0 && !packs_.MayCreateBlob())) co_return blob;
   const uint32_t slack = std::min((blob.clusters + clusters) / 4, kMaxSlackClusters);
   if (space_.HasPlenty(clusters + slack)) clusters += slack;
   while (clusters != 0 && !space_.Fits({.clusters = clusters}, Space::Claim::kBulk)) clusters /= 2;

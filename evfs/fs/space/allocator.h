@@ -26,8 +26,9 @@ class Allocator {
   Task<Result<Layout::Blob>> GrowBlob(shm::NodeId owner, Layout::Blob blob, uint32_t clusters);
   void NoteReported(uint32_t added_clusters);
   // The pages for which a blob grows count twice meanwhile, so ENOSPC cannot be told then. Waits
-  // for such blobs, and lets no other grow while the guard lasts.
+  // for such blobs, and lets no other grow while the guard lasts. One caller has it at a time.
   Task<Mutex::Guard> StopGrowth();
+  bool stopped() const { return stopped_.locked(); }
   // A blob of no clusters stands for none.
   Task<Result<Layout::Blob>> ResizeBlob(shm::NodeId owner, Layout::Blob blob, uint32_t clusters);
 

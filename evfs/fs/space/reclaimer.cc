@@ -75,7 +75,6 @@ Task<Status> Reclaimer::TakeBackUnused() {
 }
 
 Task<Status> Reclaimer::Reclaim(const std::function<bool()>& enough) {
-  const Mutex::Guard reclaiming = co_await reclaiming_.Lock();
   const Mutex::Guard no_growth = co_await parts_.allocator.StopGrowth();
   CO_TRY(co_await TakeBackUnused());
   for (bool freed = true; freed && !enough();) {

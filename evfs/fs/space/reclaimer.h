@@ -82,7 +82,7 @@ class Reclaimer {
   Task<Status> Take(uint64_t pages, Space::Claim claim);
   // Space::RefillQuota(), unless that would undo a Reclaim().
   Space::Refill RefillQuota(uint64_t spare_pages) {
-    return reclaiming_.locked() ? Space::Refill() : parts_.space.RefillQuota(spare_pages);
+    return parts_.allocator.stopped() ? Space::Refill() : parts_.space.RefillQuota(spare_pages);
   }
   // Waits until a change may be put in the journal, which must follow without a suspension.
   Task<Status> AdmitChange(Growth growth, size_t text_bytes = 0);
@@ -102,7 +102,6 @@ class Reclaimer {
   // How many orphans were still held when they were last looked at.
   size_t held_orphans_ = 0;
   uint32_t spares_ = 0;
-  Mutex reclaiming_;
 };
 
 }  // namespace evfs::fs
