@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <filesystem>
 #include <thread>
 
 #include "bench/case.h"
@@ -78,19 +77,6 @@ class Ring {
   io_uring ring_ = {};
 };
 
-Figures ForkFloor(Place& place) {
-  const auto fork_us = [&](const std::string& preload) {
-    const std::string folder = place.sandbox().kernel_dir();
-    test::Command command = {{test::BuildDirectory() + "/evfs-bench", "--worker", "fork", folder}};
-    command.environment["LD_PRELOAD"] = preload;
-    std::filesystem::remove(folder + "/file");
-    return std::stod(Checked(test::Execute(command)));
-  };
-  return {RatioOf(
-      kTurns, [&] { return fork_us(""); },
-      [&] { return fork_us(test::Foreign("least_preload.so")); })};
-}
-
 Figures Floors(const std::string& folder) {
   constexpr uint32_t kPages = 4096;
   const UniqueFd file = Open(folder + "/file", O_RDWR | O_CREAT | O_EXCL | O_DIRECT);
@@ -124,12 +110,7 @@ std::vector<Case> FloorCases() {
                     {"direct 4 KiB read: at best, by spinning", "x"},
                     {"an io_uring entry that does nothing", "ns"}},
            .in_worker = Floors,
-           .machine_only = true},
-          {.name = "floors-fork",
-           .rows = {{"fork + wait: at best, with a preload", "x"}},
-           .in_driver = ForkFloor,
-           .machine_only = true,
-           .slow = true}};
+           .machine_only = true}};
 }
 
 }  // namespace evfs::bench

@@ -3,7 +3,7 @@
 GO ?= /usr/bin/go
 FOREIGN := $(BUILD)/foreign
 FOREIGN_CFLAGS := -std=gnu11 -O2 -Wall -Wextra -Werror -pthread
-FOREIGN_BENCH := $(addprefix $(FOREIGN)/,static_calls go_calls large least_preload.so)
+FOREIGN_BENCH := $(addprefix $(FOREIGN)/,static_calls go_calls large)
 FOREIGN_SOURCES := $(wildcard tests/foreign/*.c bench/foreign/*.c)
 
 tests: $(FOREIGN_BENCH) $(addprefix $(FOREIGN)/,etcd-server redis-server prometheus postgresql go_pure go_cgo rustix \
@@ -51,7 +51,5 @@ $(FOREIGN)/static_calls: bench/foreign/calls.c
 	$(call foreign,gcc -static $(FOREIGN_CFLAGS) $< -o $@)
 $(FOREIGN)/go_calls: bench/foreign/calls.go
 	$(call foreign,$(call go_build,0))
-$(FOREIGN)/least_preload.so: bench/foreign/least_preload.c
-	$(call foreign,gcc -shared -fPIC -z now $(FOREIGN_CFLAGS) $< -o $@)
 $(FOREIGN)/large: bench/foreign/large.c
 	$(call foreign,gcc $(FOREIGN_CFLAGS) -DCODE='"$(shell gcc -print-prog-name=cc1plus)"' $< -o $@)

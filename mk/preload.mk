@@ -6,6 +6,8 @@ PRELOAD_CXXFLAGS += -fno-threadsafe-statics -fno-lifetime-dse -U_FORTIFY_SOURCE
 PRELOAD_LDFLAGS += -Wl,-z,initfirst -Wl,-z,nodelete -Wl,-z,defs -Wl,--gc-sections -flto=auto
 # For the order of the tables: see EVFS_TABLE.
 PRELOAD_LDFLAGS += -Wl,--sort-section=name
+# Two mappings fewer, each of which every fork pays for.
+PRELOAD_LDFLAGS += -Wl,-z,noseparate-code
 # A call to the engine names only the fields that it uses; the rest are zero.
 PRELOAD_CXXFLAGS += -Wno-missing-field-initializers
 # libc's headers say that paths are never null, but the kernel answers those that are.

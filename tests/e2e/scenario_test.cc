@@ -60,6 +60,8 @@ TEST_P(ScenarioTest, Limits) {
   EXPECT_TRUE(Succeeds(Preloaded(Scenarios(mount(), {"limits"}))));
 }
 
+TEST_P(ScenarioTest, Tables) { EXPECT_TRUE(Succeeds(Preloaded(Scenarios(mount(), {"tables"})))); }
+
 TEST_P(ScenarioTest, WithJemalloc) { ExpectToWorkWith("libjemalloc.so.2"); }
 TEST_P(ScenarioTest, WithTcmalloc) { ExpectToWorkWith("libtcmalloc_minimal.so.4"); }
 

@@ -5,13 +5,15 @@
 #include <atomic>
 #include <bit>
 
+#include "evfs/client/runtime/table.h"
+
 namespace evfs::client {
 namespace {
 
 constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
-constexpr size_t kPooledBuffers = 16;
-EVFS_LARGE alignas(uint64_t) constinit char pool[kPooledBuffers][PathBuffer::kBytes];
+constexpr uint32_t kPooledBuffers = 16;
+EVFS_TABLE constinit Table<std::array<char, PathBuffer::kBytes>, 2, kPooledBuffers> pool{};
 constinit std::atomic<uint64_t> pool_taken = 0;
 
 constexpr size_t kLargeBytes = kMiB;
@@ -101,9 +103,11 @@ void Pages::ReplaceWith(Pages other) const {
 
 Result<char*> PathBuffer::Get() {
   uint64_t taken = pool_taken.load();
-  while (bytes_ == nullptr && std::countr_one(taken) < int{kPooledBuffers}) {
-    const int index = std::countr_one(taken);
-    if (pool_taken.compare_exchange_weak(taken, taken | uint64_t{1} << index)) bytes_ = pool[index];
+  while (bytes_ == nullptr && (index_ = std::countr_one(taken)) < kPooledBuffers) {
+    TRY(pool.MakeRoom(index_));
+    if (pool_taken.compare_exchange_weak(taken, taken | uint64_t{1} << index_)) {
+      bytes_ = pool[index_].data();
+    }
   }
   if (bytes_ == nullptr) {
     TRY_ASSIGN(Pages pages, Pages::Allocate(kBytes));
@@ -113,9 +117,8 @@ Result<char*> PathBuffer::Get() {
 }
 
 void PathBuffer::Free() {
-  const size_t index = static_cast<size_t>(AsWord(bytes_) - AsWord(&pool)) / kBytes;
-  if (index < kPooledBuffers) {
-    pool_taken.fetch_and(~(uint64_t{1} << index));
+  if (index_ < kPooledBuffers) {
+    pool_taken.fetch_and(~(uint64_t{1} << index_));
   } else {
     Kernel(SYS_munmap, bytes_, kBytes);
   }

@@ -11,10 +11,8 @@
 #include "evfs/client/runtime/kernel.h"
 #include "evfs/shm/cell.h"
 
-// For an array of zeroes: one of some pages, or one of megabytes. They follow the small variables
-// in this order, so that a fork copies few pages, and few page tables.
+// For zeroes that fill pages. They follow the small variables, so that those share one page.
 #define EVFS_TABLE [[gnu::section(".lbss.1")]]
-#define EVFS_LARGE [[gnu::section(".lbss.2")]]
 
 namespace evfs::client {
 
@@ -84,6 +82,8 @@ class PathBuffer {
   void Free();
 
   char* bytes_ = nullptr;
+  // Its number in the pool, if it is from there.
+  uint32_t index_ = 0;
 };
 
 }  // namespace evfs::client

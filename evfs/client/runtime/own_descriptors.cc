@@ -7,9 +7,7 @@
 namespace evfs::client {
 namespace {
 
-// First of the tables: the child of a fork changes its start, which so shares a page with the
-// small variables.
-[[gnu::section(".lbss.0")]] constinit OwnDescriptors process_descriptors;
+constinit OwnDescriptors process_descriptors;
 
 }  // namespace
 
@@ -34,10 +32,20 @@ Status OwnDescriptors::Place(shm::Cell<int>& slot, int fd) {
 
 Status OwnDescriptors::MoveAside(int fd) {
   const Exclusive exclusive;
-  for (shm::Cell<int>& slot : numbers_) {
+  for (uint32_t index = 0; index < end_; ++index) {
+    shm::Cell<int>& slot = numbers_[index];
     if (slot != fd) continue;
     TRY(Place(slot, fd));
     Kernel(SYS_close, fd);
+  }
+  return {};
+}
+
+Status OwnDescriptors::CopyTo(OwnDescriptors& copy) const {
+  copy.bound_ = bound_;
+  for (; copy.end_ < end_; ++copy.end_) {
+    TRY(copy.numbers_.MakeRoom(copy.end_));
+    copy.numbers_[copy.end_] = numbers_[copy.end_];
   }
   return {};
 }
@@ -46,8 +54,9 @@ Status OwnDescriptors::MoveAside(int fd) {
   const Exclusive exclusive;
   OwnDescriptors& table = *OwnDescriptors::current();
   OwnFd kept;
-  for (shm::Cell<int>& slot : table.numbers_) {
-    ++kept.slot_;
+  while (kept.slot_ < OwnDescriptors::kCapacity) {
+    TRY(table.numbers_.MakeRoom(kept.slot_));
+    shm::Cell<int>& slot = table.numbers_[kept.slot_++];
     if (slot != 0) continue;
     if (table.end_ < kept.slot_) table.end_ = kept.slot_;
     TRY(table.Place(slot, fd.get()));

@@ -2,11 +2,10 @@
 // aside when the program wants one of those.
 #pragma once
 
-#include <array>
 #include <climits>
-#include <span>
 
 #include "evfs/client/runtime/kernel.h"
+#include "evfs/client/runtime/table.h"
 #include "evfs/shm/cell.h"
 
 namespace evfs::client {
@@ -22,17 +21,22 @@ class OwnDescriptors {
   // The lowest that is at least `fd`, or INT_MAX.
   int NextFrom(int fd) const {
     int next = INT_MAX;
-    for (const int number : std::span(numbers_).first(end_)) {
+    for (uint32_t slot = 0; slot < end_; ++slot) {
+      const int number = numbers_[slot];
       if (number != 0 && number >= fd && number < next) next = number;
     }
     return next;
   }
   // Frees the number `fd`, which is one of them.
   Status MoveAside(int fd);
+  // `copy` is empty, and must end with Free().
+  Status CopyTo(OwnDescriptors& copy) const;
+  void Free() { numbers_.Free(); }
 
  private:
   friend class OwnFd;
 
+  static constexpr uint32_t kCapacity = 1000;
   static constinit thread_local OwnDescriptors* of_thread;
 
   Status Place(shm::Cell<int>& slot, int fd);
@@ -40,8 +44,8 @@ class OwnDescriptors {
   // None is below this. 0 until there is one.
   shm::Cell<int> bound_{};
   // 0 for a free slot, as all are from `end_` on. An io_uring or an inotify instance may need two.
-  shm::Cell<uint32_t> end_{};
-  std::array<shm::Cell<int>, 1000> numbers_{};
+  std::atomic<uint32_t> end_ = 0;
+  Table<shm::Cell<int>, 32, kCapacity> numbers_{};
 };
 
 // Names one of them, whatever its number becomes. It is closed only by Close() and by exec.

@@ -10,6 +10,17 @@
 namespace evfs::client {
 namespace {
 
+// Most processes have no other. It comes first of the tables, so that what the child of a fork
+// changes in it shares a page with the small variables.
+[[gnu::section(".lbss.0")]] alignas(Attachment) constinit std::byte first[sizeof(Attachment)];
+constinit std::atomic<bool> first_taken = false;
+
+Result<void*> TakeMemory() {
+  if (!first_taken.exchange(true)) return static_cast<void*>(first);
+  TRY_ASSIGN(Pages memory, Pages::Allocate(sizeof(Attachment)));
+  return memory.Release();
+}
+
 bool IsChange(const shm::Call& call) {
   switch (call.kind) {
     case CallKind::kTruncate:
@@ -36,8 +47,8 @@ Result<Pages> Attachment::MapSession(const Greeting& greeting, const shm::View& 
 }
 
 Result<Attachment*> Attachment::Make(const VolumeSettings& settings, Pages view, Pages commons) {
-  TRY_ASSIGN(Pages memory, Pages::Allocate(sizeof(Attachment)));
-  auto* attachment = new (memory.Release()) Attachment;
+  TRY_ASSIGN(void* const memory, TakeMemory());
+  auto* attachment = new (memory) Attachment;
   attachment->settings_ = &settings;
   attachment->reader_ = shm::Reader(shm::View(view.get()), commons.get<shm::Commons>());
   attachment->view_ = std::move(view);
@@ -110,8 +121,10 @@ bool Attachment::HasLostLocks(void* attachment) {
 
 void Attachment::Destroy() {
   fence_.Withdraw();
+  queue_pairs_.Free();
+  files_.Free();
   this->~Attachment();
-  Pages::Free(this, sizeof(Attachment));
+  if (AsWord(this) != AsWord(&first)) Pages::Free(this, sizeof(Attachment));
 }
 
 void Attachment::CloseDescriptors() {

@@ -43,7 +43,6 @@ class Attachment : public Connection {
   LockFence& fence() { return fence_; }
   uint64_t volume_id() const { return volume_id_; }
   const VolumeSettings& settings() const { return *settings_; }
-  FileTable& files() { return files_; }
   // Null if programs cannot read the device.
   DeviceReader* device() { return device_.opened() ? &device_ : OpenDevice(); }
   // What stat() shows as st_dev.
@@ -81,7 +80,7 @@ class Attachment : public Connection {
   Status ReadWrittenAttributes(NodeId node, Attributes& attributes);
 
  private:
-  Attachment() {}
+  Attachment() : Connection(&files_) {}
 
   static Result<Attachment*> Make(const VolumeSettings& settings, Pages view, Pages commons);
   static Result<Pages> MapSession(const Greeting& greeting, const shm::View& view);

@@ -17,6 +17,7 @@ using shm::CallKind;
 using shm::NodeId;
 
 class Connection;
+class FileTable;
 
 // What the preload library adds for files that are mapped.
 struct MappingHooks {
@@ -53,6 +54,7 @@ class Connection {
   void StopLending() {
     if (lends_) DropLentSession();
   }
+  FileTable& files() const { return *file_table_; }
   int socket() const { return socket_.get(); }
 
   void Wake(PollerId poller);
@@ -77,8 +79,9 @@ class Connection {
   }
 
  protected:
-  Connection() = default;
+  explicit Connection(FileTable* files) : file_table_(files) {}
 
+  FileTable* file_table_;
   shm::Reader reader_;
   shm::Cell<bool> broken_;
   Pages view_;

@@ -25,7 +25,7 @@ bool File::Retain() {
 }
 
 void File::Release() {
-  if (uses_.fetch_sub(1) == 1) FileTable::Of(*this).Close(*this);
+  if (uses_.fetch_sub(1) == 1) connection_->files().Close(*this);
 }
 
 bool File::AddMapping() {
@@ -49,9 +49,8 @@ void File::RemoveMapping() {
   if (connection_->reader().view().header().unread_event == shm::EventKey(node_.inode, event))
     return;
   // If this fails the engine has gone, which those who watch will hear of.
-  (void)FileTable::Of(const_cast<File&>(*this))
-      .Call(*connection_,
-            MakeCall({.kind = CallKind::kReport, .mode = event, .reference = home()}));
+  (void)connection_->files().Call(
+      *connection_, MakeCall({.kind = CallKind::kReport, .mode = event, .reference = home()}));
 }
 
 uint32_t File::LostLocks() const {
@@ -76,11 +75,6 @@ uint32_t File::LostLocks() const {
   lost_locks_ |= (own_locks > 0 ? kLostOwnLock : 0) | (process_locks ? kLostProcessLock : 0);
   // A description counts the locks of every process that shares it.
   return lost_locks_ & (locker_ == FileTable::process_number ? UINT32_MAX : kLostOwnLock);
-}
-
-FileTable& FileTable::Of(File& file) {
-  auto* const files = reinterpret_cast<std::byte*>(&file - file.reference_);
-  return *reinterpret_cast<FileTable*>(files - offsetof(FileTable, files_));
 }
 
 Status FileTable::Call(Connection& connection, const OutgoingCall& outgoing) {
@@ -117,6 +111,7 @@ Result<File*> FileTable::Take(Connection& connection) {
   uint32_t reference = 0;
   while (true) {
     if (reference >= shm::kMaxReferences) return Status(ENFILE);
+    TRY(files_.MakeRoom(reference));
     const std::atomic_ref word(taken_[reference / kWordBits]);
     uint64_t taken = word.load(std::memory_order_relaxed);
     if (taken == UINT64_MAX) {
@@ -215,6 +210,7 @@ void FileTable::HandOver::CopyAll(shm::SessionMemory& heir) const {
 
 Result<File*> FileTable::Inherit(Connection& connection, uint32_t reference) {
   if (reference >= shm::kMaxReferences) return Status(EBADF);
+  TRY(files_.MakeRoom(reference));
   if (file(reference).Retain()) return &file(reference);
   taken_[reference / kWordBits] |= uint64_t{1} << reference % kWordBits;
   return Share(Prepare(connection, reference));

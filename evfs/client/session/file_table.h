@@ -13,6 +13,7 @@ class FileTable {
  public:
   // Its memory must be zeroes.
   explicit FileTable(QueuePairPool& queue_pairs) : queue_pairs_(&queue_pairs) {}
+  void Free() { files_.Free(); }
 
   // To open: Reserve(), have the reference hold a node, and Complete(). Release() undoes any of it.
   Result<File*> Reserve(Connection& connection);
@@ -81,7 +82,6 @@ class FileTable {
   File& Prepare(Connection& connection, uint32_t reference);
   static Result<File*> Share(File& inherited);
   static Status Describe(File& file);
-  static FileTable& Of(File& file);
   Status Call(Connection& connection, const OutgoingCall& outgoing);
   void Close(File& file);
   template <typename Visit>
@@ -102,8 +102,8 @@ class FileTable {
   std::atomic<uint64_t> locked_;
   // Plain words, so that making the table does not touch them all.
   uint64_t taken_[shm::kMaxReferences / kWordBits];
-  File& file(uint32_t reference) { return reinterpret_cast<File*>(files_)[reference]; }
-  alignas(File) std::byte files_[shm::kMaxReferences * sizeof(File)];
+  File& file(uint32_t reference) { return files_[reference]; }
+  Table<File, 1024, shm::kMaxReferences> files_;
 };
 
 }  // namespace evfs::client

@@ -221,7 +221,8 @@ QueuePairPool::Slot* QueuePairPool::FindAbandoned(uintptr_t depth) {
   if ((handler_stack.ss_flags & SS_ONSTACK) != 0) return nullptr;
   // Less than the frame that the kernel pushes for a handler.
   constexpr uintptr_t kSlackBytes = 768;
-  for (Slot& slot : slots_) {
+  for (size_t index = 0; index < slots_.room(); ++index) {
+    Slot& slot = slots_[index];
     if (slot.made && slot.holder == Holder() && slot.depth <= depth + kSlackBytes) return &slot;
   }
   return nullptr;
@@ -229,12 +230,16 @@ QueuePairPool::Slot* QueuePairPool::FindAbandoned(uintptr_t depth) {
 
 QueuePairPool::Slot* QueuePairPool::TakeFree(Connection& connection, QueuePairUse use) {
   shm::SessionMemory& session = connection.session();
-  for (uint32_t index = 0; index < static_cast<uint32_t>(use); ++index) {
+  // It could keep the first few for ever.
+  if (use == QueuePairUse::kQueue && !slots_.MakeRoom(shm::kMaxChannels - 1).ok()) return nullptr;
+  for (uint32_t index = 0; index < static_cast<uint32_t>(use) && slots_.MakeRoom(index).ok();
+       ++index) {
     Slot& slot = slots_[index];
     if (slot.holder.load(std::memory_order_relaxed) != 0 || !TryTake(slot)) continue;
     if (!slot.made) {
       shm::SessionMemory::Raise(session.channel_count, index + 1);
       new (&slot.queue_pair) QueuePair(connection, index);
+      slot.index = index;
       slot.made = true;
     }
     return &slot;
@@ -247,12 +252,12 @@ QueuePairPool::Slot* QueuePairPool::TakeFree(Connection& connection, QueuePairUs
                                                                   uintptr_t depth) {
   while (true) {
     if (Slot* slot = TakeFree(connection, use)) {
-      ThisThread(favourite) = slot - slots_;
+      ThisThread(favourite) = slot->index;
       return *slot;
     }
     if (Slot* slot = FindAbandoned(depth)) {
       slot->depth = depth;
-      ThisThread(favourite) = slot - slots_;
+      ThisThread(favourite) = slot->index;
       // Abandoned calls must not pile up, since the engine takes too many for garbage.
       slot->queue_pair.Drain();
       return *slot;
@@ -263,7 +268,8 @@ QueuePairPool::Slot* QueuePairPool::TakeFree(Connection& connection, QueuePairUs
 }
 
 void QueuePairPool::Reset() {
-  for (Slot& slot : slots_) {
+  for (size_t index = 0; index < slots_.room(); ++index) {
+    Slot& slot = slots_[index];
     if (!slot.made && slot.holder == 0) break;
     slot.made = false;
     slot.holder = 0;

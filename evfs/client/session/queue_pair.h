@@ -7,6 +7,7 @@
 #include "evfs/base/cpu.h"
 #include "evfs/base/spin_limit.h"
 #include "evfs/client/runtime/kernel.h"
+#include "evfs/client/runtime/table.h"
 #include "evfs/client/runtime/yield_backoff.h"
 #include "evfs/client/session/connection.h"
 #include "evfs/shm/predictor.h"
@@ -133,6 +134,7 @@ class QueuePairPool {
     std::atomic<uintptr_t> holder;
     uintptr_t depth;
     bool made;
+    uint32_t index;
     union {
       QueuePair queue_pair;
     };
@@ -145,8 +147,8 @@ class QueuePairPool {
 
   Slot& Take(Connection& connection, QueuePairUse use) {
     const uint32_t index = ThisThread(favourite);
-    const bool usable =
-        index < static_cast<uint32_t>(use) && !connection.borrows() && slots_[index].made;
+    const bool usable = index < std::min<size_t>(static_cast<uint32_t>(use), slots_.room()) &&
+                        !connection.borrows() && slots_[index].made;
     return usable && TryTake(slots_[index]) ? slots_[index]
                                             : TakeAnother(connection, use, StackDepth());
   }
@@ -154,6 +156,7 @@ class QueuePairPool {
   Slot* TakeFree(Connection& connection, QueuePairUse use);
   // For a new session, which no thread has used yet.
   void Reset();
+  void Free() { slots_.Free(); }
 
  private:
   static constinit thread_local inline uint32_t favourite = 0;
@@ -175,10 +178,7 @@ class QueuePairPool {
   Slot& TakeAnother(Connection& connection, QueuePairUse use, uintptr_t depth);
   Slot* FindAbandoned(uintptr_t depth);
 
-  // Constructing them would touch a page of each, which every fork would then copy.
-  union {
-    Slot slots_[shm::kMaxChannels];
-  };
+  Table<Slot, 2, shm::kMaxChannels> slots_;
 };
 
 class QueuePairLease {

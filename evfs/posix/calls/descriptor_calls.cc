@@ -9,11 +9,19 @@ namespace {
 
 using client::OwnDescriptors;
 
+Status MakeRoomForCopy(int original, int copy) {
+  DescriptorTable& descriptors = Process::current()->descriptors;
+  if (descriptors.Find(original) != nullptr) TRY(descriptors.MakeRoom(copy));
+  return Sidecars::Peek(original) != nullptr ? Sidecars::MakeRoom(copy) : Status();
+}
+
 Outcome DuplicateOnto(RoutedSyscall& routed) {
   if (OwnDescriptors::current()->Contains(routed[0])) return Status(EBADF);
   if (OwnDescriptors::current()->Contains(routed[1])) {
     TRY(OwnDescriptors::current()->MoveAside(routed[1]));
   }
+  // Before the kernel closes what is there. A number that is out of range is its to refuse.
+  if (MakeRoomForCopy(routed[0], routed[1]).code() == ENOMEM) return Status(ENOMEM);
   return Duplicate(routed);
 }
 
@@ -26,7 +34,7 @@ Outcome CloseRange(uint32_t first, uint32_t last, uint32_t flags) {
     process.Install(static_cast<int>(fd), nullptr);
   }
   for (uint32_t fd = first; fd <= last && fd < Sidecars::end; ++fd) {
-    Sidecars::Install(static_cast<int>(fd), nullptr);
+    Sidecars::Remove(static_cast<int>(fd));
   }
   while (first <= std::min<uint32_t>(last, INT_MAX)) {
     const uint32_t own = OwnDescriptors::current()->NextFrom(static_cast<int>(first));
@@ -71,16 +79,22 @@ Outcome Duplicate(RoutedSyscall& routed) {
   File* file = process.descriptors.Find(routed[0]);
   if (file != nullptr && !file->Retain()) return Status(EBADF);
   Outcome copy = routed.RunInKernel();
-  if (copy.ok() && file != nullptr && *copy >= DescriptorTable::kCapacity) {
-    Kernel(SYS_close, *copy);
-    copy = Status(EMFILE);
+  if (!copy.ok() || *copy == static_cast<int>(routed[0])) {
+    if (file != nullptr) file->Release();
+    return copy;
   }
-  if (copy.ok() && *copy != static_cast<int>(routed[0])) {
-    process.Install(static_cast<int>(*copy), file);
-    Sidecars::Install(static_cast<int>(*copy), Sidecars::Peek(routed[0]));
-  } else if (file != nullptr) {
-    file->Release();
+  const int fd = static_cast<int>(*copy);
+  Sidecars::Remove(fd);
+  Sidecar* const sidecar = Sidecars::Peek(routed[0]);
+  const Status noted = file != nullptr      ? process.descriptors.MakeRoom(fd)
+                       : sidecar != nullptr ? Sidecars::Install(fd, *sidecar)
+                                            : Status();
+  if (!noted.ok()) {
+    Kernel(SYS_close, fd);
+    if (file != nullptr) file->Release();
+    return noted;
   }
+  process.Install(fd, file);
   return copy;
 }
 
@@ -95,7 +109,7 @@ Outcome ServeWithSidecar(RoutedSyscall& routed) {
   }
   if (number != SYS_close)
     return sidecar->kind->serve != nullptr ? sidecar->kind->serve(routed) : Outside();
-  Sidecars::Install(routed[0], nullptr);
+  Sidecars::Remove(routed[0]);
   return Outside();
 }
 

@@ -11,6 +11,7 @@
 #include "evfs/client/runtime/exclusive.h"
 #include "evfs/posix/calls/aio_calls.h"
 #include "evfs/posix/calls/route.h"
+#include "evfs/posix/intercept/edited_code.h"
 #include "evfs/posix/maps/fault_signals.h"
 #include "evfs/posix/maps/paging.h"
 #include "evfs/posix/process/foreign_threads.h"
@@ -32,9 +33,13 @@ alignas(Fork) constinit std::byte fork_storage[sizeof(Fork)];
 constinit thread_local Fork* fork_under_way = nullptr;
 
 struct VforkChild : Process {
-  VforkChild() : Process(reinterpret_cast<File**>(this + 1)) {}
-  static constexpr size_t kTableBytes = DescriptorTable::kCapacity * sizeof(File*);
+  VforkChild() : Process(entries) {}
+  ~VforkChild() {
+    entries.Free();
+    own.Free();
+  }
 
+  DescriptorTable::Entries entries;
   OwnDescriptors own;
   OwnDescriptors* parents_own = nullptr;
   client::Pages memory;
@@ -87,6 +92,7 @@ void EndFork() {
 
 Outcome BeginFork(uint64_t flags) {
   Exclusive::Enter();
+  ShedUnchangedCode();
   ThisThread(fork_under_way) = new (fork_storage) Fork;
   Status made = MakeHeirs(*ThisThread(fork_under_way), flags);
   if (made.ok()) return Status(kWatch);
@@ -138,18 +144,20 @@ void BecomeForkChild(Fork& fork) {
   InheritMappings();
 }
 
-Outcome BeginVfork() {
-  TRY_ASSIGN(client::Pages pages,
-             client::Pages::Allocate(sizeof(VforkChild) + VforkChild::kTableBytes));
-  Process& parent = *Process::current();
-  parent.StopBorrowing();
-  auto* child = new (pages.Release()) VforkChild;
-  // Until the two have parted, a handler would not know which of them it is in.
-  child->mask = client::BlockSignals();
+void Destroy(VforkChild* child) {
+  child->~VforkChild();
+  client::Pages::Free(child, sizeof(VforkChild));
+}
+
+Status CopyProcess(Process& parent, VforkChild* child) {
   const Exclusive exclusive;
-  parent.descriptors.ForEach([&](int fd, File& file) {
-    if (file.Retain()) child->descriptors.Exchange(fd, &file);
-  });
+  TRY(OwnDescriptors::current()->CopyTo(child->own));
+  const int end = static_cast<int>(parent.descriptors.end());
+  if (end != 0) TRY(child->descriptors.MakeRoom(end - 1));
+  for (int fd = 0; fd < end; ++fd) {
+    File* const file = parent.descriptors.Find(fd);
+    if (file != nullptr && file->Retain()) child->descriptors.Exchange(fd, file);
+  }
   if (File* directory = parent.directory; directory != nullptr && directory->Retain()) {
     child->directory = directory;
   }
@@ -162,7 +170,21 @@ Outcome BeginVfork() {
   child->parent = &parent;
   child->exec_memory = &child->memory;
   child->spare_stack_end = std::end(child->stack);
-  child->own = *OwnDescriptors::current();
+  return {};
+}
+
+Outcome BeginVfork() {
+  TRY_ASSIGN(client::Pages pages, client::Pages::Allocate(sizeof(VforkChild)));
+  Process& parent = *Process::current();
+  parent.StopBorrowing();
+  auto* child = new (pages.Release()) VforkChild;
+  // Until the two have parted, a handler would not know which of them it is in.
+  child->mask = client::BlockSignals();
+  if (const Status copied = CopyProcess(parent, child); !copied.ok()) {
+    client::RestoreSignals(child->mask);
+    Destroy(child);
+    return copied;
+  }
   child->parents_own = std::exchange(OwnDescriptors::current(), &child->own);
   Process::current() = child;
   return Status(kWatch);
@@ -183,8 +205,7 @@ void EndVfork(VforkChild* child) {
   for (const client::Volume& volume : child->volumes) {
     if (volume.owns_current() && volume.current() != nullptr) volume.current()->Destroy();
   }
-  child->~VforkChild();
-  client::Pages::Free(child, sizeof(VforkChild) + VforkChild::kTableBytes);
+  Destroy(child);
 }
 
 Outcome Clone(RoutedSyscall& routed) {

@@ -26,7 +26,7 @@ class [[nodiscard]] Unlocked {
 // Makes a call that unmaps what is at [start, end), or maps something else there.
 template <typename Replace>
 Outcome Replacing(uintptr_t start, uintptr_t end, Replace replace) {
-  if (!mappings.HasRoom()) return Status(ENOMEM);
+  TRY(mappings.MakeRoom());
   if (start % kPageBytes != 0) return replace();
   if (start < end && mappings.AnyPaged(reinterpret_cast<void*>(start), end - start))
     NoteRemapping();
@@ -178,7 +178,7 @@ Outcome Protect(RoutedSyscall& routed) {
   const uintptr_t start = routed[0];
   const Exclusive exclusive;
   if (start % kPageBytes != 0) return Status(EINVAL);
-  if (!mappings.HasRoom()) return Status(ENOMEM);
+  TRY(mappings.MakeRoom());
   TRY(mappings.Edit(start, PagesEnd(start, routed[1]), [](Mapping& mapping) {
     if (mapping.stores != Stores::kNone) return Status();
     if (!mapping.file->writable()) return Status(EACCES);

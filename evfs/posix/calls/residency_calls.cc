@@ -18,7 +18,7 @@ using client::Exclusive;
 template <typename Change>
 Outcome AdviseAndNote(RoutedSyscall& routed, uintptr_t start, uintptr_t end, Change change) {
   const Exclusive exclusive;
-  if (!mappings.HasRoom()) return Status(ENOMEM);
+  TRY(mappings.MakeRoom());
   Outcome advised = routed.RunInKernel();
   // With a gap in the range, the kernel takes the advice for all else.
   if (!advised.ok() && advised.code() != ENOMEM) return advised;

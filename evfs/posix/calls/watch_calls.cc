@@ -103,14 +103,13 @@ constexpr Sidecar::Kind Instance::kKind = {
 Status Adopt(int fd) {
   if (Sidecars::Peek<Instance>(fd) != nullptr) return {};
   TRY_ASSIGN(const auto instance, Sidecars::Make<Instance>());
-  Sidecars::Install(fd, &*instance);
-  return {};
+  return Sidecars::Install(fd, *instance);
 }
 
 Outcome MakeInstance(RoutedSyscall& routed) {
   TRY_ASSIGN(const long number, routed.RunInKernel());
   KernelFd fd(number);
-  Sidecars::Install(fd.get(), nullptr);
+  Sidecars::Remove(fd.get());
   TRY(Adopt(fd.get()));
   return fd.Release();
 }

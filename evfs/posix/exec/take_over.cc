@@ -49,6 +49,14 @@ Attachment* TakeSession(const Record::HeirSession& session, size_t index, const 
   return *attachment;
 }
 
+void Put(int fd, File* file) {
+  DescriptorTable& descriptors = Process::current()->descriptors;
+  if (const Status room = descriptors.MakeRoom(fd); !room.ok()) {
+    RefuseToStart("cannot take over descriptor ", fd, ": ", room.message(), "; check 'ulimit -a'");
+  }
+  descriptors.Exchange(fd, file);
+}
+
 void TakeEntries(Record& record, uint32_t mount, Attachment& attachment) {
   Process& process = *Process::current();
   const std::span entries(record.entries(), record.entry_count);
@@ -60,7 +68,7 @@ void TakeEntries(Record& record, uint32_t mount, Attachment& attachment) {
     if (entry.fd == AT_FDCWD) {
       process.directory = *file;
     } else {
-      process.descriptors.Exchange(entry.fd, *file);
+      Put(entry.fd, *file);
     }
   }
 }
@@ -77,7 +85,7 @@ void TakeLostLocks(Record& record, uint32_t mount, const client::VolumeSettings&
       lost = *made;
     }
     const Result<File*> file = lost->files().InheritLost(*lost, entry.node, entry.lost_locks);
-    if (file.ok()) Process::current()->descriptors.Exchange(entry.fd, *file);
+    if (file.ok()) Put(entry.fd, *file);
   }
 }
 

@@ -6,6 +6,7 @@
 #include "evfs/client/runtime/complaints.h"
 #include "evfs/posix/calls/calls.h"
 #include "evfs/posix/exec/symlink_farm.h"
+#include "evfs/posix/intercept/edited_code.h"
 #include "evfs/posix/intercept/plan_cache.h"
 
 namespace evfs::posix {
@@ -74,8 +75,9 @@ int InterceptObject(dl_phdr_info* object, size_t, void* erased_cache) {
     struct stat about = {};
     Kernel(SYS_stat, path, &about);
     const auto make = [path] { return PlanOf(OpenKernel(SYS_open, path, O_RDONLY | O_CLOEXEC)); };
-    Intercept(code, PlanFor(cache, about, make),
-              *object->dlpi_name != '\0' ? path : "this program");
+    const Result<Plan> plan = PlanFor(cache, about, make);
+    Intercept(code, plan, *object->dlpi_name != '\0' ? path : "this program");
+    if (plan.ok() && !plan->sites.empty()) NoteEditedCode(code.bytes);
   }
   return 0;
 }
@@ -85,6 +87,7 @@ int InterceptObject(dl_phdr_info* object, size_t, void* erased_cache) {
 void InterceptLoadedCode() {
   PlanCache cache = OpenCache();
   dl_iterate_phdr(InterceptObject, &cache);
+  NoteEditedCode(OwnCode());
 }
 
 void InterceptMappedCode(const MappedCode& code, int fd) {

@@ -4,13 +4,9 @@
 #include <string_view>
 
 #include "evfs/posix/intercept/code_editor.h"
+#include "evfs/posix/intercept/edited_code.h"
 #include "evfs/posix/intercept/patch.h"
 #include "evfs/posix/intercept/x86_64_entry.h"
-
-// The ends of the library's own code, which holds libc's stubs. Edited as a whole, it stays one
-// mapping, whose pages the child of a fork gets without a fault.
-extern "C" [[gnu::visibility("hidden")]] uint8_t evfs_code[] asm("_init");
-extern "C" [[gnu::visibility("hidden")]] uint8_t evfs_code_end[] asm("_etext");
 
 namespace evfs::posix {
 namespace {
@@ -127,7 +123,7 @@ class Patcher {
  public:
   Patcher(const MappedCode& code, std::span<uint8_t> stubs)
       : text_(code.bytes, code.protection),
-        stubs_(code.is_libc ? std::span(+evfs_code, +evfs_code_end) : stubs, PROT_READ | PROT_EXEC),
+        stubs_(code.is_libc ? OwnCode() : stubs, PROT_READ | PROT_EXEC),
         next_stub_(stubs.data()) {}
 
   // Spends a stub on jumps that reach the entries from anywhere.

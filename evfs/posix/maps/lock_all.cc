@@ -9,10 +9,6 @@
 #include "evfs/client/runtime/whole_file.h"
 #include "evfs/posix/maps/paging.h"
 
-// The linker's bounds of the library's zeroed variables.
-// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
-extern "C" [[gnu::visibility("hidden")]] std::byte __bss_start[], _end[];
-
 namespace evfs::posix {
 namespace {
 
@@ -25,10 +21,7 @@ void ForEachPart(std::string_view maps, Visit visit) {
     std::from_chars(std::from_chars(maps.begin(), maps.end(), at, 16).ptr + 1, maps.end(), stop,
                     16);
     while (at < stop) {
-      std::span<std::byte> own = client::Pages::LargeFrom(at);
-      if (at < static_cast<uintptr_t>(AsWord(+_end)) && (own.empty() || own.data() > +_end)) {
-        own = {__bss_start, _end};
-      }
+      const std::span<std::byte> own = client::Pages::LargeFrom(at);
       const uintptr_t own_start = own.empty() ? stop : AsWord(own.data());
       if (at < own_start) visit(at, std::min(own_start, stop) - at);
       at = RoundUp(own_start + own.size(), kPageBytes);

@@ -21,10 +21,18 @@ bool Continues(const Mapping& low, const Mapping& high) {
 }  // namespace
 
 constinit Mappings mappings;
-EVFS_LARGE constinit Mapping Mappings::slots_[kCapacity];
+
+Status Mappings::MakeRoom() {
+  if (slots_ == nullptr) {
+    TRY_ASSIGN(client::Pages pages, client::Pages::Allocate(kCapacity * sizeof(Mapping)));
+    slots_ = static_cast<Mapping*>(pages.Release());
+  }
+  return Status(count_ + 3 <= kCapacity ? 0 : ENOMEM);
+}
 
 uint32_t Mappings::Search(uintptr_t address) const {
-  return std::ranges::upper_bound(std::span(slots_).last(count_), address, {}, &Mapping::end)
+  return std::ranges::upper_bound(std::span(slots_, kCapacity).last(count_), address, {},
+                                  &Mapping::end)
              .base() -
          slots_;
 }
@@ -93,13 +101,14 @@ void Mappings::Split(uintptr_t address) {
 }
 
 std::span<Mapping> Mappings::Isolate(uintptr_t start, uintptr_t end) {
-  if (start >= end) return {};
+  if (start >= end || count_ == 0) return {};
   Split(start);
   Split(end);
   return {slots_ + Search(start), slots_ + Search(end)};
 }
 
 void Mappings::Join(uintptr_t start, uintptr_t end) {
+  if (count_ == 0) return;
   const uint32_t last = std::min(Search(end), kCapacity - 1);
   for (uint32_t high = last; high > kCapacity - count_ && slots_[high].start >= start;) {
     if (!Continues(slots_[high - 1], slots_[high])) {

@@ -70,8 +70,8 @@ class Mappings {
 
   // The rest need Exclusive.
 
-  // Whether the changes of any one call fit.
-  bool HasRoom() const { return count_ + 3 <= kCapacity; }
+  // ENOMEM unless the changes of any one call fit.
+  Status MakeRoom();
   // It takes over the count and the pin. Nothing may be in its range.
   void Add(const Mapping& mapping);
   // The same in place of what is there, with a count of its own. A fault finds one or the other.
@@ -105,7 +105,8 @@ class Mappings {
   shm::Cell<uint32_t> count_{};
   shm::Cell<uint32_t> paged_count_{};
   // The last `count_`, in order. The kernel gives ever lower addresses, so few have to move.
-  static constinit Mapping slots_[kCapacity];
+  // Null until there has been one.
+  Mapping* slots_ = nullptr;
 };
 
 extern constinit Mappings mappings;

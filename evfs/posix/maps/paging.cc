@@ -93,7 +93,7 @@ bool ServeFault(uintptr_t address) {
 }
 
 Status SetLocked(uintptr_t start, uintptr_t end, bool locked) {
-  if (!mappings.HasRoom()) return Status(ENOMEM);
+  TRY(mappings.MakeRoom());
   return mappings.Edit(start, end, [locked](Mapping& mapping) {
     if (!locked) client::ReleasePins(std::exchange(mapping.pin, nullptr));
     if (!locked || !mapping.paged || mapping.pin != nullptr) return Status();

@@ -107,7 +107,7 @@ void WaitForMounts(int fd) {
   const MountTable* const table = Sidecars::Peek<MountTable>(fd);
   if (table == nullptr) return;
   const KernelFd real(Kernel(SYS_open, table->path(), O_RDONLY | O_CLOEXEC));
-  if (Replace(fd, real).ok()) Sidecars::Install(fd, nullptr);
+  if (Replace(fd, real).ok()) Sidecars::Remove(fd);
 }
 
 [[gnu::noinline]] Outcome OpenMountTable(int dirfd, const char* path, int flags) {
@@ -127,7 +127,7 @@ void WaitForMounts(int fd) {
   TRY_ASSIGN(const KernelFd copy, OpenKernel(SYS_memfd_create, "mounts", MFD_CLOEXEC));
   TRY(Fill(copy.get(), *table));
   TRY(Replace(opened.get(), copy));
-  Sidecars::Install(opened.get(), &*table);
+  TRY(Sidecars::Install(opened.get(), *table));
   return opened.Release();
 }
 

@@ -24,7 +24,7 @@ Result<KernelFd> IssueFor(int fd) {
 
 Status Redeem(int fd, bool close_on_exec, Attachment& attachment, const shm::Ticket& ticket) {
   Process& process = *Process::current();
-  if (static_cast<uint32_t>(fd) >= DescriptorTable::kCapacity) return Status(EMFILE);
+  TRY(process.descriptors.MakeRoom(fd));
   TRY_ASSIGN(const KernelFd placeholder, process.MakePlaceholder(attachment, true));
   TRY_ASSIGN(File * file, attachment.files().Receive(attachment, ticket.node, ticket.description));
   Kernel(SYS_dup3, placeholder.get(), fd, close_on_exec ? O_CLOEXEC : 0);

@@ -6,7 +6,7 @@
 namespace evfs::posix {
 namespace {
 
-EVFS_LARGE constinit File* entries[DescriptorTable::kCapacity];
+EVFS_TABLE constinit DescriptorTable::Entries entries{};
 constinit Process whole_process(entries);
 
 // O_PATH on a socket: it cannot be read, written, mapped, searched or opened again.
@@ -40,7 +40,7 @@ Result<KernelFd> Process::MakePlaceholder(const Attachment& attachment, bool clo
   }
   TRY_ASSIGN(KernelFd fd, OpenKernel(SYS_fcntl, placeholder.get(),
                                      close_on_exec ? F_DUPFD_CLOEXEC : F_DUPFD, 0));
-  if (static_cast<uint32_t>(fd.get()) >= DescriptorTable::kCapacity) return Status(EMFILE);
+  TRY(descriptors.MakeRoom(fd.get()));
   return fd;
 }
 

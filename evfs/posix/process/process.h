@@ -8,6 +8,7 @@
 #include <span>
 
 #include "evfs/client/runtime/exclusive.h"
+#include "evfs/client/runtime/table.h"
 #include "evfs/client/session/volume.h"
 
 namespace evfs::posix {
@@ -62,8 +63,16 @@ class DescriptorTable {
  public:
   static constexpr uint32_t kCapacity = 1 << 20;
 
-  // `entries` are kCapacity nulls.
-  constexpr explicit DescriptorTable(File** entries) : entries_(entries) {}
+  template <typename T>
+  using ByFd = client::Table<T, 1024, kCapacity>;
+  using Entries = ByFd<File*>;
+
+  constexpr explicit DescriptorTable(Entries& entries) : entries_(entries) {}
+
+  // It must come before `fd` is given a file.
+  Status MakeRoom(int fd) {
+    return static_cast<uint32_t>(fd) < kCapacity ? entries_.MakeRoom(fd) : Status(EMFILE);
+  }
 
   File* Find(int fd) const {
     if (static_cast<uint32_t>(fd) >= end()) return nullptr;
@@ -76,8 +85,9 @@ class DescriptorTable {
     shm::SessionMemory::Raise(end_, fd + 1);
     return std::atomic_ref(entries_[fd]).exchange(file);
   }
-  // Above every descriptor that ever stood for a file.
-  uint32_t end() const { return end_.load(std::memory_order_relaxed); }
+  // Above every descriptor that ever stood for a file. Pairs with Exchange(): there is room below
+  // it.
+  uint32_t end() const { return end_.load(std::memory_order_acquire); }
 
   template <typename Visit>
   void ForEach(Visit visit) const {
@@ -87,12 +97,12 @@ class DescriptorTable {
   }
 
  private:
-  File** entries_;
+  Entries& entries_;
   std::atomic<uint32_t> end_ = 0;
 };
 
 struct Process {
-  constexpr explicit Process(File** entries) : descriptors(entries) {}
+  constexpr explicit Process(DescriptorTable::Entries& entries) : descriptors(entries) {}
 
   // A vfork child has a copy of its own.
   static Process*& current() { return ThisThread(of_thread); }
@@ -103,6 +113,7 @@ struct Process {
   // fails. `attachment` is any live one.
   Result<KernelFd> MakePlaceholder(const Attachment& attachment, bool close_on_exec);
   // Makes `fd`, which the kernel has just given, stand for `file` or for nothing. Takes one use.
+  // For a file it is a placeholder, or room has been made.
   void Install(int fd, File* file);
   // What closing a descriptor does to its file, which may be null.
   void Drop(File* file);

@@ -8,7 +8,7 @@ constinit Sidecar* first_free = nullptr;
 
 }  // namespace
 
-EVFS_LARGE constinit Sidecar* Sidecars::entries[DescriptorTable::kCapacity];
+EVFS_TABLE constinit DescriptorTable::ByFd<Sidecar*> Sidecars::entries{};
 
 bool Sidecar::Retain() {
   uint32_t seen = uses.load();
@@ -31,13 +31,20 @@ Result<void*> Sidecars::TakeRoom() {
   return page.Release();
 }
 
-void Sidecars::Install(int fd, Sidecar* sidecar) {
-  if (static_cast<uint32_t>(fd) >= DescriptorTable::kCapacity ||
-      Process::current()->parent != nullptr)
-    return;
-  if (sidecar != nullptr && !sidecar->Retain()) sidecar = nullptr;
-  if (sidecar == nullptr && Peek(fd) == nullptr) return;
+Status Sidecars::MakeRoom(int fd) {
+  return static_cast<uint32_t>(fd) < DescriptorTable::kCapacity ? entries.MakeRoom(fd)
+                                                                : Status(EMFILE);
+}
+
+Status Sidecars::Install(int fd, Sidecar& sidecar) {
+  if (Process::current()->parent != nullptr) return {};
+  TRY(MakeRoom(fd));
   shm::SessionMemory::Raise(end, fd + 1);
+  Replace(fd, sidecar.Retain() ? &sidecar : nullptr);
+  return {};
+}
+
+void Sidecars::Replace(int fd, Sidecar* sidecar) {
   if (Sidecar* const old = std::atomic_ref(entries[fd]).exchange(sidecar)) old->Release();
 }
 

@@ -53,7 +53,7 @@ class Sidecars {
  public:
   // ScreenSyscall() may use these two.
   static Sidecar* Peek(int fd) {
-    if (static_cast<uint32_t>(fd) >= end.load(std::memory_order_relaxed)) return nullptr;
+    if (static_cast<uint32_t>(fd) >= end.load(std::memory_order_acquire)) return nullptr;
     return Process::current()->parent == nullptr ? std::atomic_ref(entries[fd]).load() : nullptr;
   }
   template <typename T>
@@ -77,16 +77,21 @@ class Sidecars {
     sidecar->uses = 1;
     return SidecarUse<T>(sidecar);
   }
-  // Puts it, or null, beside `fd`, with a further use.
-  static void Install(int fd, Sidecar* sidecar);
+  static Status MakeRoom(int fd);
+  // Puts it beside `fd`, with a further use. It cannot fail once room has been made.
+  static Status Install(int fd, Sidecar& sidecar);
+  static void Remove(int fd) {
+    if (Peek(fd) != nullptr) Replace(fd, nullptr);
+  }
 
-  // Above every descriptor that ever had one.
+  // Above every descriptor that ever had one. Pairs with Install(): there is room below it.
   static constinit inline std::atomic<uint32_t> end = 0;
 
  private:
   static Result<void*> TakeRoom();
+  static void Replace(int fd, Sidecar* sidecar);
 
-  static constinit Sidecar* entries[DescriptorTable::kCapacity];
+  static constinit DescriptorTable::ByFd<Sidecar*> entries;
 };
 
 }  // namespace evfs::posix

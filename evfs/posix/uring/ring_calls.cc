@@ -53,7 +53,7 @@ Outcome SetUp(uint32_t entries, io_uring_params* given) {
   layout.flags = asked;
   if (!shm::GuardedCopy(given, &layout, sizeof(layout))) return Status(EFAULT);
   if ((asked & kSetupRegisteredOnly) == 0) {
-    Sidecars::Install(fd.get(), &*ring);
+    TRY(Sidecars::Install(fd.get(), *ring));
     return fd.Release();
   }
   TRY(ring->KeepDescriptor(fd.get()));

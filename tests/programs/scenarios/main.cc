@@ -45,7 +45,7 @@ int Main(const std::string& folder, const std::vector<std::string>& wanted) {
       {"paging", PagingScenarios()},    {"faults", FaultScenarios()},
       {"watches", WatchScenarios()},    {"sockets", SocketScenarios()},
       {"rings", RingScenarios()},       {"chains", ChainScenarios()},
-      {"services", ServiceScenarios()}};
+      {"services", ServiceScenarios()}, {"tables", TableScenarios()}};
   int failures = 0;
   for (const std::string& word : wanted) {
     bool found = word.starts_with('-');

@@ -37,6 +37,7 @@ Scenarios ChainScenarios();
 Scenarios ServiceScenarios();
 // What holds on the mount alone.
 Scenarios LimitScenarios();
+Scenarios TableScenarios();
 
 [[noreturn]] void Fail(const char* file, int line, const char* what);
 
