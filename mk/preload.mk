@@ -4,7 +4,8 @@
 PRELOAD_CXXFLAGS += -fno-threadsafe-statics -fno-lifetime-dse -U_FORTIFY_SOURCE
 # It starts before all other libraries, whose constructors may use the mount.
 PRELOAD_LDFLAGS += -Wl,-z,initfirst -Wl,-z,nodelete -Wl,-z,defs -Wl,--gc-sections -flto=auto
-# For the order of the tables: see EVFS_TABLE.
+# For the order of the tables: see EVFS_TABLE. What every fork runs is marked hot, so that it lies
+# in few pages too.
 PRELOAD_LDFLAGS += -Wl,--sort-section=name
 # Two mappings fewer, each of which every fork pays for.
 PRELOAD_LDFLAGS += -Wl,-z,noseparate-code

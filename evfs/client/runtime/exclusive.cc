@@ -13,8 +13,12 @@ namespace {
 [[gnu::used, gnu::retain, gnu::section(EVFS_CLIENT_SECTION)]] const char kMark = 1;
 
 constinit Mutex process_mutex;
-constinit thread_local uint32_t depth = 0;
-constinit thread_local SignalMask outer_mask = 0;
+// Its address stands for the thread.
+constinit thread_local char self = 0;
+constinit std::atomic<const char*> holder = nullptr;
+// The holder's. They are not its own variables, since a fork pays for each page that it changes.
+constinit uint32_t depth = 0;
+constinit SignalMask outer_mask = 0;
 
 }  // namespace
 
@@ -52,18 +56,24 @@ bool WouldInterrupt(SignalMask mask) {
   return false;
 }
 
-[[gnu::noinline]] void Exclusive::Enter() {
-  if (ThisThread(depth) == 0) {
-    ThisThread(outer_mask) = BlockSignals();
+bool Exclusive::Held() { return holder.load(std::memory_order_relaxed) == &ThisThread(self); }
+
+[[gnu::hot, gnu::noinline]] void Exclusive::Enter() {
+  if (!Held()) {
+    const SignalMask mask = BlockSignals();
     process_mutex.lock();
+    outer_mask = mask;
+    holder.store(&ThisThread(self), std::memory_order_relaxed);
   }
-  ++ThisThread(depth);
+  ++depth;
 }
 
-[[gnu::noinline]] void Exclusive::Leave() {
-  if (--ThisThread(depth) != 0) return;
+[[gnu::hot, gnu::noinline]] void Exclusive::Leave() {
+  if (--depth != 0) return;
+  const SignalMask mask = outer_mask;
+  holder.store(nullptr, std::memory_order_relaxed);
   process_mutex.unlock();
-  RestoreSignals(ThisThread(outer_mask));
+  RestoreSignals(mask);
 }
 
 }  // namespace evfs::client

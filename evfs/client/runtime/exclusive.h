@@ -45,6 +45,8 @@ class [[nodiscard]] Exclusive {
 
   static void Enter();
   static void Leave();
+  // By the calling thread.
+  static bool Held();
 };
 
 }  // namespace evfs::client

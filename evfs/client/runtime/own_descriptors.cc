@@ -65,7 +65,7 @@ Status OwnDescriptors::CopyTo(OwnDescriptors& copy) const {
   return Status(EMFILE);
 }
 
-void OwnFd::Close() {
+[[gnu::hot]] void OwnFd::Close() {
   if (!valid()) return;
   const KernelFd closing(get());
   OwnDescriptors::current()->numbers_[std::exchange(slot_, 0) - 1] = 0;

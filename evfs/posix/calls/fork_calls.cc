@@ -30,7 +30,7 @@ struct Fork {
   std::array<std::optional<client::Heir>, kMaxMounts> heirs;
 };
 alignas(Fork) constinit std::byte fork_storage[sizeof(Fork)];
-constinit thread_local Fork* fork_under_way = nullptr;
+constinit Fork* fork_under_way = nullptr;
 
 struct VforkChild : Process {
   VforkChild() : Process(entries) {}
@@ -62,7 +62,7 @@ bool MakesThread(uint64_t flags) {
          (flags & (CLONE_VFORK | CLONE_FILES | CLONE_SETTLS)) != CLONE_VFORK;
 }
 
-Verdict ScreenClone(const Route&, Syscall& call) {
+[[gnu::hot]] Verdict ScreenClone(const Route&, Syscall& call) {
   return ServeIf(threads_are_foreign || !MakesThread(CloneFlags(call)));
 }
 
@@ -85,16 +85,16 @@ Status MakeHeirs(Fork& fork, uint64_t flags) {
   return {};
 }
 
-void EndFork() {
-  std::exchange(ThisThread(fork_under_way), nullptr)->~Fork();
+[[gnu::hot]] void EndFork() {
+  std::exchange(fork_under_way, nullptr)->~Fork();
   Exclusive::Leave();
 }
 
 Outcome BeginFork(uint64_t flags) {
   Exclusive::Enter();
   ShedUnchangedCode();
-  ThisThread(fork_under_way) = new (fork_storage) Fork;
-  Status made = MakeHeirs(*ThisThread(fork_under_way), flags);
+  fork_under_way = new (fork_storage) Fork;
+  Status made = MakeHeirs(*fork_under_way, flags);
   if (made.ok()) return Status(kWatch);
   EndFork();
   return made;
@@ -120,7 +120,7 @@ void RecountFiles(Attachment& attachment, shm::SessionMemory& session) {
   attachment.files().CloseUnused(attachment.borrows() ? nullptr : &session);
 }
 
-void BecomeForkChild(Fork& fork) {
+[[gnu::hot]] void BecomeForkChild(Fork& fork) {
   Process::current()->parent = nullptr;
   KeepOwnThread();
   // Then the counts are right, and a child that leaves them alone copies fewer pages.
@@ -173,7 +173,7 @@ Status CopyProcess(Process& parent, VforkChild* child) {
   return {};
 }
 
-Outcome BeginVfork() {
+[[gnu::noinline]] Outcome BeginVfork() {
   TRY_ASSIGN(client::Pages pages, client::Pages::Allocate(sizeof(VforkChild)));
   Process& parent = *Process::current();
   parent.StopBorrowing();
@@ -208,7 +208,7 @@ void EndVfork(VforkChild* child) {
   Destroy(child);
 }
 
-Outcome Clone(RoutedSyscall& routed) {
+[[gnu::hot]] Outcome Clone(RoutedSyscall& routed) {
   const uint64_t flags = CloneFlags(routed.call);
   if (MakesThread(flags)) return Status(BeginThread().ok() ? kWatch : EAGAIN);
   return (flags & CLONE_VM) != 0 ? BeginVfork() : BeginFork(flags);
@@ -237,13 +237,13 @@ constexpr Route kRoutes[] = {
 
 Routes ForkRoutes() { return kRoutes; }
 
-extern "C" [[gnu::used]] Verdict FinishSyscall(Syscall* call) {
+extern "C" [[gnu::hot, gnu::used]] Verdict FinishSyscall(Syscall* call) {
   if (FinishThread(call->result)) return Verdict::kDone;
   const bool in_child = call->result == 0;
   // clone3() may have cleared the handlers.
   if (in_child && mappings.any_paged()) CatchFaults();
-  if (ThisThread(fork_under_way) != nullptr) {
-    if (in_child) BecomeForkChild(*ThisThread(fork_under_way));
+  if (Exclusive::Held() && fork_under_way != nullptr) {
+    if (in_child) BecomeForkChild(*fork_under_way);
     EndFork();
     return Verdict::kDone;
   }

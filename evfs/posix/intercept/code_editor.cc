@@ -10,16 +10,20 @@ CodeEditor::CodeEditor(std::span<uint8_t> code, int protection)
       bytes_(RoundUp(code.data() + code.size() - start_, kPageBytes)),
       protection_(protection) {}
 
-// A fork copies the page tables of a mapping that has been written to, so a large one is split.
+Range CodeEditor::PieceAt(Range code, uintptr_t address) {
+  if (code.size() <= kHugePageBytes) return code;
+  const uintptr_t start = RoundDown(address, kHugePageBytes);
+  return Intersection(code, {start, start + kHugePageBytes});
+}
+
 bool CodeEditor::MakeWritable(const uint8_t* at, size_t bytes) {
   const auto range_of = [](const uint8_t* start, size_t size) {
     return Range{reinterpret_cast<uintptr_t>(start), reinterpret_cast<uintptr_t>(start + size)};
   };
   const Range wanted = range_of(at, bytes);
   if (Intersection(wanted, writable_).size() == bytes) return true;
-  const Range around =
-      Intersection({RoundDown(wanted.begin, kHugePageBytes), RoundUp(wanted.end, kHugePageBytes)},
-                   range_of(start_, bytes_));
+  const Range all = range_of(start_, bytes_);
+  const Range around = {PieceAt(all, wanted.begin).begin, PieceAt(all, wanted.end - 1).end};
   if (Kernel(SYS_mprotect, around.begin, around.size(), PROT_READ | PROT_WRITE | PROT_EXEC) != 0) {
     return false;
   }

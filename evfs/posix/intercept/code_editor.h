@@ -19,6 +19,10 @@ class CodeEditor {
   Status Write(uint8_t* at, std::span<const uint8_t> bytes);
   Status Finish();
 
+  // A fork copies the page tables of a mapping that has been written to, so large code is split
+  // into pieces of up to a huge page's size.
+  static Range PieceAt(Range code, uintptr_t address);
+
  private:
   bool MakeWritable(const uint8_t* at, size_t bytes);
 

@@ -70,7 +70,7 @@ bool KernelsFailureStands(const RoutedSyscall& routed) {
          call.number != SYS_execve && call.number != SYS_execveat;
 }
 
-Outcome Serve(RoutedSyscall& routed) {
+[[gnu::hot]] Outcome Serve(RoutedSyscall& routed) {
   Route::Serve serve = routed.route.serve;
   if (routed.route.needs != Route::Needs::kNothing) {
     routed.file = Process::current()->descriptors.Find(routed[0]);
@@ -124,7 +124,7 @@ long RunUnscreened(Syscall& call) {
   return verdict == Verdict::kDone ? call.result : EnterInPlaceOf(call, call.args);
 }
 
-[[gnu::noinline]] long ServeHere(void* erased) {
+[[gnu::hot, gnu::noinline]] long ServeHere(void* erased) {
   auto* const call = static_cast<Syscall*>(erased);
   if (call->result != kNeedsPages) [[likely]] {
     return static_cast<long>(ServeScreened(call));
@@ -203,7 +203,7 @@ Wanted WantsCall(long number) {
   return MayTakeBuffers(number) ? Wanted::kIfPossible : Wanted::kNever;
 }
 
-extern "C" [[gnu::used]] Verdict ScreenSyscall(Syscall* call) {
+extern "C" [[gnu::hot, gnu::used]] Verdict ScreenSyscall(Syscall* call) {
   if (!mappings.any_paged() || !NeedsPages(*call)) [[likely]] {
     return Screen(*call);
   }
@@ -211,7 +211,7 @@ extern "C" [[gnu::used]] Verdict ScreenSyscall(Syscall* call) {
   return Verdict::kServe;
 }
 
-extern "C" [[gnu::used]] Verdict ServeSyscall(Syscall* call) {
+extern "C" [[gnu::hot, gnu::used]] Verdict ServeSyscall(Syscall* call) {
   Process& process = *Process::current();
   if (process.spare_stack_end == nullptr) [[likely]] {
     return static_cast<Verdict>(ServeHere(call));

@@ -6,8 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "evfs/base/range_set.h"
-#include "evfs/client/runtime/memory.h"
+#include "evfs/posix/intercept/code_editor.h"
 
 extern "C" [[gnu::visibility("hidden")]] Elf64_Ehdr evfs_header asm("__ehdr_start");
 
@@ -40,6 +39,20 @@ void Shed(Range piece, int pagemap, uint64_t* room) {
   }
 }
 
+[[gnu::noinline]] void ShedAll() {
+  const KernelFd pagemap(Kernel(SYS_open, "/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
+  const Result<client::Pages> room =
+      client::Pages::Allocate(kHugePageBytes / kPageBytes * sizeof(uint64_t));
+  if (!pagemap.valid() || !room.ok()) return;
+  for (const Range code : edited) {
+    for (uintptr_t at = code.begin; at < code.end;) {
+      const Range piece = CodeEditor::PieceAt(code, at);
+      Shed(piece, pagemap.get(), room->get<uint64_t>());
+      at = piece.end;
+    }
+  }
+}
+
 }  // namespace
 
 std::span<uint8_t> OwnCode() {
@@ -59,17 +72,7 @@ void ShedUnchangedCode() {
   // It costs about what so many forks save.
   constexpr uint32_t kForksToWaitFor = 8;
   // Another thread could change a page between the look and the advice.
-  if (forks == kForksToWaitFor || ++forks < kForksToWaitFor || MayHaveThreads()) return;
-  const KernelFd pagemap(Kernel(SYS_open, "/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
-  const Result<client::Pages> room =
-      client::Pages::Allocate(kHugePageBytes / kPageBytes * sizeof(uint64_t));
-  if (!pagemap.valid() || !room.ok()) return;
-  // CodeEditor has split large code at the same places.
-  for (const Range code : edited) {
-    for (uint64_t at = RoundDown(code.begin, kHugePageBytes); at < code.end; at += kHugePageBytes) {
-      Shed(Intersection(code, {at, at + kHugePageBytes}), pagemap.get(), room->get<uint64_t>());
-    }
-  }
+  if (forks < kForksToWaitFor && ++forks == kForksToWaitFor && !MayHaveThreads()) ShedAll();
 }
 
 }  // namespace evfs::posix

@@ -226,7 +226,7 @@ evfs_\kind\()_\code:
   .size evfs_\kind\()_\code, . - evfs_\kind\()_\code
   .endm
 
-  .pushsection .text
+  .pushsection .text.hot, "ax", @progbits
   EVFS_ENTRY enter, libc
   EVFS_ENTRY finish, libc
   EVFS_ENTRY enter, any

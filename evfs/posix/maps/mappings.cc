@@ -37,7 +37,7 @@ uint32_t Mappings::Search(uintptr_t address) const {
          slots_;
 }
 
-std::optional<Mapping> Mappings::First(uintptr_t start, uintptr_t end) const {
+[[gnu::hot]] std::optional<Mapping> Mappings::First(uintptr_t start, uintptr_t end) const {
   while (count_ != 0 && start < end) {
     const uint32_t seen = version_.BeginRead();
     const uint32_t index = Search(start);
