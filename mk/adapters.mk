@@ -57,7 +57,7 @@ BACKEND_LIBS = -L$(BUILD) -Wl,-rpath,$(abspath $(BUILD)) -levfs_rocksdb -levfs_l
 
 tests: $(ADAPTER_TESTS) $(YCSB)
 
-$(call objects,$(ADAPTER_TEST_SOURCES) bench/ycsb/main.cc): private OPTIMISE := -O0
+$(call objects,$(ADAPTER_TEST_SOURCES)): private OPTIMISE := -O0
 
 $(ADAPTER_TESTS): $(call objects,$(ADAPTER_TEST_SOURCES) $(STORE_SOURCES) $(SUPPORT_SOURCES)) \
   $(call objects,evfs/adapters/database_volume.cc) \

@@ -11,6 +11,7 @@
 
 #include "bench/measure.h"
 #include "bench/place.h"
+#include "bench/ycsb/floor.h"
 #include "bench/ycsb/workload.h"
 
 namespace evfs::bench {
@@ -126,6 +127,15 @@ bool Judge(const std::string& goal, double ratio, double least) {
   return ratio >= least;
 }
 
+void PrintFloors(const Options& options, Place& kernel) {
+  for (const char* workload : {"uniform", "C"}) {
+    kernel.Reset();
+    const Run reads = {workload, std::stoull(options.records), 1, std::stod(options.seconds) / 5};
+    fmt::print("{} reads on {}, with a bare copy of each block: {:.2f}\n", workload, kernel.name(),
+               CopyingFloor(kernel.folder(), reads));
+  }
+}
+
 bool RunKind(const Options& options, const std::string& kind, Place& kernel, Place& evfs) {
   std::map<std::string, std::array<Rates, kWays>> rates;
   for (int round = 0; round < options.rounds; ++round) {
@@ -150,6 +160,7 @@ bool RunKind(const Options& options, const std::string& kind, Place& kernel, Pla
                Ratio(backend, preload));
     product *= Ratio(backend, preload);
   }
+  if (kind == "leveldb") PrintFloors(options, kernel);
   const auto against_kernel = [&](const std::string& name) {
     return Ratio(rates[name][kBackend], rates[name][kKernel]);
   };

@@ -23,6 +23,7 @@ class LevelDbStore final : public Store {
       options.write_buffer_size = 256 << 10;
       options.paranoid_checks = reading_.verify_checksums = true;
     }
+    if (wanted.leveldb_env != nullptr) options.env = wanted.leveldb_env;
     if (!wanted.device.empty()) {
       Check(NewLevelDbEnv(wanted.device, &env_));
       options.env = env_.get();

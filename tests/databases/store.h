@@ -7,6 +7,10 @@
 #include <string>
 #include <string_view>
 
+namespace leveldb {
+class Env;
+}
+
 namespace evfs::test {
 
 struct StoreOptions {
@@ -17,6 +21,8 @@ struct StoreOptions {
   std::string folder;
   // Small tables and strict checks, so that a short run flushes and compacts many times.
   bool testing = true;
+  // In place of LevelDB's own, if there is no device.
+  leveldb::Env* leveldb_env = nullptr;
 };
 
 // Any thread. Every failure is a std::runtime_error with the database's own words.
