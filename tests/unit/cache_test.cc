@@ -1,6 +1,9 @@
 // The page cache, as programs meet it. It is 4 MiB here.
 #include <fcntl.h>
 
+#include <numeric>
+#include <random>
+
 #include "evfs/fs/data/cached_writes.h"
 #include "tests/support/effort.h"
 #include "tests/unit/engine_fixture.h"
@@ -87,7 +90,37 @@ TEST_F(CacheTest, TheDirtyRatioStartsWriteBack) {
   EXPECT_EQ(cache().dirty(), 0U);
 }
 
-TEST_F(CacheTest, OnlySequentialReadsReadAhead) {
+TEST_F(CacheTest, RandomReadsWarmASmallFileInFewRequestsButEvictNothingForThat) {
+  const std::string bytes = Noise(2 * kMiB);
+  const NodeId small = MakeFile("small", bytes);
+  const NodeId large = MakeFile("large", bytes + bytes);
+  const auto read_ahead_for = [&](NodeId file) {
+    std::vector<uint64_t> pages(bytes.size() / kPageBytes);
+    std::iota(pages.begin(), pages.end(), 0);
+    std::ranges::shuffle(pages, std::minstd_rand(test::Seed()));
+    SimClient::Call advise = SimClient::On(file, CallKind::kAdvise);
+    advise.call.mode = POSIX_FADV_RANDOM;
+    client_->Hold(file);
+    EXPECT_TRUE(IsOk(client_->Do(advise)));
+    const uint64_t before = counters().pages_read_ahead;
+    for (const uint64_t page : pages) {
+      const Result<std::string> read = client_->Read(file, page * kPageBytes, kPageBytes);
+      EXPECT_TRUE(read.ok() && *read == bytes.substr(page * kPageBytes, kPageBytes)) << page;
+    }
+    return counters().pages_read_ahead - before;
+  };
+  Boot(Stop());
+  const uint64_t reads = engine_->device().count(SimOp::kRead);
+  EXPECT_GT(read_ahead_for(small), 400U);
+  EXPECT_LT(engine_->device().count(SimOp::kRead) - reads, 512U / 3);
+
+  Boot(Stop());
+  EXPECT_EQ(read_ahead_for(large), 0U) << "it does not fit";
+  ReadFile("large");
+  EXPECT_EQ(read_ahead_for(small), 0U) << "the cache is full";
+}
+
+TEST_F(CacheTest, ScatteredReadsFetchOnlyTheirPagesAndSequentialOnesReadAhead) {
   const NodeId file = MakeFile("file", Noise(16 * kMiB));
   Boot(Stop());
   for (const uint64_t page : {900, 300, 2000, 1500}) {

@@ -92,6 +92,27 @@ uint32_t CachedReads::StartFills(File& file, uint64_t first, uint64_t end, TaskG
   return started;
 }
 
+// Where random reads keep coming, one large request is cheaper than all their misses. That is a
+// guess, so it evicts nothing, and leaves out a file whose reads would go on missing anyway.
+void CachedReads::FillAround(File& file, uint64_t page) {
+  constexpr uint32_t kAroundPages = 32;
+  constexpr uint32_t kSignPages = 4;
+  const uint32_t most_frames = parts_.cache.capacity() / 4 * 3;
+  if (MaxReadAheadPages() < kAroundPages || parts_.cache.used() > most_frames ||
+      file.inode.size_bytes / kPageBytes > most_frames || file.read_ahead.IsSequential(page) ||
+      parts_.cache.Find(file.number, page) != 0) {
+    return;
+  }
+  const uint64_t first = RoundDown(page, kAroundPages);
+  uint32_t present = 0;
+  for (uint64_t other = first; other < first + kAroundPages; ++other) {
+    present += parts_.cache.Find(file.number, other) != 0;
+  }
+  if (present < kSignPages) return;
+  parts_.counters.pages_read_ahead +=
+      StartFills(file, first, first + kAroundPages, parts_.background, /*on_trial=*/true);
+}
+
 Task<Status> CachedReads::FetchPage(File& file, uint32_t page) {
   if (!file.gate.may_fill() || parts_.cache.Find(file.number, page) != 0) {
     co_await file.gate.AwaitAnyEnd();
@@ -160,6 +181,7 @@ Task<Result<uint64_t>> CachedReads::Read(File& file, uint64_t offset_bytes,
     CO_TRY(file.mapping->Load(front->begin, place(*front)));
     range.begin = front->end;
   }
+  if (!file.mapping) FillAround(file, range.begin / kPageBytes);
   CO_TRY_ASSIGN(const uint64_t end, co_await ReadPages(file, range, copy));
   CO_TRY(loaded);
   co_return end - offset_bytes;

@@ -54,6 +54,7 @@ class CachedReads {
  private:
   uint32_t MaxReadAheadPages();
   Task<Status> Fill(FileUse file, BlobAddress address, std::vector<FrameId> frames);
+  void FillAround(File& file, uint64_t page);
   bool CopyResident(const File& file, Range& range, const PageSink& sink);
 
   const Parts parts_;
