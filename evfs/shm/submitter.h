@@ -112,12 +112,12 @@ class Submitter {
            end_->ring->tail.load(std::memory_order_relaxed);
   }
 
-  bool HalfFull() {
-    const auto half_full = [this] { return end_->tail - end_->head > kRingBytes / 2; };
-    if (!half_full()) return false;
+  // How much more than `bytes` the ring holds.
+  uint64_t BacklogOver(uint64_t bytes) {
+    if (end_->tail - end_->head <= bytes) return 0;
     // As in Reserve().
     end_->head = end_->ring->head.load(std::memory_order_acquire);
-    return half_full();
+    return std::max(end_->tail - end_->head, bytes) - bytes;
   }
 
   // Whether so much has gathered in the ring that a sleeping engine should start on it.

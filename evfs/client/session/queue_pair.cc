@@ -145,12 +145,17 @@ Status QueuePair::Await(Ready ready, WaitsFor whom) {
 }
 
 // A writer that outruns the poller would fill its ring, and then feel each of the poller's pauses.
-// So it slows down a little sooner, and the other half of the ring takes up the pauses.
+// So it slows down sooner, and the rest of the ring takes up the pauses. The further ahead it is
+// the longer it waits, which spreads the wait evenly over its writes.
 [[gnu::noinline]] void QueuePair::KeepPace(size_t payload_bytes) {
   constexpr int64_t kMaxNsPerPage = 1000;
   if (WakeEngine()) return;
-  const int64_t end_ns = MonotonicNs() + kMaxNsPerPage * (payload_bytes / kPageBytes);
-  while (submitter_.HalfFull() && MonotonicNs() < end_ns) CpuRelax();
+  const uint64_t usual = UsualBacklog(payload_bytes);
+  const uint64_t max_ns = kMaxNsPerPage * (payload_bytes / kPageBytes);
+  const auto pause_ns = [&] {
+    return static_cast<int64_t>(max_ns * submitter_.BacklogOver(usual) / (shm::kRingBytes - usual));
+  };
+  for (const int64_t start_ns = MonotonicNs(); MonotonicNs() - start_ns < pause_ns();) CpuRelax();
 }
 
 void QueuePair::Drain() {

@@ -38,7 +38,8 @@ class alignas(kCacheLineBytes) QueuePair {
   // Where the payload of the next write to `node` goes. Null stands for EIO.
   std::byte* ReserveWrite(shm::NodeId node, size_t payload_bytes) {
     std::byte* const payload = Reserve(submitter_.PollerForWrite(node), payload_bytes);
-    if (payload_bytes > 2 * kPageBytes && submitter_.HalfFull()) KeepPace(payload_bytes);
+    if (payload_bytes > 2 * kPageBytes && submitter_.BacklogOver(UsualBacklog(payload_bytes)) != 0)
+      KeepPace(payload_bytes);
     return payload;
   }
   // False if the write needs a kVerdict call.
@@ -87,6 +88,9 @@ class alignas(kCacheLineBytes) QueuePair {
   }
 
  private:
+  // What a poller that keeps up may have before it.
+  static uint64_t UsualBacklog(size_t payload_bytes) { return shm::kRingBytes / 4 + payload_bytes; }
+
   std::byte* Reserve(PollerId poller, size_t payload_bytes) {
     std::byte* payload = submitter_.Reserve(poller, payload_bytes);
     return payload != nullptr ? payload : WaitForRoom(payload_bytes);
