@@ -203,6 +203,11 @@ void PageCache::ZeroFrom(FrameId frame, size_t offset_bytes) {
   std::memset(bytes(frame) + offset_bytes, 0, kPageBytes - offset_bytes);
 }
 
+void PageCache::DropAll(std::vector<FrameId> frames) {
+  std::ranges::sort(frames, std::greater());
+  for (const FrameId frame : frames) Drop(frame);
+}
+
 std::vector<FrameId> PageCache::FramesOf(uint32_t inode, uint32_t first, uint32_t end) const {
   std::vector<FrameId> frames;
   const uint32_t index = view_.sharding().IndexOf(inode);

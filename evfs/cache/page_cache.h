@@ -106,6 +106,9 @@ class PageCache {
   FrameId Supersede(FrameId frame);
   void SetState(FrameId frame, State state);
   void Drop(FrameId frame);
+  // They are taken again in the order of their memory. Pages that follow each other there are one
+  // piece to a drive, which has room for only so many.
+  void DropAll(std::vector<FrameId> frames);
 
   // Changes bytes that programs may be reading.
   void Store(FrameId frame, size_t offset_bytes, std::span<const std::byte> data) {

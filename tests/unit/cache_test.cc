@@ -76,6 +76,28 @@ TEST_F(CacheTest, ASyncedOverwriteIsWrittenOnce) {
   EXPECT_TRUE(ReadFile("file") == bytes.replace(100, patch.size(), patch));
 }
 
+TEST_F(CacheTest, AFileLiesInOrderInFramesThatAnotherHasLeft) {
+  const std::string bytes = Noise(512 * kKiB);
+  // A file that is cut, one that is removed, and clean pages that are let go.
+  for (const CallKind way : {CallKind::kTruncate, CallKind::kUnlink, CallKind::kAdvise}) {
+    Boot(SimEngine::Format(Builtin(), 64 * kMiB));
+    const NodeId old = MakeFile("old", bytes + bytes);
+    ASSERT_TRUE(IsOk(client_->SyncAll()));
+    SimClient::Call call = SimClient::On(old, way, bytes.size());
+    call.call.mode = way == CallKind::kAdvise ? POSIX_FADV_DONTNEED : 0;
+    ASSERT_TRUE(way == CallKind::kUnlink ? client_->Unlink("old").ok() : client_->Do(call).ok());
+    engine_->Wait(5 * kSecondNs);
+    const NodeId file = MakeFile("new", bytes);
+    ASSERT_TRUE(ReadFile("new") == bytes);
+    const PageCache& cache = engine_->volume().ShardOf(file.inode).cache;
+    int pieces = 1;
+    for (uint32_t page = 1; page < bytes.size() / kPageBytes; ++page) {
+      pieces += cache.Find(file.inode, page) != cache.Find(file.inode, page - 1) + 1;
+    }
+    EXPECT_LE(pieces, 2) << static_cast<int>(way);
+  }
+}
+
 TEST_F(CacheTest, ItsFramesCanBecomeHugePages) {
   EXPECT_EQ(reinterpret_cast<uintptr_t>(cache().bytes(1)) % kHugePageBytes, 0U);
 }

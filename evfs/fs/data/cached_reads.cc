@@ -188,9 +188,10 @@ Task<Result<uint64_t>> CachedReads::Read(File& file, uint64_t offset_bytes,
 }
 
 void CachedReads::DropClean(const File& file, uint32_t first, uint32_t end) {
-  for (const FrameId frame : parts_.cache.FramesOf(file.number, first, end)) {
-    if (parts_.cache.state(frame) == State::kClean) parts_.cache.Drop(frame);
-  }
+  std::vector<FrameId> frames = parts_.cache.FramesOf(file.number, first, end);
+  std::erase_if(frames,
+                [this](FrameId frame) { return parts_.cache.state(frame) != State::kClean; });
+  parts_.cache.DropAll(std::move(frames));
 }
 
 Status CachedReads::Advise(File& file, Range range, int advice) {

@@ -120,7 +120,7 @@ Task<Status> WriteDirect(Shard& shard, File& file, Write& write) {
     held.Unlock();
     co_return co_await WriteThroughCache(shard, file, write, std::move(turn));
   }
-  for (const FrameId frame : shard.cache.FramesOf(file.number, first, end)) shard.cache.Drop(frame);
+  shard.cache.DropAll(shard.cache.FramesOf(file.number, first, end));
   held.Unlock();
   if (!append) turn.Unlock();
 

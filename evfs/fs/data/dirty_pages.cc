@@ -15,9 +15,9 @@ constexpr size_t kMaxLoggedBytes = 64 * kKiB;
 
 void DirtyPages::Drop(uint32_t inode, uint32_t first, uint32_t end) {
   journalled_.erase(journalled_.lower_bound({inode, first}), journalled_.lower_bound({inode, end}));
-  const std::vector<FrameId> frames = cache_.FramesOf(inode, first, end);
-  for (const FrameId frame : frames) cache_.Drop(frame);
+  std::vector<FrameId> frames = cache_.FramesOf(inode, first, end);
   Slice::Count(frames.size());
+  cache_.DropAll(std::move(frames));
   cache_.room().WakeAll();
 }
 
