@@ -173,6 +173,23 @@ bool CachedWrites::TryOverwriteDirty(File& file, Write& write) {
   return true;
 }
 
+// A whole page at the end of a file needs no look at what is there.
+[[gnu::flatten]] bool CachedWrites::TryAddPage(File& file, Write& write) {
+  const uint64_t end = file.inode.size_bytes;
+  const uint32_t page = end / kPageBytes;
+  if (write.bytes.size() != kPageBytes || end % kPageBytes != 0 ||
+      (write.offset_bytes != Write::kAppend && write.offset_bytes != end) ||
+      end > shm::kMaxFileBytes - kPageBytes || file.mapping || !file.gate.may_fill() ||
+      !parts_.cache.HasRoomToDirty(1) || parts_.cache.Find(file.number, page) != 0 ||
+      !parts_.placement.TryBack(file, page, page + 1, write.claim)) {
+    return false;
+  }
+  Put(file, page, 0, write.bytes);
+  write.offset_bytes = end;
+  NoteModified(file, end + kPageBytes, write.time_ns);
+  return true;
+}
+
 // Lets the reads that chained writes need overlap, although the writes go one by one.
 void CachedWrites::Prefetch(File& file, const Write& write) {
   constexpr uint32_t kMaxTransfers = 128;
@@ -205,8 +222,8 @@ void CachedWrites::NoteModified(File& file, uint64_t end_bytes, int64_t time_ns)
 }
 
 bool CachedWrites::TryWrite(File& file, Write& write) {
-  return file.chain.idle() &&
-         (TryOverwriteDirty(file, write) || Attempt(file, write).kind == Obstacle::kNone);
+  return file.chain.idle() && (TryOverwriteDirty(file, write) || TryAddPage(file, write) ||
+                               Attempt(file, write).kind == Obstacle::kNone);
 }
 
 Task<Status> CachedWrites::WriteChained(File& file, Write& write) {

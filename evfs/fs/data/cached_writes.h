@@ -74,6 +74,7 @@ class CachedWrites {
   void PassToMapping(File& file, const Write& write);
   Obstacle Attempt(File& file, Write& write);
   bool TryOverwriteDirty(File& file, Write& write);
+  bool TryAddPage(File& file, Write& write);
   void Prefetch(File& file, const Write& write);
 
   const Parts parts_;
