@@ -92,7 +92,8 @@ Status MakeHeirs(Fork& fork, uint64_t flags) {
 
 Outcome BeginFork(uint64_t flags) {
   Exclusive::Enter();
-  ShedUnchangedCode();
+  // A process that stays outside the mounts may have a filter that forbids its calls.
+  if (Process::current()->uses_mounts()) ShedUnchangedCode();
   fork_under_way = new (fork_storage) Fork;
   Status made = MakeHeirs(*fork_under_way, flags);
   if (made.ok()) return Status(kWatch);
