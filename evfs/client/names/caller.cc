@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "evfs/client/runtime/memory.h"
+#include "evfs/client/runtime/path_buffer.h"
 
 namespace evfs::client {
 

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "evfs/client/names/caller.h"
-#include "evfs/client/runtime/memory.h"
+#include "evfs/client/runtime/path_buffer.h"
 #include "evfs/client/session/attachment.h"
 
 namespace evfs::client {

@@ -3,18 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <bit>
-
-#include "evfs/client/runtime/table.h"
 
 namespace evfs::client {
 namespace {
 
 constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-
-constexpr uint32_t kPooledBuffers = 16;
-EVFS_TABLE constinit Table<std::array<char, PathBuffer::kBytes>, 2, kPooledBuffers> pool{};
-constinit std::atomic<uint64_t> pool_taken = 0;
 
 constexpr size_t kLargeBytes = kMiB;
 struct Large {
@@ -99,29 +92,6 @@ void Pages::ReplaceWith(Pages other) const {
   const int flags = MREMAP_MAYMOVE | MREMAP_FIXED;
   if (!IsFailure(Kernel(SYS_mremap, other.start_, bytes_, bytes_, flags, start_)))
     ForgetLarge(other.Release(), bytes_);
-}
-
-Result<char*> PathBuffer::Get() {
-  uint64_t taken = pool_taken.load();
-  while (bytes_ == nullptr && (index_ = std::countr_one(taken)) < kPooledBuffers) {
-    TRY(pool.MakeRoom(index_));
-    if (pool_taken.compare_exchange_weak(taken, taken | uint64_t{1} << index_)) {
-      bytes_ = pool[index_].data();
-    }
-  }
-  if (bytes_ == nullptr) {
-    TRY_ASSIGN(Pages pages, Pages::Allocate(kBytes));
-    bytes_ = static_cast<char*>(pages.Release());
-  }
-  return bytes_;
-}
-
-void PathBuffer::Free() {
-  if (index_ < kPooledBuffers) {
-    pool_taken.fetch_and(~(uint64_t{1} << index_));
-  } else {
-    Kernel(SYS_munmap, bytes_, kBytes);
-  }
 }
 
 }  // namespace evfs::client
