@@ -201,9 +201,9 @@ Status Mapping::Store(uint64_t offset_bytes, std::span<const std::byte> bytes) {
   return {};
 }
 
-void Mapping::NoteStored(Range range) {
+void Mapping::NoteStored(Range range, uint64_t ticket) {
   changed_ = true;
-  if (!stores_.any()) return stores_.Forget(range);
+  if (ticket >= first_unscanned_ticket_) return stores_.Forget(range);
   // A later store to the same bytes may have been found already, and the write has now undone it.
   range = {RoundDown(range.begin, kPageBytes), RoundUp(range.end, kPageBytes)};
   stores_.Forget(range);

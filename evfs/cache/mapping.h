@@ -54,12 +54,15 @@ class Mapping {
 
   // These pass on a change to the file.
   Status Store(uint64_t offset_bytes, std::span<const std::byte> bytes);
-  // The program has put the bytes there itself.
-  void NoteStored(Range range);
+  // The program has put the bytes there itself, after its lane's count was `ticket`.
+  void NoteStored(Range range, uint64_t ticket);
   Status Resize(uint64_t size_bytes);
   Status Punch(Range range);
   // Whether there has been one since the last call.
   bool TakeChanged() { return std::exchange(changed_, false); }
+
+  // Suspects were compared with the file before its lane's count was past this.
+  void NoteScanned(uint64_t count) { first_unscanned_ticket_ = count + 1; }
 
   // Bytes past the end read as zeroes.
   Status Load(uint64_t offset_bytes, std::span<std::byte> bytes) const;
@@ -76,6 +79,7 @@ class Mapping {
   const shm::NodeId node_;
   MappedPages& pages_;
   uint64_t size_bytes_ = 0;
+  uint64_t first_unscanned_ticket_ = 0;
   RangeSet present_;
   RangeSet paged_;
   StoreFinder stores_;

@@ -13,6 +13,16 @@ Task<Status> Await(const std::function<Task<>()>& start) {
   co_return Status();
 }
 
+// The writes that a session's threads are storing in mappings, and have not yet published.
+template <typename Visit>
+void ForEachStoring(const SessionRings& rings, Visit visit) {
+  const uint32_t count = std::min(rings.shared.channel_count.load(), shm::kMaxChannels);
+  for (const shm::Channel& channel : std::span(rings.shared.channels, count)) {
+    const auto node = std::bit_cast<shm::NodeId>(channel.storing.node.get());
+    if (node.inode != 0) visit(node, Range{channel.storing.begin_bytes, channel.storing.end_bytes});
+  }
+}
+
 }  // namespace
 
 Poller::Poller(const CallContext& context, fs::Shard& shard, Hooks hooks)
@@ -64,12 +74,10 @@ void Poller::Refuse(uint64_t session_number) {
 
 void Poller::LeaveMappings(const SessionRings& rings) {
   shard_.mappings.EndSession(rings.number);
-  const uint32_t count = std::min(rings.shared.channel_count.load(), shm::kMaxChannels);
-  for (const shm::Channel& channel : std::span(rings.shared.channels, count)) {
-    const auto node = std::bit_cast<shm::NodeId>(channel.storing.node.get());
-    if (node.inode == 0 || shard_.view.sharding().OwnerOf(node.inode) != shard_.owner) continue;
-    shard_.mappings.Suspect(node, {channel.storing.begin_bytes, channel.storing.end_bytes});
-  }
+  ForEachStoring(rings, [this](shm::NodeId node, Range range) {
+    if (shard_.view.sharding().OwnerOf(node.inode) == shard_.owner)
+      shard_.mappings.Suspect(node, range);
+  });
 }
 
 Task<Status> Poller::Retire(uint64_t session_number) {
@@ -163,10 +171,15 @@ int Poller::PageTablesOf(uint64_t session) {
 bool Poller::IsPinned(shm::NodeId node, Range range) {
   bool pinned = false;
   sessions_.ForEach([&](const SessionRings& rings) {
+    if (rings.retired) return;
     const uint32_t count = std::min(rings.shared.pin_count.load(), shm::Pin::kCount);
-    for (const shm::Pin& pin : std::span(rings.shared.pins, rings.retired ? 0 : count)) {
+    for (const shm::Pin& pin : std::span(rings.shared.pins, count)) {
       pinned |= pin.Covers(node, range.begin, range.end);
     }
+    // If that writer has died, these pages alone have its bytes until LeaveMappings().
+    ForEachStoring(rings, [&](shm::NodeId stored_in, Range stored) {
+      pinned |= stored_in == node && Overlap(stored, range);
+    });
   });
   return pinned;
 }

@@ -159,13 +159,15 @@ void Rounds::Apply(const Taken& taken) {
   const shm::Descriptor& descriptor = taken.descriptor;
   if (descriptor.op == shm::Op::kPrediction) return ApplyPredicted(taken);
   const bool append = (descriptor.flags & shm::kWriteAppend) != 0;
+  const bool stored =
+      (descriptor.flags & shm::kWriteStored) != 0 && !shm::WasOvertaken(shard_.view, descriptor);
   fs::Write write{
       append ? fs::Write::kAppend : std::min(descriptor.offset_bytes, shm::kMaxFileBytes),
       {taken.payload, descriptor.payload_bytes},
       descriptor.time_ns,
       taken.allowance_pages ? fs::Space::Claim::kAllowance : fs::Space::Claim::kNew,
-      (descriptor.flags & shm::kWriteStored) != 0 ? fs::Write::Source::kCallThatStored
-                                                  : fs::Write::Source::kCall};
+      stored ? fs::Write::Source::kCallThatStored : fs::Write::Source::kCall,
+      descriptor.ticket};
   // The file may have been closed and freed since.
   fs::File* const file = shard_.files.Open(descriptor.node);
   if (file == nullptr) return Finish(taken, write, ENOENT);

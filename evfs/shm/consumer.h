@@ -108,6 +108,13 @@ inline void PublishWatermark(const View& view, uint32_t lane, uint64_t count) {
   watermark.store(count, std::memory_order_release);
 }
 
+// Whether a later write or a fill may have come before this write, which is not yet applied. Then
+// another bump came between its writer's two, so that one waits for it.
+inline bool WasOvertaken(const View& view, const Descriptor& write) {
+  return view.header().watermarks[LaneOf(write.node.inode)].Read() >
+         write.ticket + Commons::Counter::kBegin;
+}
+
 // For a poller after the first. It returns at once if the count is no longer `seen`.
 void SleepOnDoorbell(Commons::Doorbell& doorbell, uint32_t seen, int64_t timeout_ns);
 void WakeByDoorbell(Commons::Doorbell& doorbell);

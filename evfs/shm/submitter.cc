@@ -148,7 +148,6 @@ bool Submitter::PublishWrite(Descriptor write) {
   bool shown = !memo.mapped;
   if (memo.mapped) [[unlikely]] {
     shown = lone_ticket == write.ticket && count == write.ticket + Commons::Counter::kStep;
-    repeat_ = !shown && (write.flags & kWriteStored) != 0;
     memo.alone_count = shown ? count : 0;
     channel_->storing.node = 0;
   }

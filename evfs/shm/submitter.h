@@ -11,7 +11,8 @@
 // A write to a mapped file must show in its memfd when it returns. It need not wait for that if it
 // is alone in its lane, with nothing of others pending: then it stores its bytes in the pages that
 // are there, and no page comes before the write is applied, since the engine fills between two
-// bumps.
+// bumps. If it turns out not to have been alone, it waits, and the engine stores the bytes once
+// more: see WasOvertaken().
 //
 // Nothing else is visible before the one store that publishes it, so a thread may be abandoned
 // anywhere.
@@ -21,7 +22,6 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
-#include <utility>
 
 #include "evfs/shm/commons.h"
 #include "evfs/shm/descriptor.h"
@@ -69,9 +69,6 @@ class Submitter {
   // longer fail for space and nobody could tell that it is not yet applied.
   [[nodiscard]] bool PublishWrite(Descriptor write);
 
-  // Whether, after its verdict, the write must be made again: the engine has left it out of the
-  // memfd, and may have filled a page meanwhile.
-  bool TakeRepeat() { return std::exchange(repeat_, false); }
   // Puts bytes in pages that the file's memfd has. False if one is not there.
   using Store = bool (*)(void* owner, NodeId node, uint64_t offset_bytes,
                          std::span<std::byte> bytes);
@@ -187,7 +184,6 @@ class Submitter {
   uint64_t start_ = 0;
   uint32_t serial_ = 0;
   int32_t cpu_ = 0;
-  bool repeat_ = false;
   Store store_ = nullptr;
   void* store_owner_ = nullptr;
   OwnWrites own_writes_;

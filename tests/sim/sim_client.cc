@@ -1,6 +1,7 @@
 #include "tests/sim/sim_client.h"
 
 #include <dirent.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <cstring>
@@ -220,6 +221,16 @@ Status SimClient::Write(NodeId node, uint64_t offset_bytes, std::string_view byt
     TRY(Do(On(node, CallKind::kVerdict)));
   }
   return {};
+}
+
+void SimClient::StoreIn(int memfd) {
+  memfd_ = memfd;
+  submitter_.set_store(
+      [](void* fd, NodeId /*node*/, uint64_t offset_bytes, std::span<std::byte> bytes) {
+        return pwrite(*static_cast<int*>(fd), bytes.data(), bytes.size(), offset_bytes) ==
+               std::ssize(bytes);
+      },
+      &memfd_);
 }
 
 Result<std::string> SimClient::Read(NodeId node, uint64_t offset_bytes, size_t length_bytes) {

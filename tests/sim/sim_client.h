@@ -73,6 +73,9 @@ class SimClient {
   Status Sync(shm::NodeId node) { return Do(On(node, shm::CallKind::kSync)); }
   Status SyncAll() { return Do(On(shm::kRoot, shm::CallKind::kSyncVolume)); }
 
+  // From here on a write that is alone puts its bytes in this memfd, which must outlast that.
+  void StoreIn(int memfd);
+
   // How many writes have had to wait for a verdict.
   uint64_t verdicts() const { return verdicts_; }
   // How many reads and stats have been answered from its own ring.
@@ -89,6 +92,7 @@ class SimClient {
   shm::Reader reader_;
   shm::Submitter submitter_;
   shm::Predictor predictor_{submitter_, session_->lock_owner, 0};
+  int memfd_ = -1;
   bool predicts_ = false;
   uint64_t verdicts_ = 0;
   uint64_t own_answers_ = 0;

@@ -2,67 +2,87 @@
  * does the same, and against a fill and an eviction of the page.
  *
  * Once a write has returned, the page shows it or a later one, if it is there. In the end the page
- * and the cache agree. Either writer may stop for any time. Each BREAK_ macro is a mistake that the
- * check must catch.
+ * and the cache agree. Either writer may stop for any time, and the first be killed at any step.
+ * Each BREAK_ macro is a mistake that the check must catch.
  */
 #define BEGIN 5
 #define END 3
 #define STEP 8
 #define NOBODY_BETWEEN(count) ((count) % 4 == 0)
 #define NONE 255
+#define MAY_DIE if :: _pid == 0 -> goto dead :: skip fi
 
 /* Shared memory. A ring holds the ticket of its one record, and whether that was stored. */
 byte counter, watermark;
 byte rings[2] = NONE;
 bool flagged[2];
+bool storing[2];
 bool present = true;
 /* Contents: 0 at first, or a writer's number and one. */
 byte page, cache;
 
+/* The poller's. */
+bool suspect;
+byte first_unscanned;
+
 /* For the check alone. */
-byte returned;
+bool died;
+byte returned, ended;
 
 active [2] proctype Writer() {
-  byte start, ticket, count;
+  byte start, ticket;
   bool alone, stored;
-again:
   start = counter;
   alone = NOBODY_BETWEEN(start);
 #ifndef BREAK_PENDING_WRITES_IGNORED
   alone = alone && watermark == start;
 #endif
-  stored = false;
   if
   :: alone && present ->
+#ifndef BREAK_STORING_NOT_NOTED
+    storing[_pid] = true;
+#endif
     d_step { if :: present -> page = _pid + 1; stored = true :: else -> alone = false fi }
   :: else
   fi;
-  d_step { ticket = counter; counter = counter + BEGIN }
+  MAY_DIE;
+  d_step {
+    ticket = counter;
+    counter = counter + BEGIN;
 #ifndef BREAK_TICKET_NOT_COMPARED
-  alone = alone && ticket == start;
+    alone = alone && ticket == start;
 #endif
-  stored = stored && alone;
-  d_step { flagged[_pid] = stored; rings[_pid] = ticket }
-  d_step { counter = counter + END; count = counter }
+    start = 0
+  }
+  MAY_DIE;
+  d_step { flagged[_pid] = stored && alone; rings[_pid] = ticket; stored = false }
+  MAY_DIE;
+  d_step { counter = counter + END; alone = alone && counter == ticket + STEP; ticket = 0 }
+  storing[_pid] = false;
+  MAY_DIE;
   if
-  :: alone && count == ticket + STEP
-  :: else ->
-    rings[_pid] == NONE;
-#ifndef BREAK_NOT_REPEATED
-    /* Two could go on like this for ever, which the check leaves out. */
-    if
-    :: stored -> end_too_long: counter < 4 * STEP -> goto again
-    :: else
-    fi
-#endif
+  :: alone
+  :: else -> rings[_pid] == NONE
   fi;
   d_step { assert(!present || page != 0); returned++ }
+  goto done;
+dead:
+  died = true;
+done:
+  atomic { start = 0; ticket = 0; alone = false; stored = false; ended++ }
 }
 
 inline Apply(who) {
   d_step {
+#ifndef BREAK_OVERTAKEN_WRITE_TRUSTED
+    flagged[who] = flagged[who] && watermark <= found[who] + BEGIN;
+#endif
     cache = who + 1;
     if :: present && !flagged[who] -> page = who + 1 :: else fi;
+#ifndef BREAK_FOUND_STORE_UNDONE
+    suspect = suspect || (flagged[who] && found[who] < first_unscanned);
+#endif
+    flagged[who] = false;
     rings[who] = NONE;
     found[who] = NONE
   }
@@ -77,7 +97,7 @@ inline Round() {
   :: found[1] < count && found[1] < found[0] -> Apply(1)
   :: else -> break
   od;
-  watermark = count
+  atomic { watermark = count; count = 0; found[0] = 0; found[1] = 0 }
 }
 
 active proctype Poller() {
@@ -86,7 +106,11 @@ active proctype Poller() {
 end_idle:
   do
   :: counter != watermark || rings[0] != NONE || rings[1] != NONE -> Round()
-  :: present && fills == 0 -> present = false
+  :: d_step { died && storing[0] -> storing[0] = false; suspect = true }
+  :: suspect ->
+    d_step { suspect = false; cache = (present -> page : cache) }
+    first_unscanned = counter + 1
+  :: present && fills == 0 && !suspect && !storing[0] && !storing[1] -> present = false
   :: !present && fills == 0 ->
     fills++;
 #ifndef BREAK_FILL_WITHOUT_BUMPS
@@ -98,8 +122,9 @@ end_idle:
     counter = counter + END
 #endif
   :: atomic {
-      returned == 2 && rings[0] == NONE && rings[1] == NONE -> assert(!present || page == cache);
-      returned++
+      ended == 2 && rings[0] == NONE && rings[1] == NONE && !storing[0] && !storing[1] && !suspect ->
+      assert(!present || page == cache);
+      ended++
     }
   od
 }

@@ -43,6 +43,49 @@ class PagerTest : public AnyPollersTest {
     session.pins[0].end_bytes = range.end;
     session.pins[0].Hold(file_);
   }
+  // `writer` is then between its note of a write and the publication.
+  void BeginStoring(SimClient& writer, const std::string& text) {
+    shm::Channel::Storing& storing = writer.session().shared.channels[0].storing;
+    storing.node = std::bit_cast<uint64_t>(file_);
+    storing.end_bytes = text.size();
+    Store(0, text);
+  }
+
+  using Counter = shm::Commons::Counter;
+  // Another process stores a write at the start, and stops before it publishes that, with `bumps`
+  // of the lane's counter still to come. It goes on after `meanwhile`, and is killed at once.
+  void WriteAndDie(const std::string& text, uint64_t bumps,
+                   const std::function<void()>& meanwhile) {
+    SimClient writer(*engine_);
+    // This earns it an allowance.
+    ASSERT_TRUE(IsOk(writer.Write(file_, 0, bytes_.substr(0, 1))));
+    engine_->Settle();
+    writer.StoreIn(mapping().fd());
+    const uint64_t tail = writer.ring().tail;
+    const uint64_t verdicts = writer.verdicts();
+    ASSERT_TRUE(IsOk(writer.Write(file_, 0, text)));
+    ASSERT_EQ(writer.verdicts(), verdicts);
+    ASSERT_EQ(Mapped(1), text.substr(0, 1));
+    std::atomic<uint64_t>& count = shard().commons.counters[shm::LaneOf(file_.inode)].value;
+    const uint64_t published = writer.ring().tail.exchange(tail);
+    count -= bumps;
+    meanwhile();
+    writer.ring().tail = published;
+    count += bumps;
+  }
+  std::string Mapped(size_t bytes) {
+    std::string found(bytes, '\0');
+    EXPECT_TRUE(IsOk(mapping().Load(0, std::as_writable_bytes(std::span(found)))));
+    return found;
+  }
+  void ExpectFileToStartAsMapped(size_t bytes) {
+    engine_->Settle();
+    const std::string mapped = Mapped(bytes);
+    EXPECT_TRUE(ReadFile("file").starts_with(mapped));
+    ASSERT_TRUE(IsOk(client_->Sync(file_)));
+    CutPower();
+    EXPECT_TRUE(ReadFile("file").starts_with(mapped));
+  }
 
   std::string bytes_;
   NodeId file_;
@@ -147,14 +190,54 @@ TEST_P(PagerTest, WhatAWriterStoredBeforeItDiedBecomesTheFiles) {
   ASSERT_TRUE(IsOk(Fault(0)));
   {
     SimClient writer(*engine_);
-    shm::Channel::Storing& storing = writer.session().shared.channels[0].storing;
-    storing.node = std::bit_cast<uint64_t>(file_);
-    storing.end_bytes = 10;
-    Store(0, "half");
+    BeginStoring(writer, "half");
   }
   engine_->Wait(5 * kSecondNs);
   CutPower();
   EXPECT_TRUE(ReadFile("file") == bytes_);
+}
+
+TEST_P(PagerTest, WhatAWriterStoredIsNotEvictedBeforeItsDeathIsKnown) {
+  MapNewFile(12 * kMiB, shm::kCallPaged);
+  ASSERT_TRUE(IsOk(Fault(0)));
+  {
+    SimClient writer(*engine_);
+    BeginStoring(writer, "half");
+    FaultFrom(kMiB);
+  }
+  engine_->Wait(5 * kSecondNs);
+  EXPECT_TRUE(ReadFile("file") == bytes_);
+}
+
+TEST_P(PagerTest, AStoredWriteThatAnotherOvertakesNeedsItsWriterNoMore) {
+  MapNewFile(kMiB, shm::kCallPaged);
+  ASSERT_TRUE(IsOk(Fault(0)));
+  ASSERT_NO_FATAL_FAILURE(WriteAndDie(
+      "first", Counter::kEnd, [this] { EXPECT_TRUE(IsOk(client_->Write(file_, 0, "second"))); }));
+  ExpectFileToStartAsMapped(kPageBytes);
+}
+
+TEST_P(PagerTest, AStoredWriteThatAFillOvertakesNeedsItsWriterNoMore) {
+  MapNewFile(kMiB, shm::kCallPaged);
+  ASSERT_TRUE(IsOk(Fault(0, kPageBytes)));
+  ASSERT_FALSE(Has(kPageBytes));
+  ASSERT_NO_FATAL_FAILURE(WriteAndDie(std::string(2 * kPageBytes, 'w'), Counter::kEnd, [this] {
+    EXPECT_TRUE(IsOk(Fault(kPageBytes, kPageBytes)));
+  }));
+  ExpectFileToStartAsMapped(2 * kPageBytes);
+}
+
+TEST_P(PagerTest, AStoredWriteDoesNotUndoALaterStoreThatWasFoundFirst) {
+  MapNewFile(kMiB, shm::kCallPaged);
+  ASSERT_TRUE(IsOk(Fault(0)));
+  ASSERT_NO_FATAL_FAILURE(WriteAndDie("first", Counter::kStep, [this] {
+    {
+      SimClient rival(*engine_);
+      BeginStoring(rival, "second");
+    }
+    engine_->Wait(5 * kSecondNs);
+  }));
+  ExpectFileToStartAsMapped(kPageBytes);
 }
 
 TEST_P(PagerTest, AFileThatOutgrowsMemoryUnderAWholeMappingFailsTheWrite) {

@@ -31,7 +31,6 @@ Result<long> WriteToRing(File& file, Buffers buffers, uint64_t offset_bytes, int
     write.offset_bytes = offset_bytes + done;
     std::byte* payload = queue_pair->ReserveWrite(write.node, write.payload_bytes);
     if (payload == nullptr) return Status(EIO);
-    const Cursor before = cursor;
     const size_t wanted = write.payload_bytes;
     write.payload_bytes = cursor.Gather(payload, wanted);
     if (write.payload_bytes != wanted) [[unlikely]] {
@@ -43,10 +42,6 @@ Result<long> WriteToRing(File& file, Buffers buffers, uint64_t offset_bytes, int
       const Status verdict = AwaitVerdict(*queue_pair, write.node);
       if (done == 0 && !verdict.ok()) return verdict;
       if (!verdict.ok()) break;
-      if (queue_pair->TakeRepeat()) {
-        cursor = before;
-        continue;
-      }
     }
     done += write.payload_bytes;
   }

@@ -49,9 +49,6 @@ class alignas(kCacheLineBytes) QueuePair {
     return done;
   }
 
-  // After that: whether it must be made once more.
-  bool TakeRepeat() { return submitter_.TakeRepeat(); }
-
   // A failed reply becomes the failure.
   Result<shm::Reply> Call(OutgoingCall outgoing);
 

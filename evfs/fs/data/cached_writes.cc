@@ -114,7 +114,8 @@ void CachedWrites::PassToMapping(File& file, const Write& write) {
   const Range range{write.offset_bytes, write.offset_bytes + write.bytes.size()};
   Status passed = range.end > file.inode.size_bytes ? file.mapping->Resize(range.end) : Status();
   if (write.source == Write::Source::kCallThatStored) {
-    file.mapping->NoteStored(range);
+    file.mapping->NoteStored(range, write.ticket);
+    file.ShowMapping();
   } else if (passed.ok()) {
     passed = file.mapping->Store(range.begin, write.bytes);
   }

@@ -29,6 +29,8 @@ struct Write {
   // With all but the first, the file's mapping has the bytes already.
   enum class Source : uint8_t { kCall, kCallThatStored, kMapping };
   Source source = Source::kCall;
+  // For kCallThatStored: its lane's count from before it stored.
+  uint64_t ticket = 0;
 };
 
 // Writes to files through the cache. Success means cached, with space set aside; not durable.

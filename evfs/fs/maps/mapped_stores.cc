@@ -70,6 +70,7 @@ Task<Status> MappedStores::ScanStep(File& file, Range range, std::optional<int64
   if (range.begin >= range.end) co_return Status();
   const auto buffer = std::make_unique_for_overwrite<std::byte[]>(range.size());
   CO_TRY(file.mapping->Load(range.begin, {buffer.get(), range.size()}));
+  file.mapping->NoteScanned(parts_.commons.counters[shm::LaneOf(file.number)].Read());
   for (uint64_t at = range.begin; at < range.end; at += kPageBytes) {
     const std::span bytes(&buffer[at - range.begin], std::min(kPageBytes, range.end - at));
     const uint32_t page = at / kPageBytes;
