@@ -17,8 +17,11 @@ class Table {
   size_t room() const {
     return rest_.load(std::memory_order_acquire) != nullptr ? kCapacity : kFew;
   }
-  // `index` is below kCapacity.
-  Status MakeRoom(size_t index) { return index < kFew || index < room() ? Status() : Grow(); }
+  // EMFILE if `index` is past its capacity.
+  Status MakeRoom(size_t index) {
+    if (index < kFew || index < room()) return {};
+    return index < kCapacity ? Grow() : Status(EMFILE);
+  }
   // A table that is not static must end with this.
   void Free() {
     if (T* const rest = rest_.exchange(nullptr)) Pages::Free(rest, kRestBytes);

@@ -49,11 +49,15 @@ Attachment* TakeSession(const Record::HeirSession& session, size_t index, const 
   return *attachment;
 }
 
+[[noreturn]] void Refuse(int fd, const Status& cause) {
+  Text<32> what;
+  fd == AT_FDCWD ? what << "the working directory" : what << "descriptor " << fd;
+  RefuseToStart("cannot take over ", what.view(), ": ", cause.message(), "; check 'ulimit -a'");
+}
+
 void Put(int fd, File* file) {
   DescriptorTable& descriptors = Process::current()->descriptors;
-  if (const Status room = descriptors.MakeRoom(fd); !room.ok()) {
-    RefuseToStart("cannot take over descriptor ", fd, ": ", room.message(), "; check 'ulimit -a'");
-  }
+  if (const Status room = descriptors.MakeRoom(fd); !room.ok()) Refuse(fd, room);
   descriptors.Exchange(fd, file);
 }
 
@@ -63,6 +67,8 @@ void TakeEntries(Record& record, uint32_t mount, Attachment& attachment) {
   for (const Record::Entry& entry : entries) {
     if (entry.mount != mount || entry.lost_locks != 0) continue;
     const Result<File*> file = attachment.files().Inherit(attachment, entry.reference);
+    if (file.code() == ENOMEM) Refuse(entry.fd, file.status());
+    // Its engine has died, so calls on it would fail anyway.
     if (!file.ok()) continue;
     if (record.sessions[mount].holds_locks) attachment.files().NoteLocked(**file);
     if (entry.fd == AT_FDCWD) {
@@ -85,7 +91,8 @@ void TakeLostLocks(Record& record, uint32_t mount, const client::VolumeSettings&
       lost = *made;
     }
     const Result<File*> file = lost->files().InheritLost(*lost, entry.node, entry.lost_locks);
-    if (file.ok()) Put(entry.fd, *file);
+    if (!file.ok()) Refuse(entry.fd, file.status());
+    Put(entry.fd, *file);
   }
 }
 

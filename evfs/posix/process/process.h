@@ -70,9 +70,7 @@ class DescriptorTable {
   constexpr explicit DescriptorTable(Entries& entries) : entries_(entries) {}
 
   // It must come before `fd` is given a file.
-  Status MakeRoom(int fd) {
-    return static_cast<uint32_t>(fd) < kCapacity ? entries_.MakeRoom(fd) : Status(EMFILE);
-  }
+  Status MakeRoom(int fd) { return entries_.MakeRoom(fd); }
 
   File* Find(int fd) const {
     if (static_cast<uint32_t>(fd) >= end()) return nullptr;

@@ -31,11 +31,6 @@ Result<void*> Sidecars::TakeRoom() {
   return page.Release();
 }
 
-Status Sidecars::MakeRoom(int fd) {
-  return static_cast<uint32_t>(fd) < DescriptorTable::kCapacity ? entries.MakeRoom(fd)
-                                                                : Status(EMFILE);
-}
-
 Status Sidecars::Install(int fd, Sidecar& sidecar) {
   if (Process::current()->parent != nullptr) return {};
   TRY(MakeRoom(fd));

@@ -77,7 +77,7 @@ class Sidecars {
     sidecar->uses = 1;
     return SidecarUse<T>(sidecar);
   }
-  static Status MakeRoom(int fd);
+  static Status MakeRoom(int fd) { return entries.MakeRoom(fd); }
   // Puts it beside `fd`, with a further use. It cannot fail once room has been made.
   static Status Install(int fd, Sidecar& sidecar);
   static void Remove(int fd) {

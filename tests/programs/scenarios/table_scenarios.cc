@@ -2,7 +2,9 @@
 #include <spawn.h>
 #include <sys/inotify.h>
 #include <sys/mman.h>
+#include <sys/ptrace.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 
 #include <sstream>
 
@@ -108,6 +110,24 @@ void ATableThatCannotGrowChangesNothing() {
   CHECK(dup2(file, kHigh) == kHigh && ReadAt(kHigh, 9, 0) == "file");
 }
 
+void AProgramWithNoRoomForItsFilesSaysSo() {
+  Limit(RLIMIT_NOFILE, kHigh + 100);
+  const int low = Create("low");
+  int last = 0;
+  while (last < kHigh) last = Create(std::to_string(last));
+  CHECK(dup2(last, low) == low && close_range(low + 1, last, 0) == 0);
+  const std::string log = Elsewhere() + "/log";
+  const pid_t child = Fork([&] {
+    CHECK(dup2(Create(log), STDERR_FILENO) == STDERR_FILENO);
+    CHECK(ptrace(PTRACE_TRACEME) == 0 && execl("/bin/true", "true", nullptr) == 0);
+  });
+  // It stops after the exec, which so small a limit would fail.
+  const rlimit small = {8 << 20, 8 << 20};
+  CHECK(waitpid(child, nullptr, 0) == child && prlimit(child, RLIMIT_DATA, &small, nullptr) == 0);
+  CHECK(ptrace(PTRACE_DETACH, child, nullptr, nullptr) == 0 && Wait(child) != 0);
+  CHECK(Get(log).find("cannot take over descriptor " + std::to_string(low)) != std::string::npos);
+}
+
 void ForksShedCodeButNotADebuggersChanges() {
   const auto in_libc = reinterpret_cast<uintptr_t>(&posix_spawn);
   const Region code = RegionAt(in_libc);
@@ -130,8 +150,11 @@ void ForksShedCodeButNotADebuggersChanges() {
 }  // namespace
 
 Scenarios TableScenarios() {
-  return {SCENARIO(AnOrdinaryProcessReservesLittle), SCENARIO(ThousandsOfFilesPassToChildren),
-          SCENARIO(ManyWatchersSurviveASpawn), SCENARIO(ATableThatCannotGrowChangesNothing),
+  return {SCENARIO(AnOrdinaryProcessReservesLittle),
+          SCENARIO(ThousandsOfFilesPassToChildren),
+          SCENARIO(ManyWatchersSurviveASpawn),
+          SCENARIO(ATableThatCannotGrowChangesNothing),
+          SCENARIO(AProgramWithNoRoomForItsFilesSaysSo),
           SCENARIO(ForksShedCodeButNotADebuggersChanges)};
 }
 
