@@ -43,7 +43,7 @@ void Follower::Note(const Rounds::Work& work, const Rounds::Answers& answers, in
     haste_ = came_soon_ && !answers.waited ? std::min(haste_ + 1, kMaxHaste)
                                            : haste_ - std::min(haste_, kQuickPerOther);
     hurried_ = hurried_ ? haste_ != 0 : haste_ == kMaxHaste;
-    waited_ = answers.waited;
+    since_wait_ = answers.waited ? 0 : std::min(since_wait_ + 1, kStreak);
     answered_ns_ = awake_since_ns_ = now_ns;
     both_busy = hurried_;
   }
@@ -59,9 +59,9 @@ void Follower::Note(const Rounds::Work& work, const Rounds::Answers& answers, in
 }
 
 // A wait for the drive is shorter where it interrupts, but not by what a sleeping poller takes to
-// wake there.
+// wake there. A quick call or two between such waits do not repay a move.
 int32_t Follower::Place() const {
-  if (!waited_ || !came_soon_ || !Has(far_, leader_cpu_)) return leader_cpu_;
+  if (since_wait_ == kStreak || !came_soon_ || !Has(far_, leader_cpu_)) return leader_cpu_;
   for (int32_t cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
     if (Has(allowed_, cpu) && !Has(far_, cpu)) return cpu;
   }

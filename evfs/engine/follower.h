@@ -45,7 +45,8 @@ class Follower {
   int64_t answered_ns_ = 0;
   // The latest call came soon after the answer to the one before.
   bool came_soon_ = false;
-  bool waited_ = false;
+  // Answers since the last that waited for the drive.
+  uint32_t since_wait_ = kStreak;
   // Or since its latest answer.
   int64_t awake_since_ns_ = 0;
   // -1 while it may run on all of `allowed_`.

@@ -17,9 +17,9 @@ class FollowerTest : public testing::Test {
 
   // Calls come `gap_ns` apart, from that many threads in turn. Gives the processor that the poller
   // is then pinned to, or -1.
-  int After(Rounds::Answers answers, int64_t gap_ns, size_t threads = 1) {
+  int After(Rounds::Answers answers, int64_t gap_ns, size_t threads = 1, size_t calls = 100) {
     answers.count = 1;
-    for (size_t call = 0; call < 100; ++call) {
+    for (size_t call = 0; call < calls; ++call) {
       const Rounds::Work work = {
           .calls = 1, .caller = &callers_.at(call % threads), .caller_cpu = caller_cpu_};
       follower_.Note(work, answers, now_ns_ += gap_ns);
@@ -58,6 +58,15 @@ TEST_F(FollowerTest, ItServesWaitsWithoutPauseWhereTheDriveInterrupts) {
   EXPECT_EQ(After({.waited = true}, 3 * kMillisecondNs), caller_cpu_);
   far_ = all_;
   EXPECT_EQ(After({.waited = true}, 50 * kMicrosecondNs), caller_cpu_);
+}
+
+TEST_F(FollowerTest, AQuickCallBetweenWaitsDoesNotMoveIt) {
+  constexpr int64_t kQuickNs = 50 * kMicrosecondNs;
+  CPU_SET(caller_cpu_, &far_);
+  const int cpu = After({.waited = true}, kQuickNs);
+  ASSERT_NE(cpu, caller_cpu_);
+  EXPECT_EQ(After({}, kQuickNs, 1, 2), cpu);
+  EXPECT_TRUE(follower_.takes_turns());
 }
 
 }  // namespace
