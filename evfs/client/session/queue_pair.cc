@@ -17,7 +17,7 @@ constexpr int64_t kLargeReadYieldNs = 30 * kMicrosecondNs;
 constexpr int64_t kEngineSpinNs = 8 * kMicrosecondNs;
 constexpr int64_t kDeviceSpinNs = 2 * kMicrosecondNs;
 // To spin through one longer wait after another would take several times the processor time that
-// the kernel's own file systems do, and gain a few percent.
+// the kernel's own file systems do, for no gain on average.
 constexpr int64_t kLongDeviceWaitNs = 50 * kMicrosecondNs;
 
 bool WaitsForDevice(const shm::Call& call) {
