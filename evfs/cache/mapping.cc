@@ -157,7 +157,7 @@ void Mapping::DropPaged(Range range) {
   }
 }
 
-Status Mapping::EvictIfUnchanged(Range range) {
+Status Mapping::EvictIfUnchanged(Range range, const AwaitsWrite& awaits_write) {
   static thread_local std::array<std::byte, PagePipe::kMaxBytes> buffer;
   const PagePipe pipe;
   while (const uint64_t taken = pipe.Take(fd(), range)) {
@@ -169,7 +169,7 @@ Status Mapping::EvictIfUnchanged(Range range) {
       const std::span bytes = std::span(buffer).subspan(at, std::min(kPageBytes, taken - at));
       const Range page{step.begin + at, step.begin + at + kPageBytes};
       if (stores_.Changed(page.begin / kPageBytes, bytes) != false ||
-          SeemsToHoldRobustMutex(bytes)) {
+          awaits_write(page.begin / kPageBytes) || SeemsToHoldRobustMutex(bytes)) {
         stores_.suspects().Add(page);
         if (status.ok() && pipe.Pass(bytes, fd(), page.begin)) continue;
         if (status.ok()) status = Status(ENOMEM);
@@ -181,10 +181,10 @@ Status Mapping::EvictIfUnchanged(Range range) {
   return {};
 }
 
-Status Mapping::Evict(Range range) {
+Status Mapping::Evict(Range range, const AwaitsWrite& awaits_write) {
   for (const Range& part : paged_.Within(range)) {
     if (stores_.MayBeIn(part)) {
-      TRY(EvictIfUnchanged(part));
+      TRY(EvictIfUnchanged(part, awaits_write));
     } else if (PunchHole(fd(), part)) {
       DropPaged(part);
     }

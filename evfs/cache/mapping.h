@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -48,9 +49,12 @@ class Mapping {
   Status Fill(uint64_t offset_bytes, std::span<const std::byte> bytes, bool paged);
   // Gives memory to the holes that are present, so that nobody faults on them.
   Status Allocate(Range range);
-  // Takes out the paged pages of `range`, but for those that hold a store which was not yet found,
-  // or a robust mutex that is locked. After a failure, such a store is lost.
-  Status Evict(Range range);
+  // Whether a write to this page is still to be applied. It could be older than a store.
+  using AwaitsWrite = std::function<bool(uint32_t page)>;
+  // Takes out the paged pages of `range`, but for those that hold a store which was not yet found
+  // or which a write could undo, or a robust mutex that is locked. After a failure, such a store is
+  // lost.
+  Status Evict(Range range, const AwaitsWrite& awaits_write);
 
   // These pass on a change to the file.
   Status Store(uint64_t offset_bytes, std::span<const std::byte> bytes);
@@ -72,7 +76,7 @@ class Mapping {
  private:
   Status Put(uint64_t offset_bytes, std::span<const std::byte> bytes);
   Status PutInHole(uint64_t offset_bytes, std::span<const std::byte> page);
-  Status EvictIfUnchanged(Range range);
+  Status EvictIfUnchanged(Range range, const AwaitsWrite& awaits_write);
   void DropPaged(Range range);
 
   UniqueFd fd_;

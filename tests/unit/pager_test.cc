@@ -135,11 +135,36 @@ TEST_P(PagerTest, APageThatIsStoredToAtTheLastMomentStays) {
   MapNewFile(kMiB, shm::kCallPaged | shm::kCallWritable);
   ASSERT_TRUE(IsOk(Fault(0, 4 * kPageBytes)));
   Store(kPageBytes, "late");
-  ASSERT_TRUE(IsOk(mapping().Evict({0, 4 * kPageBytes})));
+  ASSERT_TRUE(IsOk(mapping().Evict({0, 4 * kPageBytes}, [](uint32_t /*page*/) { return false; })));
   EXPECT_EQ(mapping().memory_bytes(), kPageBytes);
   ASSERT_TRUE(IsOk(client_->Sync(file_)));
   CutPower();
   EXPECT_TRUE(ReadFile("file") == bytes_);
+}
+
+TEST_P(PagerTest, AWriteThatIsStillInItsRingDoesNotUndoAnEvictedStore) {
+  MapNewFile(12 * kMiB, shm::kCallPaged | shm::kCallWritable);
+  ASSERT_TRUE(IsOk(Fault(0, 2 * kPageBytes)));
+  client_->StoreIn(mapping().fd());
+  for (uint64_t at = kMiB; at < 8 * kMiB && Has(0) && Has(kPageBytes); at += 256 * kKiB) {
+    ASSERT_TRUE(IsOk(client_->Sync(file_)));
+    engine_->Settle();
+    ASSERT_TRUE(IsOk(engine_->Run(Ask(shard().owner, [&] {
+      const uint64_t verdicts = client_->verdicts();
+      EXPECT_TRUE(IsOk(client_->Write(file_, kPageBytes - 5, "both pages")));
+      EXPECT_EQ(client_->verdicts(), verdicts);
+      // One gets new bytes, and the other its old ones back.
+      Store(kPageBytes - 5, std::to_string(at).substr(0, 5));
+      Store(kPageBytes, bytes_.substr(kPageBytes, 5));
+      return shard().pager.Fill(*shard().files.Find(file_), {at, at + 256 * kKiB});
+    }))));
+  }
+  FaultFrom(kMiB);
+  engine_->Wait(kSecondNs);
+  FaultFrom(kMiB);
+  EXPECT_FALSE(Has(0));
+  const std::string found = ReadFile("file");
+  EXPECT_EQ(found.substr(kPageBytes - 5, 10), bytes_.substr(kPageBytes - 5, 10));
 }
 
 TEST_P(PagerTest, PinnedPagesStayUpToALimit) {

@@ -39,11 +39,17 @@ Task<bool> Pager::EvictOldest() {
     saved = (co_await parts_.stores.ScanSuspects(*file, run->range)).ok();
   }
   if (saved) {
+    // Writes below this are applied, or ahead in the chain.
+    const uint32_t lane = shm::LaneOf(file->number);
+    const uint64_t watermark = parts_.view.header().watermarks[lane].Read();
+    const auto awaits_write = [&](uint32_t page) {
+      return parts_.commons.mark(lane, page).IsPast(watermark);
+    };
     const Mutex::Guard turn = co_await file->chain.Turn();
     const uint64_t before = parts_.pages.count();
     const shm::Evicting evicting(parts_.view, file->number);
     if (!parts_.clients->IsPinned(run->node, run->range)) {
-      if (const Status evicted = mapping.Evict(run->range); !evicted.ok()) {
+      if (const Status evicted = mapping.Evict(run->range, awaits_write); !evicted.ok()) {
         parts_.errors.Latch(*file, evicted);
       }
     }

@@ -16,6 +16,7 @@ class Pager {
     PageCache& cache;
     MappedPages& pages;
     shm::View view;
+    shm::Commons& commons;
     Counters& counters;
     const CurrentClients& clients;
     TaskGroup& background;

@@ -51,7 +51,11 @@ Attachment* TakeSession(const Record::HeirSession& session, size_t index, const 
 
 [[noreturn]] void Refuse(int fd, const Status& cause) {
   Text<32> what;
-  fd == AT_FDCWD ? what << "the working directory" : what << "descriptor " << fd;
+  if (fd == AT_FDCWD) {
+    what << "the working directory";
+  } else {
+    what << "descriptor " << fd;
+  }
   RefuseToStart("cannot take over ", what.view(), ": ", cause.message(), "; check 'ulimit -a'");
 }
 
