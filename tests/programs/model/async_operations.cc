@@ -80,7 +80,14 @@ Observation SubmitAndWait(aio_context_t context, const Batch& batch, int fd) {
   const long taken = syscall(SYS_io_submit, context, batch.count, list.data());
   if (taken < 0) return Returned(taken);
   std::vector<io_event> events(taken);
-  Observation seen = Returned(syscall(SYS_io_getevents, context, taken, taken, events.data(), 0));
+  // The kernel gives fewer if anything interrupts the wait.
+  for (long left = taken; left != 0;) {
+    const long got = TEMP_FAILURE_RETRY(
+        syscall(SYS_io_getevents, context, left, left, &events[taken - left], nullptr));
+    if (got <= 0) return Returned(got);
+    left -= got;
+  }
+  Observation seen = Returned(taken);
   std::ranges::sort(events, {}, &io_event::data);
   seen.text += ": ";
   for (const io_event& event : events) batch.Note(event.data, event.res, seen);
