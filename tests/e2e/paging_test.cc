@@ -115,6 +115,31 @@ print(m.find(b"y"), status("counters", "page_faults") < (64 << 20) / (64 << 10))
                      "0\n120 4096\n-1 True\n"));
 }
 
+TEST_P(PagingTest, AnExecKeepsThePagesOfItsArgumentsOnlyUntilItIsDone) {
+  SKIP_WITHOUT_PAGING();
+  EXPECT_TRUE(Prints(Execute(Mapper(R"(
+libc = ctypes.CDLL(None)
+start = ctypes.addressof(ctypes.c_char.from_buffer(m))
+places = range(0, len(m), 1 << 20)
+for place in places:
+    m[place] = 0
+arguments = (ctypes.c_void_p * (len(places) + 1))(*(start + place for place in places))
+print(libc.posix_spawn(ctypes.byref(ctypes.c_int()), b"/bin/true", None, None, arguments, None))
+print(os.wait()[1])
+if os.fork() == 0:
+    os._exit(libc.execv(b"/bin/true", arguments))
+print(os.wait()[1])
+present = (ctypes.c_char * (len(m) // 4096))()
+for _ in range(600):
+    assert libc.mincore(ctypes.c_void_p(start), len(m), present) == 0
+    if sum(present.raw) <= 1024:
+        sys.exit(0)
+    time.sleep(0.1)
+sys.exit("the pages are still pinned")
+)")),
+                     "0\n0\n0\n"));
+}
+
 TEST_P(PagingTest, MappedPagesAndTheCacheShareOneLimit) {
   SKIP_WITHOUT_PAGING();
   constexpr uint64_t kLargerCacheMiB = 16;

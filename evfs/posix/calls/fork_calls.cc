@@ -7,6 +7,7 @@
 
 #include <new>
 
+#include "evfs/client/data/pins.h"
 #include "evfs/client/runtime/complaints.h"
 #include "evfs/client/runtime/exclusive.h"
 #include "evfs/posix/calls/aio_calls.h"
@@ -197,6 +198,7 @@ void EndVfork(VforkChild* child) {
   OwnDescriptors::current() = child->parents_own;
   Caller::Forget();
   ReleaseStackOf(child->exec_call);
+  client::ReleasePins(child->exec_pins);
   const auto release = [child](File& file) {
     const client::Volume& volume = child->volumes[setup->IndexOf(file.attachment())];
     if (!volume.owns_current() || volume.current() != &file.attachment()) file.Release();

@@ -5,6 +5,7 @@
 #include "evfs/posix/maps/fault_signals.h"
 #include "evfs/posix/maps/named_buffers.h"
 #include "evfs/posix/maps/paging.h"
+#include "evfs/posix/process/process.h"
 
 namespace evfs::posix {
 namespace {
@@ -54,13 +55,13 @@ void KeepForRequests(const Syscall& call) {
 
 long RunPinned(Syscall& call, long (*run)(Syscall&)) {
   const Shape shape = ShapeOf(call.number);
-  shm::Pin* pins = nullptr;
+  shm::Pin* own_pins = nullptr;
+  Process& process = *Process::current();
+  shm::Pin*& pins =
+      shape.kind == Shape::kStrings && process.parent != nullptr ? process.exec_pins : own_pins;
   ForEachBuffer(call, [&](const void* buffer, size_t bytes) {
     ForEachPaged(buffer, bytes, [&](const Mapping& part) {
-      // After an exec in a vfork child, nobody would release them.
-      if (shape.kind != Shape::kStrings) {
-        pins = client::TakePin(*part.file, part.offset_bytes, part.bytes(), pins);
-      }
+      pins = client::TakePin(*part.file, part.offset_bytes, part.bytes(), pins);
       if (Kernel(SYS_madvise, part.start, part.bytes(), MADV_POPULATE_READ) == -EFAULT) {
         (void)Populate(part.start, part.end);
       }
@@ -77,7 +78,7 @@ long RunPinned(Syscall& call, long (*run)(Syscall&)) {
       });
     });
   }
-  client::ReleasePins(pins);
+  client::ReleasePins(std::exchange(pins, nullptr));
   return result;
 }
 

@@ -135,9 +135,10 @@ struct Process {
     // The signals whose handlers are to block SIGBUS.
     client::SignalMask blocking_bus = 0;
   } signals;
-  // Of a vfork child: its parent, and memory that the parent frees once the child has gone.
+  // Of a vfork child: its parent, and what that frees once the child has gone.
   Process* parent = nullptr;
   client::Pages* exec_memory = nullptr;
+  shm::Pin* exec_pins = nullptr;
   // Of a vfork child: its exec, while that is under way.
   const void* exec_call = nullptr;
   // In a vfork child, while no call is on it. musl gives the child 5 KiB of its own.
