@@ -189,6 +189,7 @@ Task<Status> ServeFileCall(fs::Shard& shard, OnFirstPoller<fs::Volume> volume,
 
   switch (call.kind) {
     case CallKind::kAwaitWrites:
+      if (incoming.has(shm::kCallAbandoned)) shard.mappings.Suspect(descriptor.node, range);
       co_await file.chain.Drain();
       if (incoming.has(shm::kCallStores)) {
         co_await shard.clients->NoticeDeaths();

@@ -13,15 +13,15 @@ Task<Status> Await(const std::function<Task<>()>& start) {
   co_return Status();
 }
 
-// The writes that a session's threads are storing in mappings, and have not yet published.
-template <typename Visit>
-void ForEachStoring(const SessionRings& rings, Visit visit) {
-  const uint32_t count = std::min(rings.shared.channel_count.load(), shm::kMaxChannels);
-  for (const shm::Channel& channel : std::span(rings.shared.channels, count)) {
-    const auto node = std::bit_cast<shm::NodeId>(channel.storing.node.get());
-    if (node.inode != 0) visit(node, Range{channel.storing.begin_bytes, channel.storing.end_bytes});
-  }
-}
+// A write that a thread is storing in a mapping, and has not yet published. Inode 0 for none.
+struct Storing {
+  explicit Storing(const shm::Channel& channel)
+      : node(std::bit_cast<shm::NodeId>(channel.storing.node.get())),
+        range{channel.storing.begin_bytes, channel.storing.end_bytes} {}
+
+  shm::NodeId node;
+  Range range;
+};
 
 }  // namespace
 
@@ -53,6 +53,25 @@ void Poller::Tick(int64_t now_ns) {
   // It frees orphans before their pages can be written back.
   if (volume_ != nullptr) volume_->upkeep.Tick(now_ns);
   shard_.upkeep.Tick(now_ns);
+  if (!mending_.TakeDue(now_ns)) return;
+  rounds_.MendCounters();
+  sessions_.ForEach([this](SessionRings& rings) { AdoptStalledStores(rings); });
+}
+
+void Poller::AdoptStore(const shm::Channel& channel) {
+  const Storing storing(channel);
+  if (storing.node.inode != 0 && shard_.view.sharding().OwnerOf(storing.node.inode) == shard_.owner)
+    shard_.mappings.Suspect(storing.node, storing.range);
+}
+
+// Such a thread is stopped, or a signal handler has jumped out of its write.
+void Poller::AdoptStalledStores(SessionRings& rings) {
+  for (Channel& channel : rings.channels) {
+    const shm::Channel& shared = channel.consumer.channel();
+    if (channel.storing_after == channel.latest_write()) AdoptStore(shared);
+    channel.storing_after =
+        shared.storing.node != 0 ? std::optional(channel.latest_write()) : std::nullopt;
+  }
 }
 
 int64_t Poller::next_tick_ns() const {
@@ -74,10 +93,7 @@ void Poller::Refuse(uint64_t session_number) {
 
 void Poller::LeaveMappings(const SessionRings& rings) {
   shard_.mappings.EndSession(rings.number);
-  ForEachStoring(rings, [this](shm::NodeId node, Range range) {
-    if (shard_.view.sharding().OwnerOf(node.inode) == shard_.owner)
-      shard_.mappings.Suspect(node, range);
-  });
+  for (const shm::Channel& channel : rings.shared_channels()) AdoptStore(channel);
 }
 
 Task<Status> Poller::Retire(uint64_t session_number) {
@@ -177,9 +193,10 @@ bool Poller::IsPinned(shm::NodeId node, Range range) {
       pinned |= pin.Covers(node, range.begin, range.end);
     }
     // If that writer has died, these pages alone have its bytes until LeaveMappings().
-    ForEachStoring(rings, [&](shm::NodeId stored_in, Range stored) {
-      pinned |= stored_in == node && Overlap(stored, range);
-    });
+    for (const shm::Channel& channel : rings.shared_channels()) {
+      const Storing storing(channel);
+      pinned |= storing.node == node && Overlap(storing.range, range);
+    }
   });
   return pinned;
 }

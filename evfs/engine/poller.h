@@ -7,6 +7,7 @@
 
 #include "evfs/engine/rounds.h"
 #include "evfs/engine/session_rings.h"
+#include "evfs/fs/upkeep_timer.h"
 #include "evfs/fs/volume.h"
 
 namespace evfs::engine {
@@ -90,6 +91,9 @@ class Poller final : public fs::Clients {
   void ForEachLiveReference(Visit visit);
   void Break(SessionRings& rings);
   void LeaveMappings(const SessionRings& rings);
+  // Has the file take what the channel's thread has stored in a mapping, but not published.
+  void AdoptStore(const shm::Channel& channel);
+  void AdoptStalledStores(SessionRings& rings);
 
   fs::Shard& shard_;
   // Null but for the first.
@@ -97,6 +101,7 @@ class Poller final : public fs::Clients {
   const Hooks hooks_;
   PollerSessions sessions_;
   Rounds rounds_;
+  fs::UpkeepTimer mending_;
   uint64_t rounds_started_ = 0;
   uint64_t rounds_ended_ = 0;
   WaitQueue round_ended_;

@@ -90,7 +90,7 @@ void Rounds::Close(SessionRings& rings) {
 void Rounds::Scan() {
   sessions_.ForEach([this](SessionRings& rings) {
     if (rings.closed) return;
-    const uint32_t count = std::min(rings.shared.channel_count.load(), shm::kMaxChannels);
+    const size_t count = rings.shared_channels().size();
     while (rings.channels.size() < count) {
       rings.channels.emplace_back(shm::Consumer(rings.shared, rings.channels.size(), shard_.owner));
     }

@@ -63,6 +63,9 @@ class Rounds {
   Work Run();
   // Reads the session's rings no more, and takes its allowances back.
   void Close(SessionRings& rings);
+  // Makes the second bump for writers that never will. Until then, no thread could count as alone
+  // in their lanes.
+  void MendCounters();
   bool has_leftovers() const { return !writes_.empty() || !calls_.empty() || !hot_lanes_.empty(); }
   // Since this was last asked.
   Answers TakeAnswers() { return std::exchange(answers_, {}); }
@@ -86,6 +89,8 @@ class Rounds {
     uint64_t count = 0;
     // Rounds left for which its counter is read. 0 if it is not in `hot_lanes_`.
     uint32_t heat = 0;
+    // Calls that are between the engine's own bumps.
+    uint32_t calls_between = 0;
   };
 
   bool IsAfar(const Channel& channel) const {

@@ -1,4 +1,5 @@
-// The part of rounds.h that sees a call through, once its round has started it.
+// The part of rounds.h that sees a call through, once its round has started it, and that bumps
+// counters on the engine's own account.
 #include "evfs/engine/rounds.h"
 
 namespace evfs::engine {
@@ -15,13 +16,31 @@ Task<Status> Rounds::ServeBetweenBumps(const IncomingCall& incoming, shm::Reply&
   using Counter = shm::Commons::Counter;
   const uint32_t lane = shm::LaneOf(incoming.descriptor.node.inode);
   const uint64_t before = shard_.commons.counters[lane].Begin();
+  ++lanes_[lane].calls_between;
   const bool raced = before != shard_.view.header().watermarks[lane].Read();
   CatchUp(lane, before, before + Counter::kBegin);
   if (raced) co_await shard_.clients->AwaitRound();
   const Status status = co_await ServeFileCall(shard_, context_.volume, incoming, reply);
   const uint64_t after = shard_.commons.counters[lane].End();
+  --lanes_[lane].calls_between;
   CatchUp(lane, after - Counter::kEnd, after);
   co_return status;
+}
+
+void Rounds::MendCounters() {
+  using Counter = shm::Commons::Counter;
+  const uint32_t pollers = shard_.view.sharding().pollers();
+  for (uint32_t lane = shard_.owner; lane < shm::kLanes; lane += pollers) {
+    Counter& counter = shard_.commons.counters[lane];
+    const uint64_t count = counter.Read();
+    if (Counter::NobodyBetween(count)) continue;
+    bool awaited = lanes_[lane].calls_between != 0;
+    sessions_.ForEach([&](const SessionRings& rings) {
+      for (const shm::Channel& channel : rings.shared_channels())
+        awaited |= channel.bumping.IsIn(lane);
+    });
+    if (!awaited && counter.EndAll(count)) Heat(lane);
+  }
 }
 
 Task<Status> Rounds::Serve(IncomingCall incoming) {

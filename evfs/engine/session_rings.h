@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "evfs/base/inbox.h"
@@ -58,6 +60,8 @@ class Channel {
   std::deque<shm::NodeId> spares;
   uint64_t spares_end = 0;
   uint64_t files_made = 0;
+  // The latest write at the last tick, if its thread was storing the next in a mapping then.
+  std::optional<uint64_t> storing_after;
   // The errno of the latest write.
   int verdict = 0;
   uint32_t calls_in_flight = 0;
@@ -81,6 +85,11 @@ class Channel {
 
 struct SessionRings {
   explicit SessionRings(Session& of) : session(of), shared(of.shared), number(of.number) {}
+
+  // All that the process uses, which a round may not yet have seen.
+  std::span<const shm::Channel> shared_channels() const {
+    return {shared.channels, std::min(shared.channel_count.load(), shm::kMaxChannels)};
+  }
 
   // For the first poller. It outlasts this.
   Session& session;

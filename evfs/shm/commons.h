@@ -66,6 +66,10 @@ struct Commons {
     uint64_t Begin() { return value.fetch_add(kBegin, std::memory_order_seq_cst); }
     // Gives the count after. Pairs with Read(): a poller that sees this bump sees the record too.
     uint64_t End() { return value.fetch_add(kEnd, std::memory_order_seq_cst) + kEnd; }
+    // Makes the second bumps that `count` lacks, unless the counter has moved on from there.
+    bool EndAll(uint64_t count) {
+      return value.compare_exchange_strong(count, count + count % 256 * kEnd);
+    }
     // A scan of the rings after this finds every record that was complete at this count.
     uint64_t Read() const { return value.load(std::memory_order_acquire); }
 

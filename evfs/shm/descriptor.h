@@ -59,7 +59,8 @@ static_assert(sizeof(Descriptor) == 48);
 // the channel's buffer from `buffer_offset`, and "gives" names Reply::value.
 enum class CallKind : uint16_t {
   // Returns once the writes to `node` are applied. With kCallStores, its times and blocks also show
-  // the stores through its mappings.
+  // the stores through its mappings. With kCallAbandoned, a write that will never be published may
+  // have stored `length_bytes` from `offset`.
   kAwaitWrites = 1,
   // The outcome of the channel's latest kWrite, which was to `node`.
   kVerdict,
@@ -218,6 +219,7 @@ inline constexpr uint32_t kCallPaged = 1 << 19;
 inline constexpr uint32_t kCallAhead = 1 << 20;
 inline constexpr uint32_t kCallDropSetGid = 1 << 21;
 inline constexpr uint32_t kCallShared = 1 << 22;
+inline constexpr uint32_t kCallAbandoned = 1 << 23;
 
 struct Call {
   CallKind kind = CallKind::kAwaitWrites;

@@ -122,6 +122,21 @@ struct alignas(kLinePairBytes) Channel {
     Cell<uint64_t> begin_bytes;
     Cell<uint64_t> end_bytes;
   } storing;
+
+  // From before the thread's first bump of a lane's counter until after its second.
+  class Bumping {
+   public:
+    // The first bump releases it.
+    void Begin(uint32_t lane) { lane_after_.store(lane + 1, std::memory_order_relaxed); }
+    // Pairs with the acquire in IsIn(): the second bump is visible.
+    void End() { lane_after_.store(0, std::memory_order_release); }
+    bool IsIn(uint32_t lane) const {
+      return lane_after_.load(std::memory_order_acquire) == lane + 1;
+    }
+
+   private:
+    std::atomic<uint32_t> lane_after_;
+  } bumping;
 };
 
 // Its rings follow it.

@@ -33,8 +33,6 @@ Submitter::Submitter(View view, Commons* commons, SessionMemory& session, uint32
   record.time_ns = descriptor.time_ns;
   record.description = descriptor.description;
   record.description_serial = descriptor.description_serial;
-  // If a signal handler jumps out from here on, the next record publishes this one too.
-  std::atomic_signal_fence(std::memory_order_release);
   end_->tail = start_ + RecordBytes(descriptor.payload_bytes);
   // Pairs with the acquire in Consumer::Refresh(): a poller never sees a half-filled record.
   end_->ring->tail.store(end_->tail, std::memory_order_release);
@@ -141,10 +139,12 @@ bool Submitter::PublishWrite(Descriptor write) {
     lone_ticket = StoreIfAlone(stored);
     write.flags = stored.flags;
   }
+  channel_->bumping.Begin(lane);
   write.ticket = commons.counters[lane].Begin();
   if (lone_ticket != write.ticket) write.flags &= ~kWriteStored;
   Publish(write);
   const uint64_t count = commons.counters[lane].End();
+  channel_->bumping.End();
   bool shown = !memo.mapped;
   if (memo.mapped) [[unlikely]] {
     shown = lone_ticket == write.ticket && count == write.ticket + Commons::Counter::kStep;
@@ -176,6 +176,14 @@ bool Submitter::PublishWrite(Descriptor write) {
                      start_ + kRingBytes - 2 * RecordBytes(kMaxWriteBytes));
   }
   return certain;
+}
+
+void Submitter::DropUnpublished() {
+  for (RingEnd& end : std::span(ends_, view().sharding().pollers())) {
+    end.tail = end.ring->tail.load(std::memory_order_relaxed);
+    end.memo = {};
+  }
+  channel_->bumping.End();
 }
 
 uint32_t Submitter::Fill(Descriptor& descriptor, Call call, std::string_view name,

@@ -15,7 +15,7 @@
 // more: see WasOvertaken().
 //
 // Nothing else is visible before the one store that publishes it, so a thread may be abandoned
-// anywhere.
+// anywhere. The engine sees to what it leaves in a counter or a mapping: see Channel.
 #pragma once
 
 #include <cstddef>
@@ -102,6 +102,9 @@ class Submitter {
     if (!Answered(slot, serial)) return std::nullopt;
     return channel_->slots[slot].reply;
   }
+
+  // After a thread was abandoned. Or its record would go out with the next, and undo later ones.
+  void DropUnpublished();
 
   // Whether the engine has taken all that was published.
   bool Drained() const {

@@ -22,7 +22,7 @@ class ProtocolTest : public testing::TestWithParam<std::string> {
 INSTANTIATE_TEST_SUITE_P(, ProtocolTest,
                          testing::Values("ring", "order", "epoch", "sleep", "doorbell", "arrival",
                                          "checkpoint", "free", "claim", "permit", "run", "extent",
-                                         "store", "pin"),
+                                         "store", "pin", "mend"),
                          [](const auto& model) { return model.param; });
 
 TEST_P(ProtocolTest, Holds) {

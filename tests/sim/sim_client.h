@@ -76,6 +76,8 @@ class SimClient {
   // From here on a write that is alone puts its bytes in this memfd, which must outlast that.
   void StoreIn(int memfd);
 
+  void DropUnpublished() { submitter_.DropUnpublished(); }
+
   // How many writes have had to wait for a verdict.
   uint64_t verdicts() const { return verdicts_; }
   // How many reads and stats have been answered from its own ring.

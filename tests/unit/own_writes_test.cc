@@ -23,6 +23,21 @@ class OwnWritesTest : public AnyPollersTest {
     engine_->Settle();
     return file;
   }
+  // Leaves `writer` between the two bumps of a write.
+  void BeginBumping(SimClient& writer, NodeId file) {
+    writer.session().shared.channels[0].bumping.Begin(shm::LaneOf(file.inode));
+    CounterOf(file).Begin();
+  }
+  shm::Commons::Counter& CounterOf(NodeId file) {
+    return engine_->volume().commons.counters[shm::LaneOf(file.inode)];
+  }
+  bool ReadsBackAlone(NodeId file) {
+    const uint64_t size_bytes = client_->Stat(file).size_bytes;
+    const uint64_t answers = client_->own_answers();
+    EXPECT_TRUE(IsOk(client_->Write(file, kAppend, "end")));
+    EXPECT_EQ(*client_->Read(file, size_bytes, 10), "end");
+    return client_->own_answers() != answers;
+  }
 };
 INSTANTIATE_FOR_POLLERS(OwnWritesTest);
 
@@ -46,12 +61,47 @@ TEST_P(OwnWritesTest, AReadAndAStatNeedNoPoller) {
 
 TEST_P(OwnWritesTest, AWriterThatHasStoppedBetweenItsBumpsMayComeFirst) {
   const NodeId file = Prepare("start");
-  engine_->volume().commons.counters[shm::LaneOf(file.inode)].Begin();
-  ASSERT_EQ(client_->Stat(file).size_bytes, 5U);
-  const uint64_t answers = client_->own_answers();
-  ASSERT_TRUE(IsOk(client_->Write(file, kAppend, "end")));
-  EXPECT_EQ(ReadFile("file"), "startend");
-  EXPECT_EQ(client_->own_answers(), answers);
+  SimClient stopped(*engine_);
+  BeginBumping(stopped, file);
+  engine_->Wait(2 * kSecondNs);
+  EXPECT_FALSE(ReadsBackAlone(file));
+}
+
+TEST_P(OwnWritesTest, WritersThatDieBetweenTheirBumpsLeaveTheLaneAsQuickAsBefore) {
+  const NodeId file = Prepare("start");
+  for (int death = 0; death < 3; ++death) {
+    SimClient killed(*engine_);
+    BeginBumping(killed, file);
+  }
+  engine_->Wait(2 * kSecondNs);
+  EXPECT_TRUE(ReadsBackAlone(file));
+}
+
+TEST_P(OwnWritesTest, ACallThatWaitsForTheDeviceIsNotTakenForADeadWriter) {
+  const NodeId file = Prepare("start");
+  const uint32_t serial =
+      client_->Submit(SimClient::On(file, CallKind::kWriteDirect, kPageBytes, kPageBytes));
+  bool was_between = false;
+  engine_->StepUntil([&] {
+    was_between |= !shm::Commons::Counter::NobodyBetween(CounterOf(file).Read());
+    engine_->Skip(fs::kUpkeepIntervalNs);
+    return client_->Poll(serial).has_value();
+  });
+  EXPECT_TRUE(was_between);
+  EXPECT_TRUE(shm::Commons::Counter::NobodyBetween(CounterOf(file).Read()));
+}
+
+TEST_P(OwnWritesTest, AnAbandonedWriteDoesNotComeBackOverALaterOne) {
+  const NodeId file = Prepare("start");
+  const uint64_t tail = client_->ring().tail;
+  ASSERT_TRUE(IsOk(client_->Write(file, 0, "stale")));
+  client_->ring().tail = tail;
+  SimClient other(*engine_);
+  ASSERT_TRUE(IsOk(other.Write(file, 0, "fresh")));
+  engine_->Settle();
+  client_->DropUnpublished();
+  ASSERT_TRUE(IsOk(client_->Write(file, kAppend, "!")));
+  EXPECT_EQ(*other.Read(file, 0, 10), "fresh!");
 }
 
 TEST_P(OwnWritesTest, AnAppendThatHasFailedLeavesNoSizeBehind) {

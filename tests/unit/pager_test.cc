@@ -222,6 +222,15 @@ TEST_P(PagerTest, WhatAWriterStoredBeforeItDiedBecomesTheFiles) {
   EXPECT_TRUE(ReadFile("file") == bytes_);
 }
 
+TEST_P(PagerTest, SoDoesWhatAWriterStoredThatNeverGoesOn) {
+  MapNewFile(kMiB, shm::kCallPaged);
+  ASSERT_TRUE(IsOk(Fault(0)));
+  SimClient writer(*engine_);
+  BeginStoring(writer, "half");
+  engine_->Wait(5 * kSecondNs);
+  EXPECT_TRUE(ReadFile("file") == bytes_);
+}
+
 TEST_P(PagerTest, WhatAWriterStoredIsNotEvictedBeforeItsDeathIsKnown) {
   MapNewFile(12 * kMiB, shm::kCallPaged);
   ASSERT_TRUE(IsOk(Fault(0)));

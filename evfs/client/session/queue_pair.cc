@@ -8,6 +8,7 @@
 
 #include "evfs/base/clock.h"
 #include "evfs/client/session/meter.h"
+#include "evfs/shm/guarded.h"
 
 namespace evfs::client {
 namespace {
@@ -166,6 +167,20 @@ void QueuePair::Drain() {
   }
 }
 
+void QueuePair::Recover() {
+  submitter_.DropUnpublished();
+  // Abandoned calls must not pile up, since the engine takes too many for garbage.
+  Drain();
+  shm::Channel::Storing& storing = submitter_.channel().storing;
+  if (storing.node == 0) return;
+  (void)Call({.node = std::bit_cast<NodeId>(storing.node.get()),
+              .offset_bytes = storing.begin_bytes,
+              .call = {.kind = CallKind::kAwaitWrites,
+                       .flags = shm::kCallAbandoned,
+                       .length_bytes = storing.end_bytes - storing.begin_bytes}});
+  storing.node = 0;
+}
+
 Result<uint32_t> QueuePair::Send(const OutgoingCall& outgoing) {
   if (!connection_->alive() ||
       Reserve(submitter_.PollerForCall(outgoing.call.kind, outgoing.node),
@@ -218,17 +233,21 @@ Result<shm::Reply> QueuePair::Change(const OutgoingCall& outgoing, shm::Predicto
   return shm::Reply{.node = subject.node};
 }
 
-// A queue pair that this thread left behind by jumping out of a signal handler: a call that is
-// still running would be further up the stack.
+// A queue pair that this thread left behind by jumping out of a signal handler. A call that is
+// still running would be further up the stack, and its lease would be intact.
 QueuePairPool::Slot* QueuePairPool::FindAbandoned(uintptr_t depth) {
   stack_t handler_stack = {};
   Kernel(SYS_sigaltstack, nullptr, &handler_stack);
-  if ((handler_stack.ss_flags & SS_ONSTACK) != 0) return nullptr;
+  const bool same_stack = (handler_stack.ss_flags & SS_ONSTACK) == 0;
   // Less than the frame that the kernel pushes for a handler.
   constexpr uintptr_t kSlackBytes = 768;
   for (size_t index = 0; index < slots_.room(); ++index) {
     Slot& slot = slots_[index];
-    if (slot.made && slot.holder == Holder() && slot.depth <= depth + kSlackBytes) return &slot;
+    if (!slot.made || slot.holder != Holder()) continue;
+    Slot* leased = &slot;
+    if (slot.lease != nullptr && !shm::GuardedCopy(&leased, slot.lease, sizeof(uintptr_t)))
+      leased = nullptr;
+    if (leased != &slot || (same_stack && slot.depth <= depth + kSlackBytes)) return &slot;
   }
   return nullptr;
 }
@@ -262,9 +281,9 @@ QueuePairPool::Slot* QueuePairPool::TakeFree(Connection& connection, QueuePairUs
     }
     if (Slot* slot = FindAbandoned(depth)) {
       slot->depth = depth;
+      slot->lease = nullptr;
       ThisThread(favourite) = slot->index;
-      // Abandoned calls must not pile up, since the engine takes too many for garbage.
-      slot->queue_pair.Drain();
+      slot->queue_pair.Recover();
       return *slot;
     }
     const timespec pause = ToTimespec(100 * kMicrosecondNs);
@@ -277,6 +296,7 @@ void QueuePairPool::Reset() {
     Slot& slot = slots_[index];
     if (!slot.made && slot.holder == 0) break;
     slot.made = false;
+    slot.lease = nullptr;
     slot.holder = 0;
   }
   ThisThread(favourite) = 0;

@@ -71,8 +71,8 @@ class alignas(kCacheLineBytes) QueuePair {
   // For the call that was sent last.
   Result<shm::Reply> AwaitReply(uint16_t slot, uint32_t serial, WaitsFor whom);
 
-  // Returns once the engine has taken all that was sent, or has gone.
-  void Drain();
+  // Makes it fit for use after a signal handler has jumped out of any of these functions.
+  void Recover();
   // Wakes the poller that was last sent something. Gives whether a spin for it is useless: it was
   // asleep, or it needs this very core.
   bool WakeEngine();
@@ -101,6 +101,8 @@ class alignas(kCacheLineBytes) QueuePair {
   template <typename Ready>
   Status Await(Ready ready, WaitsFor whom);
   Status Sleep(int64_t deadline_ns);
+  // Returns once the engine has taken all that was sent, or has gone.
+  void Drain();
   void KeepPace(size_t payload_bytes);
   std::byte* WaitForRoom(size_t payload_bytes);
 
@@ -134,6 +136,8 @@ class QueuePairPool {
     // The thread that has it, or 0, and how deep its stack was then.
     std::atomic<uintptr_t> holder;
     uintptr_t depth;
+    // Where the holder's lease keeps this slot's address, or null.
+    Slot* const* lease;
     bool made;
     uint32_t index;
     union {
@@ -184,17 +188,24 @@ class QueuePairPool {
 
 class QueuePairLease {
  public:
-  explicit QueuePairLease(QueuePairPool::Slot& slot) : slot_(slot) {}
+  explicit QueuePairLease(QueuePairPool::Slot& slot) : slot_(&slot) {
+    // For a signal handler that calls QueuePairPool::FindAbandoned().
+    std::atomic_signal_fence(std::memory_order_release);
+    slot.lease = &slot_;
+  }
   QueuePairLease(const QueuePairLease&) = delete;
-  ~QueuePairLease() { slot_.holder.store(0, std::memory_order_release); }
+  ~QueuePairLease() {
+    slot_->lease = nullptr;
+    slot_->holder.store(0, std::memory_order_release);
+  }
 
-  QueuePair* operator->() const { return &slot_.queue_pair; }
-  QueuePair& operator*() const { return slot_.queue_pair; }
+  QueuePair* operator->() const { return &slot_->queue_pair; }
+  QueuePair& operator*() const { return slot_->queue_pair; }
   // Says that the lease outlives the call that took it.
-  void Keep() const { slot_.depth = UINTPTR_MAX; }
+  void Keep() const { slot_->depth = UINTPTR_MAX; }
 
  private:
-  QueuePairPool::Slot& slot_;
+  QueuePairPool::Slot* const slot_;
 };
 
 }  // namespace evfs::client

@@ -1,5 +1,6 @@
 #include "evfs/posix/maps/memfds.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "evfs/client/runtime/exclusive.h"
@@ -61,6 +62,8 @@ Memfd* Find(const Attachment& attachment, shm::NodeId node) {
   if (end_bytes > kMaxWindowBytes || !CanPage(attachment)) return;
   FetchedMemfd fetched;
   if (Find(attachment, node) == nullptr) {
+    // A user that a signal handler has jumped out of stays for ever.
+    if (std::ranges::all_of(memfds, [](const Memfd& each) { return each.users != 0; })) return;
     if (Result<FetchedMemfd> got = FetchMemfd(attachment, node); got.ok())
       fetched = std::move(*got);
   }
@@ -108,7 +111,7 @@ void KeepMemfd(Attachment& attachment, shm::NodeId node, FetchedMemfd fetched) {
         !(of->alive() && memfd.IsFor(*of, std::bit_cast<shm::NodeId>(memfd.node.get())))) {
       memfd.TryChange([&] { memfd.Clear(); });
     }
-    if (memfd.attachment == nullptr) chosen = &memfd;
+    if (memfd.attachment == nullptr || chosen->users != 0) chosen = &memfd;
   }
   chosen->TryChange([&] {
     chosen->Clear();

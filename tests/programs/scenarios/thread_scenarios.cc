@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "tests/programs/scenarios/mapped_file.h"
 #include "tests/programs/scenarios/scenario.h"
 
 namespace evfs::scenario {
@@ -177,6 +178,36 @@ void HandlersJumpOutOfCalls() {
   for (size_t at = 0; at < all.size(); ++at) CHECK(all[at] == static_cast<char>('0' + at % 10));
 }
 
+// Such a write may happen or not, but the file and its mapping must agree on that.
+void HandlersJumpOutOfWritesToMappedFiles() {
+  constexpr int kFiles = 500;
+  static sigjmp_buf back;
+  static std::atomic<bool> armed = false;
+  std::vector<std::pair<int, const char*>> files;
+  for (int number = 0; number < kFiles; ++number) {
+    const int fd = Create(std::to_string(number), string(kPage, '-'));
+    files.emplace_back(fd, Map(fd, kPage, PROT_READ, MAP_SHARED));
+  }
+  static std::atomic<int> current = 0;
+  if (sigsetjmp(back, 1) == 0) {
+    StartTicking([](int) {
+      if (armed.exchange(false)) siglongjmp(back, 1);
+    });
+  } else {
+    ++current;
+  }
+  for (uint64_t count = 0; current < kFiles; ++count) {
+    const auto [fd, mapped] = files[current];
+    CHECK(mapped[sizeof(count)] == '-' && pwrite(fd, &count, sizeof(count), 0) == sizeof(count));
+    if (count == 100) armed = true;
+  }
+  signal(SIGUSR1, SIG_IGN);
+  int pauses = 0;
+  for (const auto& [fd, mapped] : files) {
+    for (; ReadAt(fd, kPage, 0) != string(mapped, kPage); usleep(10'000)) CHECK(++pauses < 2000);
+  }
+}
+
 void LongAppendsStayWhole() {
   constexpr std::array<size_t, 4> kSizes{100, 300'000, 1'000'001, 3'500'000};
   constexpr int kRounds = 8;
@@ -210,7 +241,8 @@ Scenarios ThreadScenarios() {
   return {SCENARIO(ManyThreadsWriteAtOnce),  SCENARIO(Clone3MakesAProcess),
           SCENARIO(ForksWhileThreadsWork),   SCENARIO(BlockedCallsCanBeCancelled),
           SCENARIO(BusyCallsCanBeCancelled), SCENARIO(HandlersUseFilesToo),
-          SCENARIO(HandlersJumpOutOfCalls),  SCENARIO(LongAppendsStayWhole)};
+          SCENARIO(HandlersJumpOutOfCalls),  SCENARIO(HandlersJumpOutOfWritesToMappedFiles),
+          SCENARIO(LongAppendsStayWhole)};
 }
 
 }  // namespace evfs::scenario
