@@ -80,7 +80,7 @@ enum class CallKind : uint16_t {
   // lseek(`offset`, `mode`) for SEEK_DATA and SEEK_HOLE; gives the offset.
   kSeek,
   // fsync of any kind of inode; fdatasync with kCallDataOnly. For msync, `offset` and
-  // `length_bytes` say where to look for stores.
+  // `length_bytes` say where to look for stores. Gives 1 if the file had a new size to record.
   kSync,
   // sync_file_range with the flags in `mode`.
   kSyncRange,

@@ -216,6 +216,15 @@ TEST_F(CacheTest, SoIsAnOverwriteWithFdatasyncAndItIsNotWrittenAgain) {
   EXPECT_TRUE(ReadFile("file") == bytes.replace(kPageBytes, block.size(), block));
 }
 
+TEST_F(CacheTest, ASyncSaysWhetherTheFileHasGrown) {
+  const NodeId file = MakeFile("file", "start");
+  ASSERT_TRUE(IsOk(client_->SyncAll()));
+  for (const uint64_t offset_bytes : {5, 0}) {
+    ASSERT_TRUE(IsOk(client_->Write(file, offset_bytes, "more")));
+    EXPECT_EQ(client_->Ask(SimClient::On(file, CallKind::kSync))->value, offset_bytes != 0 ? 1 : 0);
+  }
+}
+
 TEST_F(CacheTest, AnEarlierStoreThroughAMappingLeavesATimeThatWasSet) {
   const NodeId file = MakeFile("file", "old");
   client_->Hold(file, shm::kReferenceMapped);

@@ -17,9 +17,11 @@ namespace {
 constexpr int64_t kLargeReadYieldNs = 30 * kMicrosecondNs;
 constexpr int64_t kEngineSpinNs = 8 * kMicrosecondNs;
 constexpr int64_t kDeviceSpinNs = 2 * kMicrosecondNs;
-// To spin through one longer wait after another would take several times the processor time that
-// the kernel's own file systems do, for no gain on average.
+// To spin through one longer wait after another takes several times the processor time that the
+// kernel's own file systems do. The syncs of a growing file beat theirs without that.
 constexpr int64_t kLongDeviceWaitNs = 50 * kMicrosecondNs;
+// A lone caller keeps no other from the poller, so it stays awake through the slower answers too.
+constexpr int64_t kTurnsLimits = 4;
 
 bool WaitsForDevice(const shm::Call& call) {
   return call.kind == shm::CallKind::kSync || call.kind == shm::CallKind::kSyncVolume ||
@@ -118,10 +120,12 @@ Status QueuePair::SleepUntil(Ready ready) {
 template <typename Ready>
 Status QueuePair::AwaitDevice(Ready ready) {
   // After a pause a sleep costs more, since the thread would wake on a processor that lies idle.
-  const bool sleeps = submitter_.TakesTurns() && device_limit_.usual_ns() > kLongDeviceWaitNs;
+  const bool sleeps =
+      synced_growth_ && submitter_.TakesTurns() && device_limit_.usual_ns() > kLongDeviceWaitNs;
   if (!WakeEngine() && !sleeps && SpinUntil(ready, kDeviceSpinNs)) return {};
   const int64_t start_ns = MonotonicNs();
-  if (!sleeps) for_device_.YieldUntil(ready, start_ns + device_limit_.ns());
+  const int64_t limit_ns = device_limit_.ns() * (submitter_.TakesTurns() ? kTurnsLimits : 1);
+  if (!sleeps) for_device_.YieldUntil(ready, start_ns + limit_ns);
   TRY(SleepUntil(ready));
   device_limit_.Note(MonotonicNs() - start_ns);
   return {};
@@ -213,7 +217,11 @@ Result<shm::Reply> QueuePair::AwaitReply(uint16_t slot, uint32_t serial, WaitsFo
   const bool large_read =
       outgoing.call.kind == CallKind::kRead && outgoing.call.length_bytes >= 64 * kKiB;
   const WaitsFor other = large_read ? WaitsFor::kLargeRead : WaitsFor::kEngine;
-  return AwaitReply(outgoing.call.slot, serial, blocks ? WaitsFor::kDevice : other);
+  Result<shm::Reply> reply =
+      AwaitReply(outgoing.call.slot, serial, blocks ? WaitsFor::kDevice : other);
+  if (blocks)
+    synced_growth_ = outgoing.call.kind == CallKind::kSync && reply.ok() && reply->value != 0;
+  return reply;
 }
 
 Result<shm::Reply> QueuePair::Change(const OutgoingCall& outgoing, shm::Predictor::Target subject) {

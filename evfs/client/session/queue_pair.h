@@ -110,6 +110,8 @@ class alignas(kCacheLineBytes) QueuePair {
   YieldBackoff for_engine_;
   YieldBackoff for_device_;
   SpinLimit device_limit_;
+  // The latest wait for the device was the sync of a file with a new size.
+  bool synced_growth_ = false;
   shm::Submitter submitter_;
   shm::Predictor predictor_;
 };
