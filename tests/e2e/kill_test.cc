@@ -99,6 +99,30 @@ TEST_P(KillTest, EngineKilledUnderASyncedWriter) {
   ExpectNothingLeaked();
 }
 
+// The first path is long, so that the engine mostly dies while it is walked.
+TEST_P(KillTest, TwoPathsThatMeetDifferentEnginesAreNotOnDifferentDevices) {
+  Process program(PreloadedCommand({"/usr/bin/python3", "-uc", R"(
+import errno, os
+name = os.environ["EVFS_MOUNT"] + "/file"
+far = os.environ["EVFS_MOUNT"] + "/folder/.." * 350 + "/file"
+os.mkdir(os.environ["EVFS_MOUNT"] + "/folder")
+os.fsync(os.open(name, os.O_CREAT))
+for count in range(1, 100):
+    witness = os.open(name, os.O_RDONLY)
+    print("engine", count, "serves")
+    try:
+        while True:
+            os.rename(far, name)
+            os.fstat(witness)
+    except OSError as error:
+        assert error.errno == errno.EIO, error)"}));
+  for (int round = 1; round <= 8; ++round) {
+    ASSERT_TRUE(program.WaitForOutput("engine " + std::to_string(round) + " serves"))
+        << program.Wait();
+    ASSERT_TRUE(KillEngine());
+  }
+}
+
 TEST_P(KillTest, RecoveryGivesBackTheMemoryThatItUsed) {
   constexpr uint64_t kFiles = 200'000;
   environment()["EVFS_CACHE"] = "1G";

@@ -205,9 +205,14 @@ Result<NodeId> Make(const PathEnd& path_end, const Caller& caller, NewMode wante
   return made.node;
 }
 
+Status CheckOneVolume(const Attachment& first, const Attachment& second) {
+  if (&first == &second) return {};
+  return Status(first.alive() && second.alive() ? EXDEV : EIO);
+}
+
 Status Link(const PathEnd& from, const PathEnd& to, const Caller& caller) {
   TRY(Vacant(to, /*for_directory=*/false));
-  if (from.attachment != to.attachment) return Status(EXDEV);
+  TRY(CheckOneVolume(*from.attachment, *to.attachment));
   TRY(MayAdd(to.parent, caller));
   if (S_ISDIR(from.target.mode)) return Status(EPERM);
   return to.attachment
@@ -246,7 +251,7 @@ Status RemoveDirectory(const PathEnd& path_end, const Caller& caller) {
 Status Rename(const PathEnd& from, const PathEnd& to, const Caller& caller, uint32_t flags) {
   const bool exchange = (flags & RENAME_EXCHANGE) != 0;
   const bool no_replace = (flags & RENAME_NOREPLACE) != 0;
-  if (from.attachment != to.attachment) return Status(EXDEV);
+  TRY(CheckOneVolume(*from.attachment, *to.attachment));
   if (from.last != PathEnd::kName) return Status(EBUSY);
   if (to.last != PathEnd::kName) return Status(no_replace ? EEXIST : EBUSY);
   if (from.error != 0) return Status(from.error);

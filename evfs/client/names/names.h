@@ -35,4 +35,7 @@ Status RemoveDirectory(const PathEnd& path_end, const Caller& caller);
 // With renameat2's flags.
 Status Rename(const PathEnd& from, const PathEnd& to, const Caller& caller, uint32_t flags);
 
+// EXDEV for two volumes. EIO if an engine has gone, since the other may be its successor.
+Status CheckOneVolume(const Attachment& first, const Attachment& second);
+
 }  // namespace evfs::client

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 
+#include "evfs/client/names/names.h"
 #include "evfs/posix/calls/calls.h"
 
 namespace evfs::posix {
@@ -132,10 +133,8 @@ Outcome CopyRange(RoutedSyscall& routed) {
   if (!S_ISREG(in.mode) || !S_ISREG(out.mode)) return Status(EINVAL);
   TRY(CheckAccess(in, out));
   if ((out.flags & O_APPEND) != 0) return Status(EBADF);
-  if (in.file == nullptr || out.file == nullptr ||
-      &in.file->attachment() != &out.file->attachment()) {
-    return Status(EXDEV);
-  }
+  if (in.file == nullptr || out.file == nullptr) return Status(EXDEV);
+  TRY(client::CheckOneVolume(in.file->attachment(), out.file->attachment()));
   TRY_ASSIGN(const int64_t from, in.Position());
   TRY_ASSIGN(const int64_t to, out.Position());
   if (from < 0 || to < 0) return Status(EINVAL);
