@@ -31,13 +31,6 @@ class OwnWritesTest : public AnyPollersTest {
   shm::Commons::Counter& CounterOf(NodeId file) {
     return engine_->volume().commons.counters[shm::LaneOf(file.inode)];
   }
-  bool ReadsBackAlone(NodeId file) {
-    const uint64_t size_bytes = client_->Stat(file).size_bytes;
-    const uint64_t answers = client_->own_answers();
-    EXPECT_TRUE(IsOk(client_->Write(file, kAppend, "end")));
-    EXPECT_EQ(*client_->Read(file, size_bytes, 10), "end");
-    return client_->own_answers() != answers;
-  }
 };
 INSTANTIATE_FOR_POLLERS(OwnWritesTest);
 
@@ -64,7 +57,11 @@ TEST_P(OwnWritesTest, AWriterThatHasStoppedBetweenItsBumpsMayComeFirst) {
   SimClient stopped(*engine_);
   BeginBumping(stopped, file);
   engine_->Wait(2 * kSecondNs);
-  EXPECT_FALSE(ReadsBackAlone(file));
+  ASSERT_EQ(client_->Stat(file).size_bytes, 5U);
+  const uint64_t answers = client_->own_answers();
+  ASSERT_TRUE(IsOk(client_->Write(file, kAppend, "end")));
+  EXPECT_EQ(ReadFile("file"), "startend");
+  EXPECT_EQ(client_->own_answers(), answers);
 }
 
 TEST_P(OwnWritesTest, WritersThatDieBetweenTheirBumpsLeaveTheLaneAsQuickAsBefore) {
@@ -74,7 +71,10 @@ TEST_P(OwnWritesTest, WritersThatDieBetweenTheirBumpsLeaveTheLaneAsQuickAsBefore
     BeginBumping(killed, file);
   }
   engine_->Wait(2 * kSecondNs);
-  EXPECT_TRUE(ReadsBackAlone(file));
+  const uint64_t answers = client_->own_answers();
+  ASSERT_TRUE(IsOk(client_->Write(file, kAppend, "end")));
+  EXPECT_EQ(*client_->Read(file, 5, 10), "end");
+  EXPECT_GT(client_->own_answers(), answers);
 }
 
 TEST_P(OwnWritesTest, ACallThatWaitsForTheDeviceIsNotTakenForADeadWriter) {
