@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/timerfd.h>
 
 #include <algorithm>
 #include <array>
@@ -33,12 +34,14 @@ Listener::Listener(Doors doors, Engine& engine, Options options)
       engine_(engine),
       options_(std::move(options)),
       epoll_(epoll_create1(EPOLL_CLOEXEC)),
-      wake_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {}
+      wake_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)),
+      bell_(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)) {}
 
 Result<std::unique_ptr<Listener>> Listener::Create(Doors doors, Engine& engine, Options options) {
   auto listener = std::make_unique<Listener>(std::move(doors), engine, std::move(options));
-  if (!Watch(listener->epoll_.get(), listener->wake_.get(), EPOLLIN | EPOLLET)) {
-    return Fail(errno, "cannot wait for programs: {}; check 'ulimit -a'", strerror(errno));
+  for (const int fd : {listener->wake_.get(), listener->bell_.get()}) {
+    if (!Watch(listener->epoll_.get(), fd, EPOLLIN | EPOLLET))
+      return Fail(errno, "cannot wait for programs: {}; check 'ulimit -a'", strerror(errno));
   }
   TRY(listener->doors_.Open(listener->epoll_.get()));
   engine.sessions().find_dead_sessions = [self = listener.get()] { self->Poll(0); };
@@ -128,13 +131,13 @@ void Listener::Attach(Connection& connection, const shm::Hello& hello) {
   }
   connection.session = *session;
   const fs::Volume& volume = engine_.volume();
-  const std::array fds{volume.view_region.fd(), volume.commons_region.fd(),
-                       (*session)->region.fd()};
+  const std::array fds{(*session)->region.fd(), volume.view_region.fd(), volume.commons_region.fd(),
+                       bell_.get()};
   SendWelcome(connection.socket.get(),
               {.lock_owner = (*session)->lock_owner,
                .view_bytes = volume.view_region.bytes(),
                .commons_bytes = volume.commons_region.bytes()},
-              fds);
+              std::span(fds).first(hello.number == shm::kOnlySession ? 1 : fds.size()));
   (*session)->region.CloseFd();
 }
 

@@ -90,7 +90,9 @@ class Listener {
   Engine& engine_;
   const Options options_;
   UniqueFd epoll_;
+  // Neither is ever read. Programs can spoil their bell, so the engine has its own.
   UniqueFd wake_;
+  UniqueFd bell_;
   std::map<int, Connection> connections_;
   Tickets tickets_{engine_.sessions()};
   std::vector<UniqueFd> stoppers_;

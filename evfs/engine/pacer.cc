@@ -23,7 +23,7 @@ constexpr int64_t kTurnNs = 100 * kMicrosecondNs;
 constexpr int64_t kDeviceCheckNs = 100 * kMicrosecondNs;
 constexpr int64_t kSocketCheckNs = 100 * kMicrosecondNs;
 // On its caller's processor, a check is in the caller's way.
-constexpr int64_t kTurnsSocketCheckNs = kMillisecondNs;
+constexpr int64_t kFollowerSocketCheckNs = kMillisecondNs;
 // Each look at a ring takes cache lines away from its writer, so small writes are taken in batches.
 constexpr int64_t kGatherNs = 10 * kMicrosecondNs;
 constexpr uint64_t kGatheredBytes = 32 * kKiB;
@@ -79,6 +79,10 @@ void Pacer::AnnounceSleep() {
   announced_ = true;
 }
 
+void Pacer::NoteSocketCheck(int64_t now_ns) {
+  next_socket_check_ns_ = now_ns + (Follows() ? kFollowerSocketCheckNs : kSocketCheckNs);
+}
+
 void Pacer::Sleep(int64_t now_ns) {
   poller_.NoteSleep();
   const int64_t due_ns = std::min(
@@ -92,6 +96,7 @@ void Pacer::Sleep(int64_t now_ns) {
   }
   counted_ns_ = MonotonicNs();
   slept_ns_ = counted_ns_ - now_ns;
+  NoteSocketCheck(counted_ns_);
   follower_.NoteWake(counted_ns_);
 }
 
@@ -193,8 +198,7 @@ void Pacer::Step() {
     AnnounceSleep();
   } else if (listener_ != nullptr &&
              (now_ns >= next_socket_check_ns_ || now_ns < visit_expected_ns_)) {
-    next_socket_check_ns_ =
-        now_ns + (follower_.takes_turns() ? kTurnsSocketCheckNs : kSocketCheckNs);
+    NoteSocketCheck(now_ns);
     listener_->Poll(0);
   } else if (work.writes != 0 && work.calls == 0 && !work.calls_left &&
              work.written_bytes < kGatheredBytes) {

@@ -33,6 +33,7 @@ class Pacer {
   bool ShouldSpin(const Rounds::Work& work, int64_t start_ns, int64_t now_ns);
   void LetWritesGather();
   void AnnounceSleep();
+  void NoteSocketCheck(int64_t now_ns);
   void Sleep(int64_t now_ns);
 
   const PollerId id_ = ThisPoller();

@@ -11,7 +11,7 @@
 namespace evfs::engine {
 namespace {
 
-constexpr size_t kMaxFds = 3;
+constexpr size_t kMaxFds = 4;
 
 void Send(int socket, std::span<const std::byte> head, std::span<const int> fds,
           std::string_view text) {

@@ -22,11 +22,14 @@ namespace evfs::shm {
 // this folder. The first two fields of Hello and of Welcome never move, so that two versions can
 // refuse each other.
 inline constexpr uint32_t kProtocolVersion =
-    kMajorVersion << 24 | kMinorVersion << 16 | kPatchVersion << 8 | 13;
+    kMajorVersion << 24 | kMinorVersion << 16 | kPatchVersion << 8 | 14;
 
 enum class HelloKind : uint32_t {
-  // The Welcome carries three descriptors, to be mapped whole and MAP_SHARED: the view (PROT_READ),
-  // the commons and a new SessionMemory. The connection then stays open as the session's socket.
+  // The Welcome carries four descriptors. Three are to be mapped whole and MAP_SHARED: a new
+  // SessionMemory, the view (PROT_READ) and the commons. The last is the bell, a timerfd whose
+  // ticks wake the first poller. That is quicker than a message. An eventfd would be too, but a
+  // write to a number that has just passed to a file of the program would spoil that file.
+  // The connection then stays open as the session's socket.
   kAttach = 1,
   // The Welcome carries the memfd of `node`, which a kMap call has made. Its offsets and size are
   // the file's.
@@ -65,6 +68,8 @@ enum class HelloKind : uint32_t {
 // In Hello::number. For an attach: an idle engine that was started on demand, and is read-only,
 // leaves.
 inline constexpr uint64_t kWantsToWrite = 1;
+// For an attach: the sender is attached already, and needs the first descriptor alone.
+inline constexpr uint64_t kOnlySession = 2;
 inline constexpr uint64_t kIfOnDemand = 1;
 
 struct Hello {

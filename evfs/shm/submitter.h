@@ -5,8 +5,7 @@
 // A wait:   spin briefly; then PrepareSleep(), check once more, FUTEX_WAIT (shared) on
 //           futex_word() for the value 1, with a timeout that lets the engine's death be noticed.
 // Before any wait, and after a write if Filling(): when MustWakeEngine(), wake poller(). For the
-// first, send one byte of any value on the session's socket (MSG_DONTWAIT | MSG_NOSIGNAL; a full
-// socket is as good). For another, ring its doorbell and FUTEX_WAKE that.
+// first, make the bell of handshake.h tick. For another, ring its doorbell and FUTEX_WAKE that.
 //
 // A write to a mapped file must show in its memfd when it returns. It need not wait for that if it
 // is alone in its lane, with nothing of others pending: then it stores its bytes in the pages that

@@ -47,8 +47,8 @@ TEST_P(PrivacyTest, AnotherUserCannotAttach) {
       Prints(PreloadedAs(kOwner, "echo private > $EVFS_MOUNT/f; cat $EVFS_MOUNT/f"), "private\n"));
   const Arguments attach = {"/usr/bin/python3", "-c", kAttach, SocketPath(),
                             std::to_string(shm::kProtocolVersion)};
-  EXPECT_TRUE(Prints(Execute(As(kOwner, attach)), "3\n"));
-  EXPECT_TRUE(Prints(Execute(As(0, attach)), "3\n"));
+  EXPECT_TRUE(Prints(Execute(As(kOwner, attach)), "4\n"));
+  EXPECT_TRUE(Prints(Execute(As(0, attach)), "4\n"));
   EXPECT_NE(Execute(As(kStranger, attach)).err.find("PermissionError"), std::string::npos);
 
   // The engine does not rely on the folder's mode alone.

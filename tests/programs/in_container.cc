@@ -3,7 +3,7 @@
 //   in_container PROGRAM ARGUMENT...
 #include <unistd.h>
 
-#include "tests/programs/container_filter.h"
+#include "tests/programs/call_filter.h"
 #include "tests/programs/require.h"
 
 int main(int argc, char** argv) {

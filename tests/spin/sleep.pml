@@ -16,7 +16,7 @@ byte memory[1 + 2 * THREADS];
 byte tail[THREADS];
 
 /* The kernel. */
-bool socket_readable;
+bool bell_rung;
 bool in_futex[THREADS];
 
 chan store_buffer = [3] of { byte, byte };
@@ -35,7 +35,7 @@ active [THREADS] proctype Thread() {
 #endif
     atomic {
       if
-      :: sleep != 0 && sleep != woken_sleep -> woken_sleep = sleep; socket_readable = true
+      :: sleep != 0 && sleep != woken_sleep -> woken_sleep = sleep; bell_rung = true
       :: else
       fi;
       sleep = 0
@@ -107,8 +107,8 @@ active proctype Engine() {
 #endif
       :: else ->
 end_asleep:
-        socket_readable;
-        socket_readable = false
+        bell_rung;
+        bell_rung = false
       fi;
       Store(SLEEP, 0)
     fi

@@ -8,7 +8,7 @@
 #include "evfs/bdev/claimed_device.h"
 #include "evfs/bdev/device_records.h"
 #include "evfs/bdev/file_device.h"
-#include "tests/programs/container_filter.h"
+#include "tests/programs/call_filter.h"
 #include "tests/sim/shared_disk.h"
 #include "tests/support/effort.h"
 #include "tests/unit/device_fixture.h"

@@ -4,7 +4,7 @@
 #include "evfs/bdev/device_name.h"
 #include "evfs/bdev/pcie_access.h"
 #include "evfs/blob/drivers.h"
-#include "tests/programs/container_filter.h"
+#include "tests/programs/call_filter.h"
 #include "tests/sim/host_disk.h"
 #include "tests/unit/device_fixture.h"
 

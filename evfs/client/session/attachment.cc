@@ -78,10 +78,15 @@ Result<Attachment*> Attachment::Create(const VolumeSettings& settings, Greeting 
                                          greeting.welcome.commons_bytes, PROT_READ | PROT_WRITE));
   TRY_ASSIGN(Pages session, MapSession(greeting, shm::View(view.get())));
   TRY_ASSIGN(Attachment * attachment, Make(settings, std::move(view), std::move(commons)));
-  if (Status taken = attachment->TakeSession(greeting, std::move(session)); !taken.ok()) {
+  KernelFd bell = std::move(greeting.regions[Greeting::kBell]);
+  const Status taken = attachment->TakeSession(greeting, std::move(session));
+  const Result<OwnFd> kept = taken.ok() ? OwnFd::Keep(std::move(bell)) : taken;
+  if (!kept.ok()) {
+    attachment->CloseDescriptors();
     attachment->Destroy();
-    return taken;
+    return kept.status();
   }
+  attachment->bell_ = *kept;
   return attachment;
 }
 
@@ -129,6 +134,7 @@ void Attachment::Destroy() {
 
 void Attachment::CloseDescriptors() {
   socket_.Close();
+  bell_.Close();
   lent_socket_.Close();
   lends_ = false;
   device_.Retire();

@@ -59,8 +59,8 @@ class Attachment : public Connection {
   // A further connection to the same engine.
   Result<Greeting> Greet(const shm::Hello& hello) const;
 
-  // `lock_owner` is this one's for an heir that keeps the process's locks, or else 0.
-  Result<Heir> MakeHeir(uint64_t lock_owner) const;
+  // `hello` has this one's `lock_owner` for an heir that keeps the process's locks.
+  Result<Heir> MakeHeir(const shm::Hello& hello) const;
   // Before a fork, under Exclusive: a session that holds the open files. A process that forks again
   // and again with the same files lends one to all those children, and gets no heir here. Each then
   // makes its own when it first needs one.

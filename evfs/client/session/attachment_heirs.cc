@@ -3,9 +3,14 @@
 #include "evfs/client/session/attachment.h"
 
 namespace evfs::client {
+namespace {
 
-Result<Heir> Attachment::MakeHeir(uint64_t lock_owner) const {
-  TRY_ASSIGN(Greeting greeting, Greet({.lock_owner = lock_owner, .node = {}}));
+constexpr shm::Hello kForChild = {.node = {}, .number = shm::kOnlySession};
+
+}  // namespace
+
+Result<Heir> Attachment::MakeHeir(const shm::Hello& hello) const {
+  TRY_ASSIGN(Greeting greeting, Greet(hello));
   TRY_ASSIGN(Pages pages, MapSession(greeting, reader_.view()));
   return Heir{std::move(greeting), std::move(pages)};
 }
@@ -16,7 +21,7 @@ Result<std::optional<Heir>> Attachment::PrepareFork() {
   if (again && lends_) return std::nullopt;
   fingerprint_ = fingerprint;
   StopLending();
-  TRY_ASSIGN(Heir heir, MakeHeir(/*lock_owner=*/0));
+  TRY_ASSIGN(Heir heir, MakeHeir(kForChild));
   // Before the copy, so that a thread which closes a file after that ends the loan.
   lends_ = again;
   FileTable::HandOver(files_).CopyAll(heir.session());
@@ -66,7 +71,7 @@ void Attachment::StopBorrowing(const Connection& connection) {
 void Attachment::MakeOwnSession() {
   queue_pairs_.Reset();
   lent_session_ = {};
-  Result<Heir> own = MakeHeir(/*lock_owner=*/0);
+  Result<Heir> own = MakeHeir(kForChild);
   Status made = own.status();
   if (made.ok()) {
     FileTable::HandOver(files_).CopyAll(own->session());

@@ -2,7 +2,8 @@
 
 #include <linux/futex.h>
 #include <poll.h>
-#include <sys/socket.h>
+#include <sys/ioctl.h>
+#include <sys/timerfd.h>
 
 #include <algorithm>
 
@@ -19,8 +20,13 @@ void Connection::Wake(PollerId poller) {
     Kernel(SYS_futex, &doorbell.count, FUTEX_WAKE, INT32_MAX);
     return;
   }
-  const long sent = Kernel(SYS_sendto, socket(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, nullptr, 0);
-  if (sent == -EPIPE || sent == -ECONNRESET) broken_ = true;
+  // TFD_IOC_SET_TICKS, whose header clashes with libc's. It spares an interrupt, but only kernels
+  // with CONFIG_CHECKPOINT_RESTORE have it.
+  constexpr unsigned long kSetTicks = _IOW('T', 0, uint64_t);
+  const uint64_t ticks = 1;
+  if (Kernel(SYS_ioctl, bell_.get(), kSetTicks, &ticks) == 0) return;
+  const itimerspec at_once = {.it_interval = {}, .it_value = {0, 1}};
+  Kernel(SYS_timerfd_settime, bell_.get(), 0, &at_once, nullptr);
 }
 
 [[gnu::noinline]] void Connection::DropLentSession() {

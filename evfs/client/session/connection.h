@@ -88,6 +88,7 @@ class Connection {
   Pages commons_;
   Pages session_;
   OwnFd socket_;
+  OwnFd bell_;
   uint64_t lock_owner_ = 0;
   // Pairs with its clearing: the members above are those of the new session.
   std::atomic<void (*)(const Connection&)> stop_borrowing_ = nullptr;

@@ -31,7 +31,7 @@ struct Message {
   }
 
   iovec data;
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(3 * sizeof(int))> control{};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(Greeting::kRegions * sizeof(int))> control{};
   msghdr header{};
 };
 

@@ -37,11 +37,11 @@ inline bool EngineGets(std::string_view entry) {
 
 // An engine's answer to a Hello, with the connection and the descriptors that came with it.
 struct Greeting {
-  enum Region : uint8_t { kView, kCommons, kSession };
+  enum Region : uint8_t { kSession, kView, kCommons, kBell, kRegions };
 
   shm::Welcome welcome;
   KernelFd socket;
-  std::array<KernelFd, 3> regions;
+  std::array<KernelFd, kRegions> regions;
 };
 
 // ECONNREFUSED if no engine is serving, EACCES if one of the two does not trust the other, and

@@ -125,8 +125,8 @@ Result<char**> Bequest::Prepare(char** variables, const NextProgram& program, Sy
     Attachment* attachment = process.volumes[index].current();
     if (attachment == nullptr || !attachment->alive()) continue;
     if (!attachment->files().any_open() && !NeedsSession(*attachment)) continue;
-    const Result<client::Heir> heir =
-        attachment->MakeHeir(process.parent == nullptr ? attachment->lock_owner() : 0);
+    const Result<client::Heir> heir = attachment->MakeHeir(
+        {.lock_owner = process.parent == nullptr ? attachment->lock_owner() : 0, .node = {}});
     if (!heir.ok() && (!attachment->alive() || !attachment->files().any_open())) continue;
     TRY(heir.status());
     AddEntries(record, *attachment, heir->session(), DescriptorTable::kCapacity + 1);

@@ -30,7 +30,7 @@ class Bequest {
  private:
   Result<int> Keep(int fd);
 
-  std::array<KernelFd, 4 * kMaxMounts + 2> kept_;
+  std::array<KernelFd, (client::Greeting::kRegions + 1) * kMaxMounts + 2> kept_;
   size_t count_ = 0;
 };
 

@@ -33,7 +33,7 @@ struct Record {
     bool present = false;
     bool holds_locks = false;
     int socket = -1;
-    std::array<int, 3> regions{};
+    std::array<int, client::Greeting::kRegions> regions{};
     shm::Welcome welcome;
   };
   struct Entry {

@@ -8,6 +8,7 @@
 
 #include <sstream>
 
+#include "tests/programs/call_filter.h"
 #include "tests/programs/scenarios/scenario.h"
 
 namespace evfs::scenario {
@@ -147,6 +148,32 @@ void ForksShedCodeButNotADebuggersChanges() {
   CHECK(Get("file") == std::string(20, 'x'));
 }
 
+// A poller that nobody woke would serve two a second, so this would outlast the scenario's limit.
+void CallASleepingPoller() {
+  for (int call = 0; call < 200; ++call) {
+    usleep(2000);
+    CHECK(chmod(".", 0700 + call % 2) == 0);
+  }
+}
+
+void TheBellRingsWhenItsNumberIsTaken() {
+  Put("file", "");
+  const int own = Create(Elsewhere() + "/file");
+  int bells = 0;
+  for (int fd = 480; fd < 500; ++fd) {
+    const std::string link = "/proc/self/fd/" + std::to_string(fd);
+    bells += access(link.c_str(), F_OK) == 0 && LinkTarget(link) == "anon_inode:[timerfd]";
+    CHECK(dup2(own, fd) == fd);
+  }
+  CallASleepingPoller();
+  CHECK(bells != 0 && StatOf(own).st_size == 0);
+}
+
+void TheBellRingsOnAKernelThatCannotSetTicks() {
+  CHECK(test::Filter(SYS_ioctl, SECCOMP_RET_ERRNO | ENOTTY));
+  CallASleepingPoller();
+}
+
 }  // namespace
 
 Scenarios TableScenarios() {
@@ -155,7 +182,9 @@ Scenarios TableScenarios() {
           SCENARIO(ManyWatchersSurviveASpawn),
           SCENARIO(ATableThatCannotGrowChangesNothing),
           SCENARIO(AProgramWithNoRoomForItsFilesSaysSo),
-          SCENARIO(ForksShedCodeButNotADebuggersChanges)};
+          SCENARIO(ForksShedCodeButNotADebuggersChanges),
+          SCENARIO(TheBellRingsWhenItsNumberIsTaken),
+          SCENARIO(TheBellRingsOnAKernelThatCannotSetTicks)};
 }
 
 }  // namespace evfs::scenario
