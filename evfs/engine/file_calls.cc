@@ -222,7 +222,7 @@ Task<Status> ServeFileCall(fs::Shard& shard, OnFirstPoller<fs::Volume> volume,
       co_return Status();
     }
     case CallKind::kSync:
-      reply.value = file.inode.size_bytes != file.logged.size_bytes();
+      reply.value = file.has_unlogged_size();
       co_return co_await Sync(shard, file, incoming);
     case CallKind::kSyncRange:
       co_return co_await fs::SyncRange(shard, file, call.mode);

@@ -128,6 +128,7 @@ class File {
       : number(inode_number), inode(shared), chain(shared), logged(shared.size_bytes) {}
 
   shm::NodeId id() const { return {number, inode.generation}; }
+  bool has_unlogged_size() const { return inode.size_bytes != logged.size_bytes(); }
   bool in_use() const { return users_ != 0; }
   // Gives how often this has been called since the file was last asked for.
   uint32_t CountIdleTick() { return ++idle_ticks_; }

@@ -9,8 +9,7 @@ namespace {
 // and one flush, and is not written a second time.
 bool OnlyOverwritesOneRun(Shard& shard, const File& file) {
   const std::optional<Range> run = shard.dirty.OnlyRun(file);
-  if (!run || file.inode.size_bytes != file.logged.size_bytes() ||
-      !shard.journal.IsPastBarrier(file)) {
+  if (!run || file.has_unlogged_size() || !shard.journal.IsPastBarrier(file)) {
     return false;
   }
   for (uint64_t page = run->begin; page < run->end; ++page) {
@@ -41,7 +40,7 @@ Task<Status> Persist(Shard& shard, File& file, SyncScope scope, Range stores) {
                                                                : kData);
   }
   shard.dirty.PutInJournal(file);
-  if (scope == SyncScope::kDataAndTimes || file.inode.size_bytes != file.logged.size_bytes()) {
+  if (scope == SyncScope::kDataAndTimes || file.has_unlogged_size()) {
     shard.journal.LogSize(file, file.inode.size_bytes);
   }
   co_return Status();
