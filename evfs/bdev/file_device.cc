@@ -45,13 +45,20 @@ struct Channel {
     return small_and_alone ? MonotonicNs() : 0;
   }
   void NoteDone(const Request& request, int64_t start_ns) {
-    if (start_ns != 0) LimitFor(request).Note(MonotonicNs() - start_ns);
+    if (start_ns == 0) return;
+    const int64_t taken_ns = MonotonicNs() - start_ns;
+    SpinLimit& limit = LimitFor(request);
+    if (std::exchange(waited, false) || taken_ns < limit.usual_ns()) limit.Note(taken_ns);
   }
   SpinLimit& LimitFor(const Request& request) {
     return Flushes(request) ? flush_limit : transfer_limit;
   }
+  // A request in the queue may wait a time slice for a kernel thread, so on a busy machine a quick
+  // device can seem slow for ever. Now and then it gets another chance.
   bool ShouldWait() {
-    return may_wait && small_and_alone && !unsent.empty() && LimitFor(*unsent[0]).ns() != 0;
+    constexpr uint32_t kPerChance = 16;
+    if (!may_wait || !small_and_alone || unsent.empty()) return false;
+    return LimitFor(*unsent[0]).ns() != 0 || ++seemed_slow % kPerChance == 0;
   }
 
   const std::unique_ptr<KernelQueue> queue;
@@ -62,6 +69,9 @@ struct Channel {
   bool small_and_alone = false;
   uint64_t unflushed_bytes = 0;
   bool may_wait = false;
+  // For the latest request.
+  bool waited = false;
+  uint32_t seemed_slow = 0;
   SpinLimit transfer_limit;
   SpinLimit flush_limit;
   WaitQueue room;
@@ -127,6 +137,7 @@ class FileDevice final : public Device {
       Request& request = *channel.unsent[0];
       channel.unsent.clear();
       channel.in_queue = 0;
+      channel.waited = true;
       request.done.Set(DoAndWait(request));
       return true;
     }

@@ -11,10 +11,10 @@
 #include <thread>
 #include <vector>
 
-#include "evfs/base/affinity.h"
 #include "evfs/base/clock.h"
 #include "evfs/base/log.h"
 #include "evfs/base/poller_id.h"
+#include "evfs/base/scheduling.h"
 
 namespace evfs {
 namespace {

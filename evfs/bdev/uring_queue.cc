@@ -57,7 +57,11 @@ class UringQueue final : public KernelQueue {
 
 Result<std::unique_ptr<KernelQueue>> OpenUringQueue(int file) {
   io_uring ring{};
-  TRY(Status(-io_uring_queue_init(KernelQueue::kDepth, &ring, 0)));
+  // The poller looks for itself, so no completion need interrupt it. That takes Linux 5.19.
+  constexpr unsigned kPolled = IORING_SETUP_COOP_TASKRUN | IORING_SETUP_TASKRUN_FLAG;
+  if (io_uring_queue_init(KernelQueue::kDepth, &ring, kPolled) != 0) {
+    TRY(Status(-io_uring_queue_init(KernelQueue::kDepth, &ring, 0)));
+  }
   return std::make_unique<UringQueue>(file, ring);
 }
 

@@ -1,7 +1,7 @@
 #include "evfs/blob/drivers.h"
 
-#include "evfs/base/affinity.h"
 #include "evfs/base/log.h"
+#include "evfs/base/scheduling.h"
 #include "evfs/blob/builtin_driver.h"
 #include "evfs/blob/spdk_driver.h"
 

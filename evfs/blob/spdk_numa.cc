@@ -5,7 +5,7 @@
 
 #include <cerrno>
 
-#include "evfs/base/affinity.h"
+#include "evfs/base/scheduling.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" long set_mempolicy(int mode, const unsigned long* nodes, unsigned long node_count) {

@@ -12,8 +12,8 @@
 #include <csignal>
 #include <thread>
 
-#include "evfs/base/affinity.h"
 #include "evfs/base/log.h"
+#include "evfs/base/scheduling.h"
 #include "evfs/cli/control_group.h"
 #include "evfs/cli/engine_lock.h"
 #include "evfs/cli/paths.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "evfs/base/affinity.h"
+#include "evfs/base/scheduling.h"
 
 namespace evfs::engine {
 namespace {

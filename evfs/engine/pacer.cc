@@ -6,11 +6,11 @@
 
 #include "evfs/base/clock.h"
 #include "evfs/base/cpu.h"
+#include "evfs/base/scheduling.h"
 
 namespace evfs::engine {
 namespace {
 
-constexpr int64_t kYieldAfterNs = 3 * kMicrosecondNs;
 // A prediction counts as a write of this much.
 constexpr int64_t kPredictionBytes = 4 * kKiB;
 // Beside a quicker answer, as from persistent memory, changing threads on one processor would show.
@@ -42,6 +42,7 @@ Pacer::Pacer(Engine& engine, Listener* listener, Device& device, Driver& driver,
       spin_ns_(spin_ns),
       follower_(view_.header().device.far_processors),
       counted_ns_(MonotonicNs()) {
+  ShortenTimeSlice();
   mailbox_.SetWaker([listener, &doorbell = doorbell_] {
     listener != nullptr ? listener->Wake() : shm::WakeByDoorbell(doorbell);
   });
@@ -67,6 +68,11 @@ void Pacer::LetWritesGather() {
   const int64_t end_ns = (counted_ns_ = MonotonicNs()) + kGatherNs;
   while (doorbell_.Count() == count && !RunTasks() && (counted_ns_ = MonotonicNs()) < end_ns)
     CpuRelax();
+}
+
+void Pacer::Yield(int64_t now_ns) {
+  sched_yield();
+  yield_pace_.Note(now_ns, counted_ns_ = MonotonicNs());
 }
 
 void Pacer::AnnounceSleep() {
@@ -123,10 +129,11 @@ bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t start_ns, int64_t now_n
   } else if (answers.afar) {
     calls_until_ns_ = now_ns + call_credit_.ns();
   }
-  if (answers.count != 0) turns_until_ns_ = follower_.takes_turns() ? now_ns + kTurnNs : 0;
-  shm::Cell<bool>& takes_turns = view_.header().pollers[id_].takes_turns;
-  if (const bool does = Follows() && now_ns < turns_until_ns_; takes_turns != does)
-    takes_turns = does;
+  if (answers.count != 0) turns_until_ns_ = TakesTurns() ? now_ns + kTurnNs : 0;
+  shm::ViewHeader::Poller& shown = view_.header().pollers[id_];
+  if (shown.follows != Follows()) shown.follows = Follows();
+  if (const bool does = Follows() && now_ns < turns_until_ns_; shown.takes_turns != does)
+    shown.takes_turns = does;
   if (work.calls != 0 || got_message_) called_ns_ = now_ns;
   if (std::exchange(got_message_, false)) {
     calls_until_ns_ = std::max(calls_until_ns_, now_ns + kMessageSpinNs);
@@ -139,17 +146,17 @@ bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t start_ns, int64_t now_n
   }
   if (stream_credit_.Lasts(now_ns)) return true;
   if (now_ns < turns_until_ns_ && device_.in_flight() == 0) {
-    sched_yield();
-    counted_ns_ = MonotonicNs();
+    Yield(now_ns);
     return true;
   }
   if (mailbox_.questions() != 0) return now_ns - called_ns_ < kLongestSpinNs;
   if (device_.in_flight() == 0 || now_ns - called_ns_ > kLongestSpinNs)
     return now_ns < calls_until_ns_;
   awaited_device_ = true;
+  if (Crowded(now_ns)) return false;
   // Only the first poller can sleep until the device answers, and with a queue that is soon.
   if (listener_ == nullptr || device_.in_flight() > 1) return true;
-  return !(Follows() && caller_blocked_) && now_ns - called_ns_ < device_limit_.ns();
+  return !SleepsForDevice() && now_ns - called_ns_ < device_limit_.ns();
 }
 
 // The rest of a step takes several times as long as an empty round, and a call would wait for it.
@@ -166,9 +173,11 @@ void Pacer::Step() {
   if (const int32_t here = sched_getcpu(); here != cpu) cpu = here;
   const int64_t start_ns = counted_ns_;
   const Rounds::Work work = PollRings();
-  if (work.calls != 0) caller_blocked_ = work.caller_blocked;
-  if (listener_ != nullptr)
-    device_.SetMayWait(Follows() && caller_blocked_ && mailbox_.pollers() == 1);
+  if (work.calls != 0) {
+    caller_blocked_ = work.caller_blocked;
+    caller_flushes_ = work.caller_flushes;
+  }
+  if (listener_ != nullptr) device_.SetMayWait(SleepsForDevice() && mailbox_.pollers() == 1);
   const bool device_busy = RunTasks();
   const int64_t now_ns = MonotonicNs();
   if (std::exchange(ran_tasks_, false) || work.calls + work.writes != 0 ||
@@ -179,13 +188,12 @@ void Pacer::Step() {
   in_flight_ = device_.in_flight();
   poller_.Tick(now_ns);
 
-  if (work.calls + work.writes != 0 || device_busy) worked_ns_ = now_ns;
+  if (work.calls + work.writes != 0 || device_busy) yield_pace_.Postpone(now_ns);
   // The kernel does flushes and ends writes in threads of its own, which may be on this processor.
   // So may another poller, or a program that a chore must not keep waiting.
-  if (HasChores() || (now_ns - worked_ns_ > kYieldAfterNs &&
+  if (HasChores() || (yield_pace_.due(now_ns) && !Crowded(now_ns) &&
                       (device_.in_flight() != 0 || mailbox_.pollers() > 1))) {
-    sched_yield();
-    counted_ns_ = MonotonicNs();
+    Yield(now_ns);
   }
   const bool busy = ShouldSpin(work, start_ns, now_ns) || work.calls_left || device_busy ||
                     poller_.owes_round() || HasChores() || RunTasks() ||

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "evfs/base/spin_limit.h"
+#include "evfs/base/yield_pace.h"
 #include "evfs/bdev/device.h"
 #include "evfs/blob/driver.h"
 #include "evfs/engine/follower.h"
@@ -26,12 +27,22 @@ class Pacer {
   void Step();
 
  private:
-  // Whether it sleeps while a lone caller waits for the device. Only the first poller can.
+  // Only the first poller can sleep until the device answers, so only that follows a caller.
   bool Follows() const { return listener_ != nullptr && !spin_ns_ && follower_.has_leader(); }
+  // Whether it sleeps where it would yield.
+  bool Crowded(int64_t now_ns) const {
+    return listener_ != nullptr && !spin_ns_ && !yield_pace_.pays(now_ns);
+  }
+  bool TakesTurns() const { return follower_.takes_turns() && yield_pace_.pays(counted_ns_); }
+  // A spin saves a quarter of a bare transfer, and nothing of a flush, which takes a kernel thread.
+  bool SleepsForDevice() const {
+    return Follows() && caller_blocked_ && (caller_flushes_ || !TakesTurns());
+  }
   Rounds::Work PollRings();
   bool RunTasks();
   bool ShouldSpin(const Rounds::Work& work, int64_t start_ns, int64_t now_ns);
   void LetWritesGather();
+  void Yield(int64_t now_ns);
   void AnnounceSleep();
   void NoteSocketCheck(int64_t now_ns);
   void Sleep(int64_t now_ns);
@@ -56,11 +67,12 @@ class Pacer {
   int64_t calls_until_ns_ = 0;
   // The same for a caller on this processor, to which it yields.
   int64_t turns_until_ns_ = 0;
-  int64_t worked_ns_ = 0;
+  YieldPace yield_pace_;
   // When the latest call or message came, and whether the device has been waited for since.
   int64_t called_ns_ = 0;
   bool awaited_device_ = false;
   bool caller_blocked_ = false;
+  bool caller_flushes_ = false;
   SpinLimit device_limit_;
   // When a program last had something for it.
   int64_t used_ns_ = 0;

@@ -265,6 +265,7 @@ Rounds::Work Rounds::Run() {
     work.caller = calls_[calls - 1].channel;
     work.caller_cpu = calls_[calls - 1].channel->consumer.channel().cpu;
     work.caller_blocked = calls_[calls - 1].has(shm::kCallBlocks);
+    work.caller_flushes = shm::Flushes(calls_[calls - 1].call);
   }
   for (size_t index = 0; index < calls; ++index) {
     calls_[index].channel->awaits_device = calls_[index].has(shm::kCallBlocks);

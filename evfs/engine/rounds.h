@@ -37,6 +37,7 @@ class Rounds {
     int32_t caller_cpu = 0;
     // It has kCallBlocks.
     bool caller_blocked = false;
+    bool caller_flushes = false;
     // Some call was found too late for this round.
     bool calls_left = false;
     // Some of it came from another processor.

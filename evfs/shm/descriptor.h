@@ -247,6 +247,11 @@ struct Call {
 };
 static_assert(sizeof(Call) == 80);
 
+inline bool Flushes(const Call& call) {
+  return call.kind == CallKind::kSync || call.kind == CallKind::kSyncVolume ||
+         (call.flags & kCallSync) != 0;
+}
+
 struct Reply {
   // 0 or an errno value.
   int32_t error = 0;

@@ -131,6 +131,7 @@ class Submitter {
     if (cpu != cpu_) channel_->cpu = cpu_ = cpu;
     return view().header().pollers[poller()].cpu == cpu;
   }
+  bool Follows() const { return view().header().pollers[poller()].follows; }
   bool TakesTurns() const { return view().header().pollers[poller()].takes_turns; }
   // True once per sleep of the engine.
   bool MustWakeEngine() {

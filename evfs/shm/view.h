@@ -124,7 +124,9 @@ struct ViewHeader {
     std::atomic<uint32_t> sleep;
     // Where it last was.
     Cell<int32_t> cpu;
-    // It has stayed awake for its one caller, and will sleep while the device works for that.
+    // It has one caller, and goes where that waits for the device.
+    Cell<bool> follows;
+    // It has stayed awake for that caller, and will sleep while the device works for it.
     Cell<bool> takes_turns;
     // Odd while it evicts mapped pages, by the pins that it has read. See Evicting.
     std::atomic<uint32_t> evicting;

@@ -1,6 +1,9 @@
 // What a program does without the engine, and how the engine waits for it.
 #include <sched.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 
+#include <array>
 #include <csignal>
 #include <thread>
 
@@ -150,6 +153,40 @@ TEST_P(AloneTest, APollerFollowsALoneCallerWithinItsOwnProcessors) {
   ASSERT_TRUE(Succeeds(StopEngine()));
   environment()["EVFS_CPUS"] = std::to_string(cpus[0]);
   expect_on(cpus[1], Serve().pid(), cpus[0]);
+}
+
+TEST_P(AloneTest, APollerAsksForShortTimeSlicesAndKeepsWhatItWasGiven) {
+  const auto slice_ns = [](pid_t pid) {
+    std::array<uint64_t, 6> attributes{};
+    EXPECT_EQ(syscall(SYS_sched_getattr, pid, &attributes, sizeof(attributes), 0), 0);
+    return attributes[3];
+  };
+  if (slice_ns(0) == 0) GTEST_SKIP() << "needs Linux 6.12";
+  const auto started_by = [this](const std::string& starter) {
+    EXPECT_TRUE(Succeeds(StopEngine()));
+    EXPECT_TRUE(Succeeds(Shell("exec " + starter + " ls $EVFS_MOUNT")));
+    return static_cast<pid_t>(EngineNumber("pid").value());
+  };
+  const pid_t niced = started_by("nice -n 40");
+  EXPECT_EQ(slice_ns(niced), 100'000U);
+  EXPECT_EQ(getpriority(PRIO_PROCESS, niced), 19);
+  EXPECT_EQ(sched_getscheduler(started_by("chrt --batch 0")), SCHED_BATCH);
+}
+
+TEST_P(AloneTest, AThreadThatCannotMoveToTheDriveSeldomTries) {
+  const char* script = R"(
+import os
+def reads():
+    return int(open("/proc/self/io").read().split("read_bytes:")[1].split()[0]) // 4096
+fd = os.open(os.environ["EVFS_MOUNT"] + "/file", os.O_WRONLY | os.O_CREAT | os.O_DSYNC)
+for cpu in sorted(os.sched_getaffinity(0))[:2]:
+    os.sched_setaffinity(0, {cpu})
+    before = reads()
+    for _ in range(500):
+        os.pwrite(fd, bytes(4096), 0)
+    assert reads() - before <= 20 and os.sched_getaffinity(0) == {cpu}, reads() - before)";
+  if (access("/proc/self/io", R_OK) != 0) GTEST_SKIP() << "needs a kernel that counts I/O";
+  EXPECT_TRUE(Succeeds(Preloaded({"/usr/bin/python3", "-c", script})));
 }
 
 }  // namespace

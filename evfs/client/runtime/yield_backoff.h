@@ -2,16 +2,18 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "evfs/base/clock.h"
+#include "evfs/base/cpu.h"
 #include "evfs/base/units.h"
+#include "evfs/base/yield_pace.h"
 #include "evfs/client/runtime/kernel.h"
 
 namespace evfs::client {
 
 // Waits by yielding the processor, which costs far less than a sleep and a wake-up. It does not pay
-// when the wait is long, or when a busy thread takes the processor for a whole time slice, so each
-// such wait makes the next try rarer.
+// when the wait is long, so each such wait makes the next try rarer.
 class YieldBackoff {
  public:
   // It may give up before `ready` or the deadline, and then the caller should sleep.
@@ -20,9 +22,12 @@ class YieldBackoff {
     if (skips_ != 0 && --skips_ != 0) return;
     const int64_t start_ns = MonotonicNs();
     int64_t now_ns = start_ns;
-    while (now_ns < std::min(deadline_ns, start_ns + kLimitNs) && !ready()) {
-      Kernel(SYS_sched_yield);
-      now_ns = MonotonicNs();
+    pace_.Hasten();
+    while (now_ns < std::min(deadline_ns, start_ns + kLimitNs) && pace_.pays(now_ns) && !ready()) {
+      const bool yields = pace_.due(now_ns);
+      yields ? static_cast<void>(Kernel(SYS_sched_yield)) : CpuRelax();
+      const int64_t before_ns = std::exchange(now_ns, MonotonicNs());
+      if (yields) pace_.Note(before_ns, now_ns);
     }
     if (now_ns - start_ns < kLimitNs) {
       debt_ -= std::min<uint32_t>(debt_, 1);
@@ -36,6 +41,7 @@ class YieldBackoff {
   static constexpr int64_t kLimitNs = kMillisecondNs;
   static constexpr uint32_t kMaxSkips = 1024;
 
+  YieldPace pace_;
   uint32_t debt_ = 0;
   uint32_t skips_ = 0;
 };

@@ -158,17 +158,6 @@ void Attachment::Retire() {
   stop_borrowing_ = nullptr;
 }
 
-Result<Greeting> Attachment::Greet(const shm::Hello& hello) const {
-  Result<Greeting> greeting = client::Greet(*settings_, hello);
-  if (greeting.code() == ECONNREFUSED || greeting.code() == EACCES) {
-    greeting = GreetThrough(socket(), hello);
-  }
-  // If this engine is still alive, it was the one that answered.
-  if (!alive()) return Status(EIO);
-  if (greeting.code() == ECONNREFUSED) return Status(EACCES);
-  return greeting;
-}
-
 Result<shm::Reply> Attachment::Call(const OutgoingCall& outgoing) {
   if (IsChange(outgoing.call)) TRY(MayChange());
   return TakeQueuePair(UseFor(outgoing.call))->Call(outgoing);
@@ -186,22 +175,6 @@ Result<shm::Reply> Attachment::Change(const OutgoingCall& outgoing, const Attrib
     TRY(AwaitNames());
   }
   return reply;
-}
-
-[[gnu::noinline]] DeviceReader* Attachment::OpenDevice() {
-  const auto offered = reader_.view().header().device;
-  // A vfork child has its parent's memory, but not its descriptors.
-  if (offered.access == shm::DeviceAccess::kNone || device_.tried() ||
-      session().pid != Kernel(SYS_getpid)) {
-    return nullptr;
-  }
-  const Exclusive exclusive;
-  if (!device_.tried()) {
-    Result<Greeting> greeting = Greet({.kind = shm::HelloKind::kDevice, .node = {}});
-    device_.Open(greeting.ok() ? std::move(greeting->regions[0]) : KernelFd(), offered.access,
-                 offered.size_bytes);
-  }
-  return device_.opened() ? &device_ : nullptr;
 }
 
 Status Attachment::AwaitWrites(NodeId node) {

@@ -2,8 +2,6 @@
 #pragma once
 
 #include "evfs/client/session/connection.h"
-#include "evfs/client/session/device_reader.h"
-#include "evfs/client/session/engine_link.h"
 #include "evfs/client/session/file_table.h"
 #include "evfs/client/session/lock_fence.h"
 #include "evfs/client/session/queue_pair.h"
@@ -42,9 +40,6 @@ class Attachment : public Connection {
   Status RefuseChange();
   LockFence& fence() { return fence_; }
   uint64_t volume_id() const { return volume_id_; }
-  const VolumeSettings& settings() const { return *settings_; }
-  // Null if programs cannot read the device.
-  DeviceReader* device() { return device_.opened() ? &device_ : OpenDevice(); }
   // What stat() shows as st_dev.
   dev_t device_number() const;
 
@@ -56,8 +51,6 @@ class Attachment : public Connection {
   Result<shm::Reply> Call(const OutgoingCall& outgoing);
   // As QueuePair::Change().
   Result<shm::Reply> Change(const OutgoingCall& outgoing, const Attributes& subject);
-  // A further connection to the same engine.
-  Result<Greeting> Greet(const shm::Hello& hello) const;
 
   // `hello` has this one's `lock_owner` for an heir that keeps the process's locks.
   Result<Heir> MakeHeir(const shm::Hello& hello) const;
@@ -85,7 +78,6 @@ class Attachment : public Connection {
   static Result<Attachment*> Make(const VolumeSettings& settings, Pages view, Pages commons);
   static Result<Pages> MapSession(const Greeting& greeting, const shm::View& view);
   Status Gone();
-  DeviceReader* OpenDevice();
   static void StopBorrowing(const Connection& connection);
   void MakeOwnSession();
   static bool HasLostLocks(void* attachment);
@@ -94,8 +86,6 @@ class Attachment : public Connection {
 
   LockFence fence_;
   uint64_t volume_id_ = 0;
-  const VolumeSettings* settings_ = nullptr;
-  DeviceReader device_;
   // Of the files at the latest fork.
   uint64_t fingerprint_ = 0;
   bool making_own_session_ = false;

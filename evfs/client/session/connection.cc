@@ -13,6 +13,33 @@
 
 namespace evfs::client {
 
+Result<Greeting> Connection::Greet(const shm::Hello& hello) const {
+  Result<Greeting> greeting = client::Greet(*settings_, hello);
+  if (greeting.code() == ECONNREFUSED || greeting.code() == EACCES) {
+    greeting = GreetThrough(socket(), hello);
+  }
+  // If this engine is still alive, it was the one that answered.
+  if (!alive()) return Status(EIO);
+  if (greeting.code() == ECONNREFUSED) return Status(EACCES);
+  return greeting;
+}
+
+[[gnu::noinline]] DeviceReader* Connection::OpenDevice() {
+  const auto offered = reader_.view().header().device;
+  // A vfork child has its parent's memory, but not its descriptors.
+  if (offered.access == shm::DeviceAccess::kNone || device_.tried() ||
+      session().pid != Kernel(SYS_getpid)) {
+    return nullptr;
+  }
+  const Exclusive exclusive;
+  if (!device_.tried()) {
+    Result<Greeting> greeting = Greet({.kind = shm::HelloKind::kDevice, .node = {}});
+    device_.Open(greeting.ok() ? std::move(greeting->regions[0]) : KernelFd(), offered.access,
+                 offered.size_bytes);
+  }
+  return device_.opened() ? &device_ : nullptr;
+}
+
 void Connection::Wake(PollerId poller) {
   if (poller != kFirstPoller) {
     shm::Commons::Doorbell& doorbell = commons().doorbells[poller];

@@ -6,6 +6,8 @@
 
 #include "evfs/client/runtime/memory.h"
 #include "evfs/client/runtime/own_descriptors.h"
+#include "evfs/client/session/device_reader.h"
+#include "evfs/client/session/engine_link.h"
 #include "evfs/shm/guarded.h"
 #include "evfs/shm/reader.h"
 #include "evfs/shm/session.h"
@@ -30,8 +32,8 @@ struct MappingHooks {
 };
 inline constinit MappingHooks mapping_hooks;
 
-// The memory and the socket that a process shares with one engine: the part of an Attachment that
-// its queue pairs and files need. Any thread, signal handlers included.
+// The memory and the descriptors that a process shares with one engine: the part of an Attachment
+// that its queue pairs and files need. Any thread, signal handlers included.
 class Connection {
  public:
   bool alive() const { return reader_.view().engine_alive() && !broken_; }
@@ -56,6 +58,11 @@ class Connection {
   }
   FileTable& files() const { return *file_table_; }
   int socket() const { return socket_.get(); }
+  const VolumeSettings& settings() const { return *settings_; }
+  // Null if programs cannot read the device.
+  DeviceReader* device() { return device_.opened() ? &device_ : OpenDevice(); }
+  // A further connection to the same engine.
+  Result<Greeting> Greet(const shm::Hello& hello) const;
 
   void Wake(PollerId poller);
   // Sleeps while the futex `word` has `value`, until the monotonic clock reaches the deadline. It
@@ -96,6 +103,8 @@ class Connection {
   std::atomic<bool> lends_ = false;
   Pages lent_session_;
   OwnFd lent_socket_;
+  const VolumeSettings* settings_ = nullptr;
+  DeviceReader device_;
 
  private:
   template <typename Question>
@@ -108,6 +117,7 @@ class Connection {
       BackOff(tries);
     }
   }
+  DeviceReader* OpenDevice();
   void DropLentSession();
   static void BackOff(uint32_t tries);
   // Notices if the engine has ended the session.

@@ -11,10 +11,9 @@ namespace {
 // A ring takes as long to set up as it saves on this many.
 constexpr uint32_t kReadsBeforeSpinning = 8;
 
-// A drive may interrupt only some processors, and a wait on any other takes half as long again. The
-// kernel moves a thread that the interrupt wakes, but not one that spins. So there a thread sleeps
-// in a read now and then: soon, and then seldom if it cannot move. This counts a read.
-bool IsTimeToSleep(const shm::View& view) {
+}  // namespace
+
+bool DeviceReader::IsTimeToSleep(const shm::View& view) {
   constexpr uint32_t kTries = 16;
   constexpr uint32_t kSoon = 3;
   constexpr uint32_t kSeldom = 128;
@@ -24,14 +23,13 @@ bool IsTimeToSleep(const shm::View& view) {
   return far_waits != 0 && far_waits % (far_waits <= kTries * kSoon ? kSoon : kSeldom) == 0;
 }
 
-}  // namespace
-
 void DeviceReader::Open(KernelFd fd, shm::DeviceAccess access, uint64_t size_bytes) {
   const auto open = [&]() -> Status {
     if (!fd.valid()) return Status(EBADF);
     if (access == shm::DeviceAccess::kMapped) {
       TRY_ASSIGN(mapping_, Pages::Share(fd.get(), size_bytes, PROT_READ));
     } else {
+      TRY_ASSIGN(scrap_, Pages::Allocate(kPageBytes));
       TRY_ASSIGN(fd_, OwnFd::Keep(std::move(fd)));
     }
     return {};
@@ -75,6 +73,10 @@ bool DeviceReader::Read(const shm::View& view, uint64_t offset_bytes, std::span<
                      sleeping_.Read(fd, offset_bytes, buffer);
   // The program may have taken the number for a file of its own.
   return whole && fd_.get() == fd;
+}
+
+[[gnu::noinline]] void DeviceReader::SleepInRead() {
+  if (fd_.valid()) Kernel(SYS_pread64, fd_.get(), scrap_.get(), kPageBytes, 0);
 }
 
 }  // namespace evfs::client

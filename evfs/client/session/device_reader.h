@@ -28,6 +28,13 @@ class DeviceReader {
   [[nodiscard]] bool Read(const shm::View& view, uint64_t offset_bytes,
                           std::span<std::byte> buffer);
 
+  // A drive may interrupt only some processors, and a wait on any other takes half as long again.
+  // The kernel moves a thread that the interrupt wakes, but not one that spins. So there a thread
+  // sleeps in a read now and then: soon, and then seldom if it cannot move. This counts a wait.
+  static bool IsTimeToSleep(const shm::View& view);
+  // For a thread that has nothing to read.
+  void SleepInRead();
+
  private:
   enum class State : uint8_t { kUntried, kOpen, kClosed };
 
@@ -36,6 +43,8 @@ class DeviceReader {
   std::atomic<State> state_ = State::kUntried;
   OwnFd fd_;
   Pages mapping_;
+  // Nobody looks at it, so threads may share it.
+  Pages scrap_;
   shm::Cell<int32_t> opener_{};
   std::atomic<uint32_t> reads_ = 0;
   SpinningRead spinning_;

@@ -23,10 +23,15 @@ constexpr int64_t kLongDeviceWaitNs = 50 * kMicrosecondNs;
 // A lone caller keeps no other from the poller, so it stays awake through the slower answers too.
 constexpr int64_t kTurnsLimits = 4;
 
-bool WaitsForDevice(const shm::Call& call) {
-  return call.kind == shm::CallKind::kSync || call.kind == shm::CallKind::kSyncVolume ||
-         call.kind == shm::CallKind::kWriteDirect ||
-         (call.flags & (shm::kCallSync | shm::kCallDirect)) != 0;
+QueuePair::WaitsFor WaitOf(const shm::Call& call) {
+  using enum QueuePair::WaitsFor;
+  if (shm::Flushes(call)) return kFlush;
+  if (call.kind == CallKind::kWriteDirect || (call.flags & shm::kCallDirect) != 0) return kDevice;
+  return call.kind == CallKind::kRead && call.length_bytes >= 64 * kKiB ? kLargeRead : kEngine;
+}
+
+bool IsForDevice(QueuePair::WaitsFor whom) {
+  return whom == QueuePair::WaitsFor::kDevice || whom == QueuePair::WaitsFor::kFlush;
 }
 
 // Nothing for a call that is only a step of a read, a write or a lookup.
@@ -66,7 +71,7 @@ QueuePairUse UseFor(const shm::Call& call) {
     case CallKind::kSyncRange:
       return QueuePairUse::kDevice;
     default:
-      return WaitsForDevice(call) ? QueuePairUse::kDevice : QueuePairUse::kChange;
+      return IsForDevice(WaitOf(call)) ? QueuePairUse::kDevice : QueuePairUse::kChange;
   }
 }
 
@@ -117,13 +122,25 @@ Status QueuePair::SleepUntil(Ready ready) {
   return {};
 }
 
+// The read must get ahead of the poller's write, so that it ends while the drive's processor is
+// idle.
+void QueuePair::DriftToDrive() {
+  if (!submitter_.Follows() || !DeviceReader::IsTimeToSleep(connection_->reader().view())) return;
+  if (DeviceReader* const device = connection_->device()) device->SleepInRead();
+}
+
 template <typename Ready>
-Status QueuePair::AwaitDevice(Ready ready) {
+Status QueuePair::AwaitDevice(Ready ready, WaitsFor whom) {
+  const bool displaced = WakeEngine();
   // After a pause a sleep costs more, since the thread would wake on a processor that lies idle.
+  // Through a bare transfer the poller spins, and has a use for its own.
   const bool sleeps =
-      synced_growth_ && submitter_.TakesTurns() && device_limit_.usual_ns() > kLongDeviceWaitNs;
-  if (!WakeEngine() && !sleeps && SpinUntil(ready, kDeviceSpinNs)) return {};
+      submitter_.TakesTurns() &&
+      (whom == WaitsFor::kFlush ? synced_growth_ && device_limit_.usual_ns() > kLongDeviceWaitNs
+                                : displaced);
   const int64_t start_ns = MonotonicNs();
+  if (!sleeps && whom == WaitsFor::kFlush) DriftToDrive();
+  if (!displaced && !sleeps && SpinUntil(ready, kDeviceSpinNs)) return {};
   const int64_t limit_ns = device_limit_.ns() * (submitter_.TakesTurns() ? kTurnsLimits : 1);
   if (!sleeps) for_device_.YieldUntil(ready, start_ns + limit_ns);
   TRY(SleepUntil(ready));
@@ -133,7 +150,7 @@ Status QueuePair::AwaitDevice(Ready ready) {
 
 template <typename Ready>
 Status QueuePair::Await(Ready ready, WaitsFor whom) {
-  if (whom == WaitsFor::kDevice) return AwaitDevice(ready);
+  if (IsForDevice(whom)) return AwaitDevice(ready, whom);
   if (!WakeEngine() && SpinUntil(ready, kEngineSpinNs)) return {};
   // Unless the cache has it, a large read is long, and the poller reads ahead meanwhile.
   for_engine_.YieldUntil(
@@ -211,14 +228,11 @@ Result<shm::Reply> QueuePair::AwaitReply(uint16_t slot, uint32_t serial, WaitsFo
   if (const auto operation = OperationOf(outgoing.call.kind)) {
     meter.emplace(connection_->session().activity, *operation);
   }
-  const bool blocks = WaitsForDevice(outgoing.call);
+  const WaitsFor whom = WaitOf(outgoing.call);
+  const bool blocks = IsForDevice(whom);
   if (blocks) outgoing.call.flags |= shm::kCallBlocks;
   TRY_ASSIGN(const uint32_t serial, Send(outgoing));
-  const bool large_read =
-      outgoing.call.kind == CallKind::kRead && outgoing.call.length_bytes >= 64 * kKiB;
-  const WaitsFor other = large_read ? WaitsFor::kLargeRead : WaitsFor::kEngine;
-  Result<shm::Reply> reply =
-      AwaitReply(outgoing.call.slot, serial, blocks ? WaitsFor::kDevice : other);
+  Result<shm::Reply> reply = AwaitReply(outgoing.call.slot, serial, whom);
   if (blocks)
     synced_growth_ = outgoing.call.kind == CallKind::kSync && reply.ok() && reply->value != 0;
   return reply;

@@ -29,7 +29,7 @@ struct OutgoingCall {
 // away.
 class alignas(kCacheLineBytes) QueuePair {
  public:
-  enum class WaitsFor : uint8_t { kEngine, kDevice, kLargeRead };
+  enum class WaitsFor : uint8_t { kEngine, kDevice, kFlush, kLargeRead };
 
   QueuePair(Connection& connection, uint32_t channel);
 
@@ -97,10 +97,11 @@ class alignas(kCacheLineBytes) QueuePair {
   template <typename Ready>
   Status SleepUntil(Ready ready);
   template <typename Ready>
-  Status AwaitDevice(Ready ready);
+  Status AwaitDevice(Ready ready, WaitsFor whom);
   template <typename Ready>
   Status Await(Ready ready, WaitsFor whom);
   Status Sleep(int64_t deadline_ns);
+  void DriftToDrive();
   // Returns once the engine has taken all that was sent, or has gone.
   void Drain();
   void KeepPace(size_t payload_bytes);

@@ -43,13 +43,15 @@ Verdict ScreenLimit(const Route&, Syscall& call) {
 }
 
 Verdict ScreenFilter(const Route&, Syscall& call) {
-  const bool filters = call.number == SYS_seccomp || call.Arg<int>(0) == PR_SET_SECCOMP;
-  return ServeIf(filters && Process::current()->borrows());
+  return ServeIf(call.number == SYS_seccomp || call.Arg<int>(0) == PR_SET_SECCOMP);
 }
 
-// Afterwards it might be too late to make a session.
+// Afterwards it might be too late to make a session, and asking for the device might be fatal.
 Outcome SetFilter(RoutedSyscall& /*routed*/) {
   Process::current()->StopBorrowing();
+  for (const client::Volume& volume : Process::current()->volumes) {
+    if (volume.current() != nullptr) volume.current()->device();
+  }
   return Outside();
 }
 

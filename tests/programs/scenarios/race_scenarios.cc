@@ -1,15 +1,13 @@
 // Processes that race for names and locks, and parents that fork again and again.
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sys/file.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include <atomic>
 #include <cstdio>
 
+#include "tests/programs/call_filter.h"
 #include "tests/programs/scenarios/scenario.h"
 
 namespace evfs::scenario {
@@ -137,16 +135,22 @@ void ALaterChildThatConfinesItselfKeepsItsFiles() {
           Write(fd, "a");
         }) == 0);
   CHECK(InChild([fd] {
-          sock_filter no_sockets[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
-                                      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_socket, 0, 1),
-                                      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
-                                      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
-          const sock_fprog filter = {std::size(no_sockets), no_sockets};
-          CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-                prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+          CHECK(test::Filter(SYS_socket, SECCOMP_RET_KILL_PROCESS));
           Write(fd, "b");
         }) == 0);
   CHECK(Get("file") == "ab");
+}
+
+void AProcessThatForbidsItselfSocketsStillSyncsAndReadsDirectly() {
+  alignas(4096) static char page[4096];
+  const int fd = Create("file", "", O_RDWR | O_DIRECT | O_DSYNC);
+  CHECK(test::Filter(SYS_socket, SECCOMP_RET_KILL_PROCESS));
+  for (char round = 1; round <= 50; ++round) {
+    page[0] = round;
+    CHECK(pwrite(fd, page, sizeof(page), 0) == sizeof(page));
+    page[0] = 0;
+    CHECK(pread(fd, page, sizeof(page), 0) == sizeof(page) && page[0] == round);
+  }
 }
 
 }  // namespace
@@ -158,7 +162,8 @@ Scenarios RaceScenarios() {
           SCENARIO(RecordLocksKeepOthersOut),
           SCENARIO(LaterChildrenKeepFilesThatTheParentDrops),
           SCENARIO(ALaterChildHasLocksAndChildrenOfItsOwn),
-          SCENARIO(ALaterChildThatConfinesItselfKeepsItsFiles)};
+          SCENARIO(ALaterChildThatConfinesItselfKeepsItsFiles),
+          SCENARIO(AProcessThatForbidsItselfSocketsStillSyncsAndReadsDirectly)};
 }
 
 }  // namespace evfs::scenario
