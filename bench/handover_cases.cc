@@ -12,6 +12,7 @@
 
 #include "bench/case.h"
 #include "bench/measure.h"
+#include "bench/spinning.h"
 #include "evfs/base/cpu.h"
 #include "evfs/base/page_buffer.h"
 
@@ -40,9 +41,8 @@ class Turn {
     if (sleeps_) syscall(SYS_futex, &given_, FUTEX_WAKE_PRIVATE, 1);
   }
   void Await() {
-    while (given_.exchange(0) == 0) {
-      sleeps_ ? syscall(SYS_futex, &given_, FUTEX_WAIT_PRIVATE, 0, nullptr) : sched_yield();
-    }
+    if (!sleeps_) YieldUntil([this] { return given_ != 0; });
+    while (given_.exchange(0) == 0) syscall(SYS_futex, &given_, FUTEX_WAIT_PRIVATE, 0, nullptr);
   }
 
  private:
@@ -155,7 +155,11 @@ Figures Handovers(const std::string& folder) {
     };
   };
   Figures figures;
-  AddCeilings(figures, put(image, kPageBytes, 0), put(image, kPageBytes, 0));
+  Ring ring;
+  ring.Register(pages.data());
+  AddCeilings(figures, put(image, kPageBytes, 0), [&] {
+    ring.WriteSpinning(image.get(), pages.data(), random.Below(kPages) * kPageBytes);
+  });
   for (const size_t bytes : {kPageBytes, 2 * kPageBytes}) {
     AddCeilings(figures, put(cached, bytes, RWF_DSYNC), put(image, bytes, RWF_DSYNC));
   }

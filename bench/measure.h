@@ -12,6 +12,7 @@
 #include <functional>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "evfs/base/unique_fd.h"
@@ -75,6 +76,18 @@ class Stopwatch {
 
   std::chrono::steady_clock::time_point start_ = Now();
 };
+
+// Keeps every processor busy for as long as the result lives.
+inline std::vector<std::jthread> Crowd() {
+  std::vector<std::jthread> threads(std::thread::hardware_concurrency());
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+      }
+    });
+  }
+  return threads;
+}
 
 // The same sequence every time, at a cost of about a nanosecond.
 class Random {

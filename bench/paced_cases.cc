@@ -120,6 +120,15 @@ std::vector<Case> PacedCases() {
              return Figures{AppendAndSync(folder), ReadDirect(folder)};
            },
        .needs_drive = true},
+      {.name = "paced-crowded",
+       .rows = {{"every 3 ms, all cores busy: 200 B append + fdatasync", "us"},
+                {"every 3 ms, all cores busy: 4 KiB direct read", "us"}},
+       .in_worker =
+           [](const std::string& folder) {
+             const auto crowd = Crowd();
+             return Figures{AppendAndSync(folder), ReadDirect(folder)};
+           },
+       .needs_drive = true},
       {.name = "paced-sqlite",
        .rows = {{"every 3 ms: SQLite WAL point query", "us", TimesFaster(1)},
                 {"every 3 ms: SQLite WAL insert", "us", TimesFaster(1)}},

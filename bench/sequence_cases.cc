@@ -81,6 +81,18 @@ Figure SyncedOverwrites(const std::string& path, size_t bytes, int flags) {
   return Repeated(1000, overwrite, kMicrosecondNs);
 }
 
+Figures CrowdedSyncs(const std::string& folder) {
+  const auto crowd = Crowd();
+  const UniqueFd log = Open(folder + "/log", O_WRONLY | O_CREAT | O_EXCL | O_APPEND);
+  const std::array<char, kRecordBytes> record{};
+  const auto append = [&](uint64_t /*step*/) {
+    Require(write(log.get(), record.data(), kRecordBytes) == kRecordBytes && fsync(log.get()) == 0,
+            "write failed");
+  };
+  return {SyncedOverwrites(folder + "/table", kPageBytes, O_DSYNC),
+          Repeated(1000, append, kMicrosecondNs)};
+}
+
 }  // namespace
 
 std::vector<Case> SequenceCases() {
@@ -104,6 +116,11 @@ std::vector<Case> SequenceCases() {
              return Figures{SyncedOverwrites(folder + "/first", kPageBytes, O_DSYNC),
                             SyncedOverwrites(folder + "/second", 2 * kPageBytes, 0)};
            },
+       .needs_drive = true},
+      {.name = "crowded",
+       .rows = {{"all cores busy: 4 KiB write with O_DSYNC", "us"},
+                {"all cores busy: 200 B append + fsync", "us"}},
+       .in_worker = CrowdedSyncs,
        .needs_drive = true},
   };
 }
