@@ -122,6 +122,16 @@ Status QueuePair::SleepUntil(Ready ready) {
   return {};
 }
 
+bool QueuePair::SleepsAtOnce(WaitsFor whom) {
+  const bool shares = submitter_.SharesProcessor(ThisProcessor());
+  // The poller needs its processor for other callers, or to spin through a bare transfer.
+  if (!submitter_.Follows()) return shares;
+  // After a pause a sleep costs more, since the thread would wake on a processor that lies idle.
+  if (!submitter_.TakesTurns()) return false;
+  if (whom != WaitsFor::kFlush) return shares;
+  return synced_growth_ && device_limit_.usual_ns() > kLongDeviceWaitNs;
+}
+
 // The read must get ahead of the poller's write, so that it ends while the drive's processor is
 // idle.
 void QueuePair::DriftToDrive() {
@@ -132,12 +142,7 @@ void QueuePair::DriftToDrive() {
 template <typename Ready>
 Status QueuePair::AwaitDevice(Ready ready, WaitsFor whom) {
   const bool displaced = WakeEngine();
-  // After a pause a sleep costs more, since the thread would wake on a processor that lies idle.
-  // Through a bare transfer the poller spins, and has a use for its own.
-  const bool sleeps =
-      submitter_.TakesTurns() &&
-      (whom == WaitsFor::kFlush ? synced_growth_ && device_limit_.usual_ns() > kLongDeviceWaitNs
-                                : displaced);
+  const bool sleeps = SleepsAtOnce(whom);
   const int64_t start_ns = MonotonicNs();
   if (!sleeps && whom == WaitsFor::kFlush) DriftToDrive();
   if (!displaced && !sleeps && SpinUntil(ready, kDeviceSpinNs)) return {};

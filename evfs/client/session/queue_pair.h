@@ -101,6 +101,7 @@ class alignas(kCacheLineBytes) QueuePair {
   template <typename Ready>
   Status Await(Ready ready, WaitsFor whom);
   Status Sleep(int64_t deadline_ns);
+  bool SleepsAtOnce(WaitsFor whom);
   void DriftToDrive();
   // Returns once the engine has taken all that was sent, or has gone.
   void Drain();
