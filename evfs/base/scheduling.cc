@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <utility>
 
 #include "evfs/base/units.h"
 
@@ -51,13 +52,15 @@ bool SetProcessors(const cpu_set_t& processors) {
   return false;
 }
 
-void ShortenTimeSlice() {
+void SetTimeSlice(bool shortest) {
+  static constinit thread_local bool is_shortest = false;
+  if (std::exchange(is_shortest, shortest) == shortest) return;
   static const bool kAllowed = Survives(SYS_sched_setattr);
   // Any other policy is an operator's choice.
   if (!kAllowed || sched_getscheduler(0) != SCHED_OTHER) return;
-  const SchedulingAttributes shortest = {.nice = getpriority(PRIO_PROCESS, 0),
-                                         .runtime_ns = 100 * kMicrosecondNs};
-  syscall(SYS_sched_setattr, 0, &shortest, 0);
+  const SchedulingAttributes wanted = {.nice = getpriority(PRIO_PROCESS, 0),
+                                       .runtime_ns = shortest ? uint64_t{100 * kMicrosecondNs} : 0};
+  syscall(SYS_sched_setattr, 0, &wanted, 0);
 }
 
 }  // namespace evfs

@@ -12,8 +12,9 @@ bool MaySetProcessors();
 // For the calling thread. False if that fails or is forbidden.
 bool SetProcessors(const cpu_set_t& processors);
 
-// From Linux 6.12 on, this has the calling thread preempt a busy one when it wakes, rather than
-// wait for the next tick. Its share of the processor stays the same.
-void ShortenTimeSlice();
+// For the calling thread, from Linux 6.12 on. With a short slice it preempts a busy thread when it
+// wakes, rather than wait for the next tick, but it must yield many times before another gets a
+// turn. Its share of the processor stays the same.
+void SetTimeSlice(bool shortest);
 
 }  // namespace evfs

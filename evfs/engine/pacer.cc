@@ -42,7 +42,7 @@ Pacer::Pacer(Engine& engine, Listener* listener, Device& device, Driver& driver,
       spin_ns_(spin_ns),
       follower_(view_.header().device.far_processors),
       counted_ns_(MonotonicNs()) {
-  ShortenTimeSlice();
+  SetTimeSlice(/*shortest=*/true);
   mailbox_.SetWaker([listener, &doorbell = doorbell_] {
     listener != nullptr ? listener->Wake() : shm::WakeByDoorbell(doorbell);
   });
@@ -76,6 +76,7 @@ void Pacer::Yield(int64_t now_ns) {
 }
 
 void Pacer::AnnounceSleep() {
+  if (device_.in_flight() == 0 || !TakesTurns()) SetTimeSlice(/*shortest=*/true);
   follower_.Follow();
   view_.header().pollers[id_].cpu = sched_getcpu();
   if (listener_ == nullptr) doorbell_count_ = doorbell_.Count();
@@ -146,6 +147,7 @@ bool Pacer::ShouldSpin(const Rounds::Work& work, int64_t start_ns, int64_t now_n
   }
   if (stream_credit_.Lasts(now_ns)) return true;
   if (now_ns < turns_until_ns_ && device_.in_flight() == 0) {
+    SetTimeSlice(/*shortest=*/false);
     Yield(now_ns);
     return true;
   }

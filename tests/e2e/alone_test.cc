@@ -168,7 +168,7 @@ TEST_P(AloneTest, APollerAsksForShortTimeSlicesAndKeepsWhatItWasGiven) {
     return static_cast<pid_t>(EngineNumber("pid").value());
   };
   const pid_t niced = started_by("nice -n 40");
-  EXPECT_EQ(slice_ns(niced), 100'000U);
+  EXPECT_TRUE(Eventually([&] { return slice_ns(niced) == 100'000; }));
   EXPECT_EQ(getpriority(PRIO_PROCESS, niced), 19);
   EXPECT_EQ(sched_getscheduler(started_by("chrt --batch 0")), SCHED_BATCH);
 }
