@@ -189,5 +189,18 @@ for cpu in sorted(os.sched_getaffinity(0))[:2]:
   EXPECT_TRUE(Succeeds(Preloaded({"/usr/bin/python3", "-c", script})));
 }
 
+TEST_P(AloneTest, TheCacheReusesThePagesOfRemovedFilesBeforeItGrows) {
+  environment()["EVFS_CACHE"] = "1G";
+  environment()["EVFS_POLLERS"] = "1";
+  const pid_t engine = Serve().pid();
+  ASSERT_TRUE(
+      Succeeds(Shell("cd $EVFS_MOUNT; for _ in $(seq 60); do "
+                     "dd if=/dev/zero of=file bs=1M count=8 && rm file || exit; done")));
+  const std::string status = ReadFile("/proc/" + std::to_string(engine) + "/status");
+  const uint64_t shared_kib =
+      std::stoull(status.substr(status.find("RssShmem:") + strlen("RssShmem:")));
+  EXPECT_LT(shared_kib, 200 * 1024U);
+}
+
 }  // namespace
 }  // namespace evfs::test

@@ -6,6 +6,7 @@ namespace evfs::fs {
 namespace {
 
 constexpr int64_t kScanIntervalNs = 2 * kSecondNs;
+constexpr uint32_t kGrowthFrames = 2 * kMiB / kPageBytes;
 constexpr uint32_t kIdleTicks = 2;
 // A file that grows in bursts keeps its slack between them.
 constexpr uint32_t kIdleTicksToTrim = 10;
@@ -72,9 +73,11 @@ void FileUpkeep::Tick(int64_t now_ns) {
     parts_.quota.Tick();
     parts_.journal.Tick();
   }
-  // The dirty pages of files that have been removed need not be written.
+  // The pages of files that have been removed need not be written, and cost less than new memory.
   const bool full = !parts_.cache.room().empty();
-  if (!std::exchange(was_full_, full) && full) {
+  const bool grown = parts_.cache.used() >= most_used_ + kGrowthFrames;
+  if (grown) most_used_ = parts_.cache.used();
+  if ((!std::exchange(was_full_, full) && full) || grown) {
     parts_.reclaimer.TellLater([](Reclaimer& reclaimer) { reclaimer.ReapOrphans(); });
   }
   parts_.reaper.Tick();

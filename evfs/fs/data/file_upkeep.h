@@ -48,6 +48,7 @@ class FileUpkeep {
   int64_t& clock_ns_;
   UpkeepTimer timer_;
   int64_t next_scan_ns_ = 0;
+  uint32_t most_used_ = 0;
   bool was_full_ = false;
   bool retiring_ = false;
   bool tidying_ = false;
