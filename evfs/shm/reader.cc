@@ -184,6 +184,19 @@ size_t Reader::CopyCached(uint32_t inode, uint64_t offset_bytes,
   return done;
 }
 
+void Reader::Prefetch(uint32_t inode, uint64_t offset_bytes, size_t bytes) const {
+  const uint64_t end = offset_bytes + bytes;
+  for (uint64_t at = RoundDown(offset_bytes, kCacheLineBytes); at < end;) {
+    const FrameId id =
+        view_.FindFrame(view_.page_index(view_.sharding().OwnerOf(inode)), inode, at / kPageBytes);
+    if (id == 0) return;
+    const std::byte* const page = view_.frame_bytes(id);
+    do {
+      __builtin_prefetch(page + at % kPageBytes, 0, 2);
+    } while ((at += kCacheLineBytes) < end && at % kPageBytes != 0);
+  }
+}
+
 Reader::Copied Reader::ReadCached(uint32_t inode, uint64_t offset_bytes,
                                   std::span<std::byte> buffer) const {
   Content content;

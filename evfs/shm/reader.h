@@ -119,6 +119,9 @@ class Reader {
   // it only if they could change what it reads.
   Copied ReadCached(uint32_t inode, uint64_t offset_bytes, std::span<std::byte> buffer) const;
 
+  // Has the processor fetch what the cache holds of that range, and does not wait for it.
+  void Prefetch(uint32_t inode, uint64_t offset_bytes, size_t bytes) const;
+
   // Copies from the cache as it is, up to the first page that is not there. Gives the byte count.
   size_t CopyCached(uint32_t inode, uint64_t offset_bytes, std::span<std::byte> buffer) const;
 

@@ -75,12 +75,23 @@ bool IsDeviceMapped(const Attachment& attachment) {
   return attachment.reader().view().header().device.access == shm::DeviceAccess::kMapped;
 }
 
+// A scan works on each block before it reads the next, which can come from memory meanwhile. The
+// processor sees to smaller and larger reads by itself.
+void PrefetchIfScanning(File& file, uint64_t offset_bytes, size_t bytes) {
+  if (bytes < kPageBytes / 8 || bytes > kPageBytes) return;
+  static constinit thread_local uint64_t threads_next_bytes = 0;
+  const uint64_t end = offset_bytes + bytes;
+  if (std::exchange(ThisThread(threads_next_bytes), end) != offset_bytes) return;
+  file.attachment().reader().Prefetch(file.node().inode, end, bytes);
+}
+
 // As much of the front of the buffer as needs no call.
 Copied ReadAlone(File& file, uint64_t offset_bytes, std::span<std::byte> buffer, bool direct) {
   const shm::Reader& reader = file.attachment().reader();
   if (direct) return ReadFromDevice(file, offset_bytes, buffer);
   Copied copied = reader.ReadCached(file.node().inode, offset_bytes, buffer);
   if (copied.complete || copied.bytes != 0) [[likely]] {
+    PrefetchIfScanning(file, offset_bytes, copied.bytes);
     return copied;
   }
   if ((reader.view().inode(file.node().inode).flags & shm::kInodeMapped) != 0) {
