@@ -140,6 +140,9 @@ bool RunKind(const Options& options, const std::string& kind, Place& kernel, Pla
   std::map<std::string, std::array<Rates, kWays>> rates;
   for (int round = 0; round < options.rounds; ++round) {
     Restart(evfs, "2G");
+    // The kernel's cache has been in use before, too. A host may be slow to back new memory.
+    evfs.Run({"dd", "if=/dev/zero", "of=" + evfs.folder() + "/used", "bs=1M", "count=1024"});
+    evfs.Run({"rm", evfs.folder() + "/used"});
     for (const Step& step : kSteps) {
       if (step.start == Step::kSmallCache) Restart(evfs, "16M");
       for (size_t turn = 0; turn < kWays; ++turn) {
