@@ -199,7 +199,8 @@ TEST_P(ApiTest, HandlesShareASessionThatEndsWithTheLast) {
   FileHandle file = Open("f");
   Detach();
   for (evfs_volume* handle : handles) evfs_detach(handle);
-  EXPECT_EQ(descriptors(), before + 1);
+  // Its socket and its bell.
+  EXPECT_EQ(descriptors(), before + 2);
   EXPECT_EQ(evfs_pwrite(file.get(), "late", 4, 0), 4);
   file.reset();
   EXPECT_EQ(descriptors(), before);
